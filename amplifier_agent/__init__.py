@@ -1,0 +1,3 @@
+"""A coding agent in one executable file."""
+
+__version__ = "1.0.0"

@@ -1,0 +1,3 @@
+from amplifier_agent.cli import main
+
+main()

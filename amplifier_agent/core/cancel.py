@@ -1,0 +1,60 @@
+"""One token that stops everything a turn has started."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from amplifier_agent.core.errors import Cancelled, Terminated
+
+
+class CancelToken:
+    def __init__(self) -> None:
+        self._event = threading.Event()
+        self._callbacks: list[Callable[[], object]] = []
+
+    @property
+    def cancelled(self) -> bool:
+        return self._event.is_set()
+
+    def cancel(self) -> None:
+        """Safe from any thread, and more than once."""
+        self._event.set()
+        for callback in list(self._callbacks):
+            callback()
+
+    def check(self) -> None:
+        if self.cancelled:
+            raise Cancelled
+
+    def sleep(self, seconds: float) -> None:
+        self._event.wait(seconds)
+        self.check()
+
+    @contextmanager
+    def calling(self, callback: Callable[[], object]) -> Iterator[None]:
+        """Have `callback` wake a blocking call if the token is cancelled inside the block."""
+        self._callbacks.append(callback)
+        try:
+            self.check()
+            yield
+        finally:
+            self._callbacks.remove(callback)
+
+
+def raise_on_signals() -> None:
+    """Make SIGINT, SIGTERM and SIGHUP unwind the main thread, so that clean-up code runs.
+
+    Later signals are dropped until this is called again: they must not cut the clean-up short.
+    """
+    received: list[int] = []
+
+    def handle(number: int, frame: object) -> None:
+        received.append(number)
+        if len(received) == 1:
+            raise KeyboardInterrupt if number == signal.SIGINT else Terminated(number)
+
+    signal.signal(signal.SIGINT, handle)
+    signal.signal(signal.SIGTERM, handle)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Respect nohup.
+        signal.signal(signal.SIGHUP, handle)

@@ -1,0 +1,10 @@
+"""The version of the protocol between a host and `run`."""
+
+import posix
+
+
+def protocol_version() -> str:
+    """0.4.0 only adds fields to 0.3.0, so a host may ask for the older name."""
+    # `os` is slow to import, for a probe that does nothing else.
+    wanted = posix.environ.get(b"AMPLIFIER_AGENT_PROTOCOL_VERSION", b"").strip()
+    return "0.3.0" if wanted == b"0.3.0" else "0.4.0"

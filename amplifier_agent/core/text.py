@@ -1,0 +1,33 @@
+"""Making other people's text safe to show, send and fit."""
+
+# C0 and C1 controls but tab and newline, and the marks that reorder a line.
+_UNPRINTABLE = {code: f"\\x{code:02x}" for code in (*range(0x20), *range(0x7F, 0xA0))}
+_UNPRINTABLE |= {c: f"\\u{c:04x}" for c in (*range(0x202A, 0x202F), *range(0x2066, 0x206A))}
+del _UNPRINTABLE[ord("\t")], _UNPRINTABLE[ord("\n")]
+
+
+def printable(text: str) -> str:
+    """`text` with whatever would steer a terminal spelled out."""
+    return text.replace("\r\n", "\n").translate(_UNPRINTABLE)
+
+
+def one_line(text: str, width: int) -> str:
+    """The start of `text`, safe for a terminal, on one line of at most `width` characters."""
+    line = printable(" ".join(text[: width * 4].split()))
+    return line if len(line) <= width and len(text) <= width * 4 else line[: width - 3] + "..."
+
+
+def well_formed(text: str) -> str:
+    """`text` with surrogate halves joined, and lone ones replaced, so that UTF-8 can hold it."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def clip(text: str, limit: int, advice: str = "") -> str:
+    """The head and tail of `text`, about `limit` characters, and how much lay between them."""
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    note = f"{len(text) - 2 * half:,} characters left out" + (f". {advice}" if advice else "")
+    return f"{text[:half]}\n[... {note} ...]\n{text[len(text) - half :]}"

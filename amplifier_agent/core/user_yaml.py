@@ -1,0 +1,89 @@
+"""Reading the YAML that users write, with the line of every value for error messages."""
+
+from typing import Any, NamedTuple
+
+import yaml
+
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 50
+MAX_VALUES = 100_000  # Counted with aliases expanded.
+
+KeyPath = tuple[str | int, ...]
+
+
+class YamlError(ValueError):
+    def __init__(self, problem: str, line: int | None = None) -> None:
+        super().__init__(f"line {line}: {problem}" if line else problem)
+        self.problem = problem
+        self.line = line
+
+
+class Document(NamedTuple):
+    value: Any
+    lines: dict[KeyPath, int]
+    spellings: dict[KeyPath, str]  # Each scalar as typed: `3.10` and `no` are often meant as text.
+
+    def line_of(self, path: KeyPath) -> int:
+        """The line of the value at `path`, else of the nearest thing that holds it."""
+        while path and path not in self.lines:
+            path = path[:-1]
+        return self.lines.get(path, 1)
+
+
+def parse_yaml(data: bytes | str) -> Document:
+    """One document; an empty one is None. PyYAML itself deals with BOMs and line endings."""
+    if len(data) > MAX_BYTES:
+        raise YamlError(f"the file is larger than the limit of {MAX_BYTES >> 20} MiB")
+    try:
+        loader = _Loader(data)
+        root = loader.get_single_node()
+        if root is None:
+            return Document(None, {}, {})
+        document = Document(None, {(): root.start_mark.line + 1}, {})
+        _index(root, (), document)
+        return document._replace(value=loader.construct_document(root))
+    except yaml.MarkedYAMLError as error:
+        problem = ", ".join(filter(None, (error.context, error.problem)))
+        mark = error.problem_mark or error.context_mark
+        raise YamlError(problem, mark.line + 1 if mark else None) from error
+    except yaml.reader.ReaderError as error:
+        raise YamlError(f"{error.reason} at byte {error.position}; save it as UTF-8") from error
+    except YamlError:
+        raise
+    except (ValueError, KeyError, AttributeError) as error:  # Such as the date 2026-13-45.
+        raise YamlError(f"a value cannot be read ({error}); put it in quotes") from error
+
+
+class _Loader(yaml.SafeLoader):
+    def fetch_flow_collection_start(self, token_class: Any) -> None:
+        # The scanner's time grows with the square of the nesting, so it cannot wait for `_index`.
+        self._limit_depth(self.flow_level)
+        super().fetch_flow_collection_start(token_class)
+
+    def add_indent(self, column: int) -> bool:
+        self._limit_depth(len(self.indents))
+        return bool(super().add_indent(column))
+
+    def _limit_depth(self, depth: int) -> None:
+        if depth > MAX_DEPTH:
+            raise YamlError(f"nested deeper than the limit of {MAX_DEPTH}", self.line + 1)
+
+
+def _index(node: yaml.Node, path: KeyPath, document: Document) -> None:
+    if len(path) > MAX_DEPTH or len(document.lines) > MAX_VALUES:
+        limits = f"{MAX_DEPTH} levels or {MAX_VALUES:,} values"
+        raise YamlError(f"past the limit of {limits}", node.start_mark.line + 1)
+    if isinstance(node, yaml.ScalarNode):
+        document.spellings[path] = node.value
+        return
+    mapping = isinstance(node, yaml.MappingNode)
+    for position, item in enumerate(node.value):
+        key, value = item if mapping else (item, item)
+        line = key.start_mark.line + 1
+        if mapping and not isinstance(key, yaml.ScalarNode):
+            raise YamlError("a key must be plain text; quote a value that starts with {", line)
+        place = (*path, key.value if mapping else position)
+        if place in document.lines:
+            raise YamlError(f"{key.value!r} was already set on line {document.lines[place]}", line)
+        document.lines[place] = line
+        _index(value, place, document)

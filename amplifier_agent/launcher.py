@@ -1,0 +1,127 @@
+"""The first code that the built file runs: an importer for the archive behind it.
+
+`build.py` stores this module as the archive's `__main__.py`. Unlike `zipimport` it holds the file
+open, so a turn outlives an update, and it looks names up without parsing the whole directory.
+It is compiled on every start, so it stays short, and its syntax suits the Pythons that it refuses.
+"""
+
+import sys
+
+if sys.version_info < (3, 10):  # noqa: UP036
+    import os
+    import shutil
+
+    for python in filter(None, (shutil.which("python3." + str(n)) for n in range(14, 9, -1))):
+        os.execv(python, [python, "-IS", *sys.argv])
+    sys.exit("amplifier-agent needs Python 3.10 or later. Install one and put it on PATH.")
+
+import marshal
+import posix
+import zlib
+from _frozen_importlib import ModuleSpec
+from _frozen_importlib_external import MAGIC_NUMBER
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import CodeType, ModuleType
+
+ROOT = "site-packages/"
+
+
+def number(data: bytes, at: int, size: int = 4) -> int:
+    return int.from_bytes(data[at : at + size], "little")
+
+
+class Archive:
+    """A zip file whose comment names the build that it belongs to."""
+
+    def __init__(self, path: str) -> None:
+        self.fd = posix.open(path, posix.O_RDONLY)
+        tail = posix.pread(self.fd, 256, max(posix.fstat(self.fd).st_size - 256, 0))
+        end = tail[tail.rindex(b"PK\5\6") :]
+        self.build = end[22:].decode()
+        self.directory = posix.pread(self.fd, min(number(end, 12), 1 << 22), number(end, 16))
+
+    def entry(self, name: str) -> bytes:
+        # Entries have no extra fields, so a name is followed by the next entry, or by the end.
+        at = (self.directory + b"PK\1\2").find(name.encode() + b"PK\1\2")
+        return self.directory[at - 46 : at] if at >= 46 else b""
+
+    def read(self, name: str) -> bytes:
+        entry = self.entry(name)
+        if not entry:
+            raise FileNotFoundError(2, "No such file in the archive", name)
+        data = posix.pread(self.fd, number(entry, 20), number(entry, 42) + 30 + len(name))
+        data = zlib.decompress(data, -15) if number(entry, 10, 2) else data
+        if zlib.crc32(data) != number(entry, 16):
+            raise OSError(5, "Damaged file in the archive", name)
+        return data
+
+
+class Importer:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.archive = Archive(path)
+        self.native = self.archive.read(ROOT + "amplifier_agent/__init__.pyc")[:4] == MAGIC_NUMBER
+        self.bytecode = self.archive if self.native else self.prepared()
+
+    def prepared(self) -> "Archive | None":
+        """The bytecode that `prepare` made for this Python, which did not build the file."""
+        import os
+
+        home = os.environ.get("AMPLIFIER_AGENT_HOME", "").strip() or "~/.amplifier-agent"
+        path = f"{home}/cache/prepared/{self.archive.build}/{sys.implementation.cache_tag}.zip"
+        try:
+            cache = Archive(os.path.expanduser(path))
+        except (OSError, ValueError):
+            return None
+        return cache if cache.build == self.archive.build else None
+
+    def find_spec(self, name: str, path: object, target: object = None) -> "ModuleSpec | None":
+        if name.partition(".")[0] in sys.stdlib_module_names:
+            return None
+        stem = ROOT + name.replace(".", "/")
+        for member in (stem + ".py", stem + "/__init__.py"):
+            if self.archive.entry(member):
+                spec = ModuleSpec(name, self, origin=f"{self.path}/{member}", loader_state=member)  # type: ignore[arg-type]
+                spec.has_location = True
+                if member != stem + ".py":
+                    spec.submodule_search_locations = []
+                return spec
+        return None
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: "ModuleType") -> None:
+        exec(self.code(module.__spec__.loader_state), vars(module))  # type: ignore[union-attr]
+
+    def code(self, member: str) -> "CodeType":
+        try:
+            compiled = self.bytecode.read(member + "c") if self.bytecode else b""
+        except (OSError, zlib.error):
+            compiled = b""
+        if compiled[:4] == MAGIC_NUMBER:
+            return marshal.loads(compiled[16:])  # type: ignore[no-any-return]
+        return compile(self.archive.read(member), member, "exec", dont_inherit=True)
+
+    def get_data(self, path: str) -> bytes:
+        return self.archive.read(path[len(self.path) + 1 :])
+
+
+def start() -> None:
+    if not sys.flags.isolated:
+        # Started as `python3 FILE`: PYTHONPATH and installed packages must not shadow anything.
+        import os
+
+        library = os.path.dirname(os.__file__)
+        sys.path[:] = [library, *(p for p in sys.path if p.endswith("lib-dynload"))]
+    path = sys.argv[0]
+    sys.meta_path.insert(0, Importer(path if path[0] == "/" else f"{posix.getcwd()}/{path}"))
+    from amplifier_agent.cli import main
+
+    main()
+
+
+if __name__ == "__main__":
+    start()

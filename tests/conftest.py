@@ -1,0 +1,29 @@
+"""Tests drive the built file, so every pytest run starts by building it."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.program import ROOT, Program
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):
+        subprocess.run([sys.executable, ROOT / "build.py"], check=True, stdout=subprocess.DEVNULL)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"No test may skip in CI: {report.longrepr}"
+    return report
+
+
+@pytest.fixture
+def program(tmp_path):
+    with Program(tmp_path) as program:
+        yield program
