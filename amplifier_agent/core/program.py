@@ -20,9 +20,10 @@ def archive_path() -> str | None:
     return str(_LOADER.path) if hasattr(_LOADER, "archive") else None
 
 
-def read_data(name: str) -> bytes:
-    """A data file, by its path inside the package."""
-    return bytes(_LOADER.get_data(f"{_PACKAGE}/{name}"))
+def read_data(name: str, package: str = "amplifier_agent") -> bytes:
+    """A data file, by its path inside a top-level package."""
+    spec: Any = __import__(package).__spec__
+    return bytes(spec.loader.get_data(f"{os.path.dirname(spec.origin)}/{name}"))
 
 
 def self_command() -> list[str]:

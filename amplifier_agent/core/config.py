@@ -1,0 +1,163 @@
+"""The host config: one JSON file, checked before anything else happens."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.jsonio import Json, load_file
+
+CONFIG_VARIABLE = "AMPLIFIER_AGENT_CONFIG"
+DEFAULT_PROVIDER = "anthropic"
+PROVIDER_NAMES = (
+    "anthropic",
+    "openai",
+    "azure-openai",
+    "ollama",
+    "github-copilot",
+    "openai-chatgpt",
+    "chat-completions",
+    "gemini",
+    "vllm",
+)
+APPROVAL_MODES = ("yes", "no", "prompt")
+
+_KEYS = ("provider", "providers", "approval", "mcp", "skills", "debug", "allowProtocolSkew")
+_KINDS = {dict: "an object", list: "a list of strings", str: "a string", bool: "true or false"}
+
+
+class ProviderChoice(NamedTuple):
+    module: str = DEFAULT_PROVIDER
+    config: Mapping[str, Any] = {}
+
+    def with_settings(self, **settings: Any) -> "ProviderChoice":
+        """The same, with those of `settings` that are not None laid over the config."""
+        given = {key: value for key, value in settings.items() if value is not None}
+        return self._replace(config={**self.config, **given})
+
+
+class HostConfig(NamedTuple):
+    provider: ProviderChoice = ProviderChoice()
+    providers: Mapping[str, ProviderChoice] = {}
+    approval_mode: str | None = None
+    approval_patterns: tuple[str, ...] = ()
+    mcp: Mapping[str, Any] = {}
+    skill_folders: tuple[str, ...] = ()
+    skill_visibility: Mapping[str, Any] = {}
+    raw_payloads: bool = False
+    allow_protocol_skew: bool = False
+    document: Mapping[str, Any] = {}  # The file as parsed. It may hold keys.
+
+
+def config_path(flag: str | None, env: Mapping[str, str]) -> str | None:
+    return flag if flag is not None else env.get(CONFIG_VARIABLE, "").strip() or None
+
+
+def load_config(flag: str | None, env: Mapping[str, str]) -> HostConfig:
+    """The file that `--config` or the environment names. None is ever found implicitly."""
+    if (path := config_path(flag, env)) is None:
+        return HostConfig()
+    try:
+        document = load_file(path)
+    except OSError as error:
+        raise AgentError(
+            "config_unreadable",
+            f"Cannot read the host config {path}: {error.strerror}.",
+            f"Check the path given in --config or {CONFIG_VARIABLE}, and the file's permissions.",
+        ) from error
+    except ValueError as error:
+        raise AgentError(
+            "config_malformed_json",
+            f"The host config {path} is not valid JSON: {error}.",
+            "Correct the file. JSON allows no comments, single quotes or trailing commas.",
+        ) from error
+    return parse_config(document)
+
+
+def parse_config(document: Any) -> HostConfig:
+    root = {} if document is None else document
+    if not isinstance(root, dict):
+        raise AgentError(
+            "config_malformed_json",
+            "The host config must be a JSON object.",
+            'Write it as {"provider": {"module": "anthropic"}}, for example.',
+        )
+    _only(root, _KEYS, "", "config_unknown_key")
+    approval, skills, debug, mcp, served = (
+        _get(root, key, dict) for key in ("approval", "skills", "debug", "mcp", "providers")
+    )
+    _only(skills, ("skills", "visibility"), "skills.", "config_invalid_type")
+    _only(debug, ("rawLlmPayloads",), "debug.", "config_invalid_type")
+    _get(mcp, "mcp.configPath", str)
+    if approval.get("mode") not in (None, *APPROVAL_MODES):
+        raise _wrong_type("approval.mode", '"yes", "no" or "prompt"')
+    return HostConfig(
+        provider=_provider(root.get("provider")),
+        providers={name: _served_provider(name, entry) for name, entry in served.items()},
+        approval_mode=approval.get("mode"),
+        approval_patterns=tuple(_get(approval, "approval.patterns", list)),
+        mcp=mcp,
+        skill_folders=tuple(_get(skills, "skills.skills", list)),
+        skill_visibility=_get(skills, "skills.visibility", dict),
+        raw_payloads=_get(debug, "debug.rawLlmPayloads", bool),
+        allow_protocol_skew=_get(root, "allowProtocolSkew", bool),
+        document=root,
+    )
+
+
+def _provider(block: Any) -> ProviderChoice:
+    if block is None:
+        return ProviderChoice()
+    if not isinstance(block, dict) or not isinstance(block.get("config"), dict | None):
+        raise AgentError(
+            "config_invalid_provider_module",
+            "In the host config, provider and provider.config must be objects.",
+            'Write it as {"provider": {"module": "anthropic", "config": {}}}.',
+        )
+    module = DEFAULT_PROVIDER if block.get("module") is None else block["module"]
+    return ProviderChoice(_module(module, "provider.module"), block.get("config") or {})
+
+
+def _served_provider(name: str, entry: Any) -> ProviderChoice:
+    place = f"providers.{name}"
+    if not isinstance(entry, dict):
+        raise _wrong_type(place, _KINDS[dict])
+    _only(entry, ("module", "config"), f"{place}.", "config_unknown_key")
+    module = _module(_get(entry, f"{place}.module", str) or name, f"{place}.module")
+    return ProviderChoice(module, _get(entry, f"{place}.config", dict))
+
+
+def _module(name: Any, place: str) -> str:
+    if name not in PROVIDER_NAMES:
+        raise AgentError(
+            "config_invalid_provider_module",
+            f"In the host config, {place} is {name!r}, which is no provider.",
+            f"Use one of: {', '.join(PROVIDER_NAMES)}.",
+        )
+    return str(name)
+
+
+def _get(block: Json, place: str, kind: type) -> Any:
+    """The value under the last key of `place`, or an empty one of its kind."""
+    value = block.get(place.rpartition(".")[2])
+    if value is None and kind is not bool:
+        return kind()
+    value = block.get(place.rpartition(".")[2], False)
+    if not isinstance(value, kind) or (
+        isinstance(value, list) and not all(isinstance(item, str) for item in value)
+    ):
+        raise _wrong_type(place, _KINDS[kind])
+    return value
+
+
+def _only(block: Json, allowed: Collection[str], prefix: str, code: str) -> None:
+    if unknown := [repr(prefix + key) for key in block if key not in allowed]:
+        raise AgentError(
+            code,
+            f"The host config has no key {', '.join(unknown)}.",
+            f"Remove or respell it. The keys are: {', '.join(prefix + key for key in allowed)}.",
+        )
+
+
+def _wrong_type(place: str, expected: str) -> AgentError:
+    message = f"In the host config, {place} must be {expected}."
+    return AgentError("config_invalid_type", message, f"Correct or remove {place}.")

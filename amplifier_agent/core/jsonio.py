@@ -1,0 +1,52 @@
+"""JSON as we read and write it."""
+
+import json
+from typing import Any, NoReturn
+
+from amplifier_agent.core.files import StrPath
+
+Json = dict[str, Any]
+
+MAX_DEPTH = 100
+MAX_FILE_BYTES = 4 << 20
+_TOO_DEEP = f"it is nested deeper than the limit of {MAX_DEPTH}"
+
+# ASCII output keeps U+2028 and lone surrogates harmless to whoever reads it line by line.
+dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+def loads(data: str | bytes) -> Any:
+    """Other people's JSON. Whatever is wrong with it is a `ValueError`; bytes may have a BOM."""
+    try:
+        value = json.loads(data, parse_constant=_refuse, parse_float=_finite, strict=False)
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        level = [
+            inner
+            for outer in level
+            if isinstance(outer, dict | list)
+            for inner in (outer.values() if isinstance(outer, dict) else outer)
+        ]
+        if not level:
+            return value
+    raise ValueError(_TOO_DEEP)
+
+
+def load_file(path: StrPath) -> Any:
+    """A JSON file that a user wrote. Raises `OSError` or `ValueError`."""
+    with open(path, "rb") as file:
+        data = file.read(MAX_FILE_BYTES + 1)
+    if len(data) > MAX_FILE_BYTES:
+        raise ValueError(f"it is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+    return loads(data)
+
+
+def _refuse(word: str) -> NoReturn:
+    raise ValueError(f"{word} is not a number that JSON can hold")
+
+
+def _finite(digits: str) -> float:
+    number = float(digits)
+    return number if number - number == 0 else _refuse(digits)
