@@ -1,0 +1,13 @@
+"""Keeping keys out of text that is stored or shown."""
+
+from collections.abc import Iterable
+
+HIDDEN = "[key hidden]"
+
+
+def hide(text: str, keys: Iterable[str], shortest: int = 12) -> str:
+    """Shorter keys are placeholders such as `ollama`, and hiding those would garble the text."""
+    for key in keys:
+        if len(key) >= shortest:
+            text = text.replace(key, HIDDEN)
+    return text

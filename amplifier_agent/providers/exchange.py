@@ -1,0 +1,133 @@
+"""One HTTP request to a model, read into one reply."""
+
+import json
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+
+import httpx
+
+from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.http import HttpClient, shut_down
+from amplifier_agent.core.jsonio import Json, loads
+from amplifier_agent.core.text import well_formed
+from amplifier_agent.providers.failures import Failure, failure_from_response
+from amplifier_agent.providers.framing import TooLarge, documents
+from amplifier_agent.providers.wire import Call, Reader
+
+CONNECT_SECONDS = 20
+_MAX_ERROR_BYTES = 1 << 16
+
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+
+
+def encode_body(body: Json) -> bytes:
+    text = _encode(body)
+    try:
+        return text.encode()
+    except UnicodeEncodeError:  # Providers refuse a lone surrogate, even escaped.
+        return well_formed(text).encode()
+
+
+def exchange(
+    client: HttpClient,
+    call: Call,
+    reader: Reader,
+    idle_seconds: float | None,
+    record: Callable[[str, bytes], None] | None = None,
+) -> None:
+    """Send `call` and feed `reader` until its reply is whole, or raise `Failure`."""
+    content = encode_body(call.body)
+    received: list[bytes] = []
+    if record:
+        record("request", content)
+    # A compressed stream arrives in bursts, and could unpack to any size.
+    headers = {"content-type": "application/json", "accept-encoding": "identity", **call.headers}
+    timeout = httpx.Timeout(idle_seconds, connect=CONNECT_SECONDS)
+    try:
+        with client.stream(
+            "POST", call.url, content=content, headers=headers, timeout=timeout
+        ) as response:
+            chunks = _copying(response.iter_bytes(), received) if record else response.iter_bytes()
+            if response.status_code >= 300:
+                raise failure_from_response(response.status_code, response.headers, _start(chunks))
+            _read(documents(chunks, response.headers.get("content-type", "")), reader)
+            _drain(response, chunks)
+    except (httpx.InvalidURL, httpx.UnsupportedProtocol, UnicodeError) as error:
+        remedy = "Check the provider's address, and the proxy and certificate variables."
+        raise AgentError(
+            "provider_init_failed", f"Cannot send a request: {error}", remedy
+        ) from None
+    except httpx.HTTPError as error:
+        if not reader.stop:
+            raise Failure(0, _explain(error, idle_seconds), headers=_advice(error)) from None
+    finally:
+        if record:
+            record("reply", b"".join(received))
+    if not reader.stop:
+        raise Failure(0, "the response ended before the reply was complete")
+
+
+def _read(body: Iterator[bytes], reader: Reader) -> None:
+    try:
+        for document in body:
+            if document.strip() == b"[DONE]":
+                reader.done()
+            else:
+                _feed(document, reader)
+            if reader.ended:
+                return
+    except TooLarge as error:
+        raise AgentError("provider_error", f"The model's response was dropped: {error}.") from None
+
+
+def _feed(document: bytes, reader: Reader) -> None:
+    text = document.decode(errors="replace")
+    try:
+        reader.feed(loads(text))
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise Failure(502, f"a response that we cannot read: {text[:200]!r}") from None
+
+
+def _drain(response: httpx.Response, chunks: Iterator[bytes]) -> None:
+    """Read to the end, which frees the connection for the next request, but never wait long."""
+    if response.is_closed:
+        return
+    sock = response.extensions["network_stream"].get_extra_info("socket")
+    timer = threading.Timer(1, shut_down, [sock])
+    timer.daemon = True
+    timer.start()
+    with suppress(httpx.HTTPError):
+        for _ in chunks:
+            pass
+    timer.cancel()
+
+
+def _copying(chunks: Iterable[bytes], copy: list[bytes]) -> Iterator[bytes]:
+    for chunk in chunks:
+        copy.append(chunk)
+        yield chunk
+
+
+def _start(chunks: Iterable[bytes]) -> bytes:
+    body = b""
+    with suppress(httpx.HTTPError):  # The status says enough.
+        for chunk in chunks:
+            body += chunk
+            if len(body) > _MAX_ERROR_BYTES:
+                break
+    return body
+
+
+def _explain(error: httpx.HTTPError, idle_seconds: float | None) -> str:
+    if isinstance(error, httpx.ReadTimeout):
+        return f"the server sent nothing for {idle_seconds:g} s"
+    if isinstance(error, httpx.LocalProtocolError):  # Its text would quote the header.
+        return "a request header holds a character that HTTP does not allow"
+    stage = "cannot connect" if isinstance(error, httpx.ConnectError) else "the connection failed"
+    return f"{stage} ({error or type(error).__name__})"
+
+
+def _advice(error: httpx.HTTPError) -> dict[str, str]:
+    lasting = isinstance(error, httpx.LocalProtocolError) or "CERTIFICATE_VERIFY" in str(error)
+    return {"x-should-retry": "false"} if lasting else {}

@@ -1,0 +1,103 @@
+"""The one place where a history is made fit to send, whoever wrote it and however it ended."""
+
+import re
+from collections.abc import Sequence
+
+from amplifier_agent.core.messages import (
+    Image,
+    Message,
+    Part,
+    Text,
+    Thinking,
+    ToolCall,
+    result_of,
+    user_says,
+)
+
+INTERRUPTED = (
+    "This call was interrupted and its effects are unknown. "
+    "Check what it did before you rely on it or repeat it."
+)
+NO_IMAGES = "[An image was left out: this model does not accept it.]"
+
+_ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
+_MAX_ID_LENGTH = 40  # OpenAI's limit, the lowest.
+
+
+def repair(messages: Sequence[Message], origin: str, images: bool = True) -> list[Message]:
+    """A history that starts with the user, has nothing empty, and answers each call once.
+
+    Only `origin` gets its thinking and vendor data back. Adding messages never changes how the
+    earlier exchanges come out, which prompt caches depend on.
+    """
+    repaired: list[Message] = []
+    used_ids: set[str] = set()
+    waiting: list[tuple[str, ToolCall]] = []  # The id as stored, and the call as sent.
+    results: dict[str, Message] = {}
+    held_back: list[Message] = []
+
+    def close_exchange() -> None:
+        for _, call in waiting:
+            repaired.append(results.get(call.id) or result_of(call, INTERRUPTED, is_error=True))
+        repaired.extend(held_back)
+        for collection in (waiting, results, held_back):
+            collection.clear()
+
+    for message in messages:
+        parts = _usable_parts(message, origin, images)
+        if message.role == "user":
+            held_back.append(_with_parts(message, parts or [Text("(empty message)")]))
+        elif message.role == "tool":
+            for stored_id, call in waiting:
+                if stored_id == message.call_id and call.id not in results:
+                    result = _with_parts(message, parts or [Text("(no output)")])
+                    if (result.call_id, result.tool_name) != (call.id, call.name):
+                        result = result._replace(call_id=call.id, tool_name=call.name)
+                    results[call.id] = result
+                    break
+        elif not all(isinstance(part, Thinking) for part in parts):
+            close_exchange()
+            for index, part in enumerate(parts):
+                if isinstance(part, ToolCall):
+                    parts[index] = legal = _legal_call(part, used_ids)
+                    waiting.append((part.id, legal))
+            repaired.append(_with_parts(message, parts))
+    close_exchange()
+    if not repaired or repaired[0].role != "user":
+        repaired.insert(0, user_says("(The conversation begins here.)"))
+    if repaired[-1].role == "assistant":
+        repaired.append(user_says("Continue."))
+    return repaired
+
+
+def _usable_parts(message: Message, origin: str, images: bool) -> list[Part]:
+    foreign = message.origin != origin
+    parts: list[Part] = []
+    for part in message.parts:
+        if isinstance(part, Image):
+            parts.append(part if images else Text(NO_IMAGES))
+            continue
+        if foreign and isinstance(part, Thinking):
+            continue
+        if foreign and part.vendor:
+            part = part._replace(vendor=None)
+        if not isinstance(part, Text) or part.vendor or (part.text and not part.text.isspace()):
+            parts.append(part)
+    if all(isinstance(part, Text | Thinking) for part in parts) and not message.text.strip():
+        return []
+    return parts
+
+
+def _with_parts(message: Message, parts: Sequence[Part]) -> Message:
+    return message if message.parts == tuple(parts) else message._replace(parts=tuple(parts))
+
+
+def _legal_call(call: ToolCall, used_ids: set[str]) -> ToolCall:
+    call_id = stem = _ILLEGAL.sub("_", call.id)[:_MAX_ID_LENGTH] or "call"
+    number = len(used_ids)
+    while call_id in used_ids:
+        call_id = f"{stem[: _MAX_ID_LENGTH - 10]}_{number}"
+        number += 1
+    used_ids.add(call_id)
+    name = _ILLEGAL.sub("_", call.name)[:64] or "unnamed"
+    return call if (call_id, name) == (call.id, call.name) else call._replace(id=call_id, name=name)

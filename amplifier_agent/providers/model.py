@@ -1,0 +1,190 @@
+"""A model as the engine sees it: a prompt goes in; deltas, usage and one reply come out."""
+
+import os
+from collections.abc import Mapping
+from importlib import import_module
+from typing import NamedTuple
+
+from amplifier_agent.core.cancel import CancelToken
+from amplifier_agent.core.clock import Stopwatch
+from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.events import (
+    Listener,
+    ModelCalled,
+    RawPayload,
+    TextDelta,
+    ThinkingDelta,
+    Warned,
+)
+from amplifier_agent.core.http import HttpClient, shown_url
+from amplifier_agent.core.messages import Message, Part, Text, ToolCall, Usage
+from amplifier_agent.core.secrets import hide
+from amplifier_agent.core.text import clip, well_formed
+from amplifier_agent.providers.endpoint import Endpoint
+from amplifier_agent.providers.exchange import exchange
+from amplifier_agent.providers.failures import Failure
+from amplifier_agent.providers.history import repair
+from amplifier_agent.providers.prices import find_price
+from amplifier_agent.providers.wire import Prompt, Reader, Stop, Wire
+
+# A server that asks for a longer wait than this, and than `max_retry_delay`, is refusing us.
+MAX_OBEYED_WAIT = 120
+
+
+class Reply(NamedTuple):
+    message: Message
+    stop: Stop
+
+
+class Model:
+    """Safe to use from several threads."""
+
+    def __init__(
+        self, endpoint: Endpoint, client: HttpClient, env: Mapping[str, str], raw: bool = False
+    ) -> None:
+        options = endpoint.options
+        self.endpoint = endpoint
+        self.price = find_price(endpoint.vendor.name, endpoint.model, env)
+        self._client = client
+        self._wire: Wire = import_module(f"{__package__}.{endpoint.vendor.wire}").WIRE(endpoint)
+        self._raw = raw or options.flag("raw")
+        self._extra = options.mapping("extra_request_params")
+        self._idle_seconds = min(options.number("stream_idle_timeout", "timeout") or 1e6, 1e6)
+        self._retries = options.integer("max_retries") or 0
+        self._first_delay = options.number("min_retry_delay") or 0
+        self._longest_delay = options.number("max_retry_delay") or 0
+        self._jitter = options.text("retry_jitter").lower() not in ("false", "0", "0.0")
+        self._takes_images = True
+        self.context_window = self._wire.context_window
+
+    def complete(self, prompt: Prompt, emit: Listener, cancel: CancelToken) -> Reply:
+        """Raises `Overflow` if the prompt is too long, and `AgentError` when retries are spent."""
+        relay = _Relay(emit)
+        retries = 0
+        while True:
+            try:
+                return self._attempt(prompt, relay, emit, cancel)
+            except Failure as failure:
+                cancel.check()
+                if not self._adapt(failure, prompt, emit):
+                    error = self._error(failure)
+                    if (delay := self._delay(failure, retries)) is None:
+                        raise error from None
+                    retries += 1
+                    emit(Warned(error.code, f"{error.message} (trying again in {delay:.1f} s)"))
+                    cancel.sleep(delay)
+                relay.restart()
+
+    def _attempt(
+        self, prompt: Prompt, relay: "_Relay", emit: Listener, cancel: CancelToken
+    ) -> Reply:
+        endpoint = self.endpoint
+        history = repair(prompt.messages, endpoint.origin, self._takes_images)
+        call = self._wire.call(prompt._replace(messages=history))
+        call.body.update(self._extra)
+        reader = self._wire.reader(relay)
+        watch = Stopwatch()
+
+        def record(direction: str, body: bytes) -> None:
+            emit(RawPayload(direction, hide(body.decode(errors="replace"), [endpoint.key])))
+
+        try:
+            with cancel.calling(self._client.abort):
+                exchange(
+                    self._client, call, reader, self._idle_seconds, record if self._raw else None
+                )
+        finally:
+            usage = self._priced(reader.usage)
+            if reader.usage or reader.stop:  # A failed attempt is paid for too.
+                emit(ModelCalled(endpoint.vendor.name, endpoint.model, usage, watch.milliseconds))
+        message = Message(
+            "assistant",
+            _finished_parts(reader),
+            origin=endpoint.origin,
+            usage=usage,
+            duration_ms=watch.milliseconds,
+        )
+        return Reply(message, reader.stop or "done")
+
+    def _priced(self, usage: Usage | None) -> Usage:
+        if usage is None:
+            return Usage(cost=None)
+        return usage._replace(cost=self.price.of(usage) if self.price else None)
+
+    def _adapt(self, failure: Failure, prompt: Prompt, emit: Listener) -> bool:
+        if self._wire.adapt(failure):
+            return True
+        # Otherwise one picture would make a session unusable with this model for good.
+        refused = failure.mentions("image", "multimodal", "vision") and failure.status != 429
+        if self._takes_images and refused and any(message.images for message in prompt.messages):
+            self._takes_images = False
+            emit(Warned("images_left_out", self._error(failure).message))
+            return True
+        return False
+
+    def _delay(self, failure: Failure, retries: int) -> float | None:
+        if not failure.retryable or retries >= self._retries:
+            return None
+        if (asked := failure.retry_after) is not None:
+            return asked if asked <= max(self._longest_delay, MAX_OBEYED_WAIT) else None
+        delay = min(self._first_delay * 2.0 ** min(retries, 30), self._longest_delay)
+        return delay * (1 - os.urandom(1)[0] / 1024) if self._jitter else delay
+
+    def _error(self, failure: Failure) -> AgentError:
+        endpoint = self.endpoint
+        failure.words = clip(hide(failure.words, [endpoint.key], shortest=4), 1000)
+        variables = " or ".join(endpoint.vendor.key_variables)
+        who = f"{endpoint.vendor.name} at {shown_url(endpoint.base_url)}"
+        return failure.as_error(who, f"Check the key in {variables}, and what it may access.")
+
+
+def _finished_parts(reader: Reader) -> tuple[Part, ...]:
+    try:
+        parts = reader.parts()
+    except TypeError:
+        raise Failure(502, "a reply with a field of the wrong type") from None
+    ids = set()
+    for index, part in enumerate(parts):
+        if isinstance(part, Text):
+            parts[index] = part._replace(text=well_formed(part.text))
+        elif isinstance(part, ToolCall):
+            if not part.id or part.id in ids:
+                part = part._replace(id=f"call_{os.urandom(8).hex()}")
+            last = index == len(parts) - 1
+            if reader.stop == "length" and (part.problem or (last and not part.arguments)):
+                problem = "its arguments were cut off by the output token limit; send less at once"
+                part = part._replace(problem=problem)
+            ids.add(part.id)
+            parts[index] = part
+    return tuple(parts)
+
+
+class _Relay:
+    """Passes deltas on, leaving out what an attempt that failed had already shown."""
+
+    def __init__(self, emit: Listener) -> None:
+        self._emit = emit
+        self._shown: dict[type, list[str]] = {TextDelta: [], ThinkingDelta: []}
+        self._repeated: dict[type, tuple[str, int]] = {}  # The old text, and how much came again.
+
+    def restart(self) -> None:
+        self._repeated = {kind: ("".join(shown), 0) for kind, shown in self._shown.items() if shown}
+
+    def __call__(self, delta: TextDelta | ThinkingDelta) -> None:
+        kind, text = type(delta), delta.text
+        if not isinstance(text, str):
+            raise TypeError("a delta must be text")
+        if kind in self._repeated:
+            old, seen = self._repeated.pop(kind)
+            if old.startswith(text, seen):
+                if seen + len(text) < len(old):
+                    self._repeated[kind] = old, seen + len(text)
+                return
+            if text.startswith(old[seen:]):
+                text = text[len(old) - seen :]
+            else:  # A different reply this time. It gets a line of its own.
+                self._shown[kind].clear()
+                self._emit(kind("\n"))
+                text = old[:seen] + text
+        self._shown[kind].append(text)
+        self._emit(kind(text))

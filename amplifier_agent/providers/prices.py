@@ -1,0 +1,78 @@
+"""What tokens cost: a dated table, and the user's own entries over it."""
+
+import os
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.jsonio import load_file, loads
+from amplifier_agent.core.messages import Usage
+from amplifier_agent.core.program import read_data
+from amplifier_agent.store.paths import agent_home, expand_user
+
+PRICES_VARIABLE = "AMPLIFIER_AGENT_PRICES"
+
+
+class Price(NamedTuple):
+    """US dollars for a million tokens."""
+
+    input: Decimal
+    output: Decimal
+    cache_read: Decimal
+    cache_write: Decimal
+    long_from: int = 0  # A prompt of more tokens than this is billed as `long`.
+    long: Any = None
+
+    def of(self, usage: Usage) -> Decimal:
+        rates: Price = self.long if self.long and usage.input > self.long_from else self
+        fresh = max(usage.input - usage.cache_read - usage.cache_write, 0)
+        cached = usage.cache_read * rates.cache_read + usage.cache_write * rates.cache_write
+        return (fresh * rates.input + usage.output * rates.output + cached) / 1_000_000
+
+
+def user_prices_path(env: Mapping[str, str]) -> str:
+    named = env.get(PRICES_VARIABLE, "").strip()
+    return expand_user(named, env) if named else f"{agent_home(env)}/prices.json"
+
+
+def find_price(provider: str, model: str, env: Mapping[str, str]) -> Price | None:
+    undated = re.sub(r"-\d{4}-?\d\d-?\d\d$", "", model)
+    names = [f"{provider}/{model}", model, f"{provider}/{undated}", undated]
+    path = user_prices_path(env)
+    try:
+        wanted = os.path.exists(path) or env.get(PRICES_VARIABLE, "").strip()
+        if price := _look_up(load_file(path) if wanted else {"prices": {}}, names):
+            return price
+    except (OSError, ValueError, ArithmeticError, LookupError, TypeError, AttributeError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+        raise AgentError(
+            "provider_init_failed",
+            f"Cannot use the prices in {path}: {cause}.",
+            'Write it as {"prices": {"MODEL": {"input": 3, "output": 15}}}, '
+            "in US dollars for a million tokens.",
+        ) from error
+    return _look_up(loads(read_data("providers/prices.json")), names)
+
+
+def _look_up(table: Any, names: list[str]) -> Price | None:
+    return next((_price(table["prices"][n]) for n in names if n in table["prices"]), None)
+
+
+def _price(entry: Any) -> Price:
+    def rate(name: str, fallback: str) -> Decimal:
+        text = str(entry[name if name in entry else fallback])
+        if not re.fullmatch(r"\d{1,9}(\.\d+)?(e-\d\d?)?", text):
+            raise ValueError(f"{name} is {text!r}, which is not a price")
+        return Decimal(text)
+
+    price = Price(
+        rate("input", "input"),
+        rate("output", "output"),
+        rate("cache_read", "input"),
+        rate("cache_write", "input"),
+    )
+    if long := entry.get("long"):
+        return price._replace(long_from=int(long["above"]), long=_price(long))
+    return price
