@@ -30,8 +30,8 @@ DIST = ROOT / "dist"
 EXECUTABLE = DIST / "amplifier-agent"
 
 # Parts of the dependencies that nothing in the file imports.
-UNUSED = ["*.dist-info", "bin", "__pycache__", "*.so", "_yaml", "cyaml.py", "py.typed", "_async"]
-UNUSED += ["__main__.py", "_main.py", "launcher.py", "anyio.py", "trio.py", "auto.py"]
+UNUSED = ["*.dist-info", "bin", "__pycache__", "*.so", "_yaml", "cyaml.py", "py.typed"]
+UNUSED += ["__main__.py", "_main.py", "launcher.py"]
 
 
 def call(*argv: str | Path) -> None:

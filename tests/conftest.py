@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from tests.support.agent import Agent
+from tests.support.model import ScriptedModel
 from tests.support.program import ROOT, Program
 
 
@@ -27,3 +29,17 @@ def pytest_runtest_makereport():
 def program(tmp_path):
     with Program(tmp_path) as program:
         yield program
+
+
+@pytest.fixture
+def model(program):
+    """The scripted model, which `program` is set up to use."""
+    with ScriptedModel() as model:
+        program.env |= model.env
+        yield model
+    assert not model.problems
+
+
+@pytest.fixture
+def agent(program, model):
+    return Agent(program, model)

@@ -42,10 +42,11 @@ class CancelToken:
             self._callbacks.remove(callback)
 
 
-def raise_on_signals() -> None:
+def raise_on_signals() -> list[int]:
     """Make SIGINT, SIGTERM and SIGHUP unwind the main thread, so that clean-up code runs.
 
     Later signals are dropped until this is called again: they must not cut the clean-up short.
+    The list that is returned gets the number of each signal as it comes.
     """
     received: list[int] = []
 
@@ -58,3 +59,4 @@ def raise_on_signals() -> None:
     signal.signal(signal.SIGTERM, handle)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Respect nohup.
         signal.signal(signal.SIGHUP, handle)
+    return received

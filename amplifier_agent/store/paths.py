@@ -20,3 +20,11 @@ def agent_home(env: Mapping[str, str]) -> str:
     """The root of everything that we store. The launcher repeats this rule."""
     chosen = env.get(HOME_VARIABLE, "").strip() or "~/.amplifier-agent"
     return os.path.abspath(expand_user(chosen, env))
+
+
+def working_directory(chosen: str | None, env: Mapping[str, str]) -> str:
+    """An absolute path, which need not exist: the engine reports that in its turn."""
+    try:
+        return os.path.abspath(expand_user(chosen or ".", env))
+    except FileNotFoundError:  # The process's own has been deleted.
+        return os.path.join(env.get("PWD") or "/", "(deleted)")

@@ -1,7 +1,7 @@
 """A stored conversation, held by one process at a time."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import Literal, NamedTuple
 
@@ -48,7 +48,7 @@ class Session:
             if start == "new":
                 self._set_aside()
             self._transcript = RecordFile(f"{folder}/{TRANSCRIPT}")
-            stack.callback(self._transcript.close)
+            stack.callback(lambda: self._transcript.close())
             self._load(warn)
             self._resources = stack.pop_all()
 
@@ -72,6 +72,17 @@ class Session:
 
     def append(self, message: Message) -> None:
         self._transcript.append(encode_message(message))
+
+    def extend(self, messages: Sequence[Message]) -> None:
+        for number, message in enumerate(messages, 1):
+            self._transcript.append(encode_message(message), durable=number == len(messages))
+
+    def start_over(self) -> None:
+        """Begin a new conversation under this id. The earlier one stays on disk."""
+        self._set_aside()
+        earlier, self._transcript = self._transcript, RecordFile(f"{self.folder}/{TRANSCRIPT}")
+        earlier.close()
+        self.messages = []
 
     def describe(self, **facts: object) -> None:
         """Add to `metadata.json`."""

@@ -1,0 +1,80 @@
+"""A Markdown file that starts with YAML between two lines of `---`."""
+
+import os
+import re
+from typing import Any, NamedTuple
+
+from amplifier_agent.core.jsonio import Json, dumps
+
+MAX_BYTES = 1 << 20
+
+_OPENING = re.compile(r"\s*---[ \t]*\n")
+_CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*$", re.MULTILINE)
+_SETTING = re.compile(r"^([ \t]*[\w-]+:[ \t]+)([^\s\"'|>].*)$", re.MULTILINE)
+# A line that YAML reads as a key and exactly this text.
+_PLAIN = re.compile(r"([A-Za-z][\w-]*): +([A-Za-z][^#\t]*)")
+
+
+class Page(NamedTuple):
+    settings: Json  # Keys are in lower case, with hyphens for underscores.
+    body: str
+
+
+def read_page(path: str) -> Page:
+    """Raises `OSError`, or `ValueError` with what is wrong."""
+    if not os.path.isfile(path):
+        raise ValueError("it is not a file")
+    with open(path, "rb") as file:
+        data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise ValueError(f"it is larger than the limit of {MAX_BYTES >> 20} MiB")
+    try:
+        return parse_page(data.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise ValueError("it is not UTF-8; save it as that") from None
+
+
+def parse_page(text: str) -> Page:
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if not (opening := _OPENING.match(text)):
+        return Page({}, text.strip())
+    if not (closing := _CLOSING.search(text, opening.end())):
+        raise ValueError("its front matter has no closing line of ---")
+    # The leading line breaks make YAML's line numbers those of the file.
+    header = "\n" * opening[0].count("\n") + text[opening.end() : closing.start()]
+    return Page(normal_keys(_settings(header), "its front matter"), text[closing.end() :].strip())
+
+
+def normal_keys(block: Any, name: str) -> Json:
+    if not isinstance(block, dict | None):
+        raise ValueError(f"{name} must be lines of `key: value`")
+    return {str(key).lower().replace("_", "-"): value for key, value in (block or {}).items()}
+
+
+def as_text(value: Any) -> str:
+    return "" if value is None else " ".join(str(value).split())
+
+
+def _settings(header: str) -> Any:
+    # Most headers are a few plain lines, and importing PyYAML would slow every turn that has one.
+    lines = [_PLAIN.fullmatch(line.rstrip()) for line in header.split("\n") if line.strip()]
+    plain = {line[1]: line[2] for line in lines if line}
+    if len(plain) == len(lines):
+        return plain
+    from amplifier_agent.core.user_yaml import YamlError, parse_yaml
+
+    try:
+        return parse_yaml(header).value
+    except YamlError as error:
+        try:
+            return parse_yaml(_SETTING.sub(_quoted, header)).value
+        except YamlError:
+            raise error from None
+
+
+def _quoted(line: re.Match[str]) -> str:
+    """People write `description: Use when: testing`, which YAML refuses."""
+    value = line[2].rstrip()
+    structure = value[0] + value[-1] in ("[]", "{}") and "] [" not in value
+    prose = ": " in value or value.endswith(":") or value[0] in "[{*&`@%!"
+    return line[1] + dumps(value) if prose and not structure else line[0]

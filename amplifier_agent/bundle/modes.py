@@ -1,0 +1,92 @@
+"""Finding and reading modes."""
+
+import os
+from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+
+from amplifier_agent.bundle.front_matter import as_text, normal_keys, read_page
+from amplifier_agent.bundle.listing import listing
+from amplifier_agent.bundle.manifest import built_in_source, built_in_text, manifest
+from amplifier_agent.bundle.places import user_mode_roots
+from amplifier_agent.core.errors import AgentError, describe_os_error
+from amplifier_agent.core.events import Listener, Warned
+from amplifier_agent.core.jsonio import Json
+
+RULES = ("block", "confirm", "warn", "safe")  # A tool that is under two gets the stricter.
+
+
+class Mode(NamedTuple):
+    name: str
+    description: str
+    source: str
+    body: str
+    other_names: tuple[str, ...]
+    tools: Mapping[str, list[str]]
+    default_rule: str
+
+    def rule(self, tool: str) -> str:
+        for rule in RULES:
+            if any(fnmatchcase(tool.lower(), pattern) for pattern in self.tools[rule]):
+                return rule
+        return self.default_rule
+
+
+def find_mode(name: str, cwd: str, env: Mapping[str, str], warn: Listener) -> Mode:
+    modes = list(_ranked(cwd, env, warn))
+    wanted = name.strip().lower()
+    matches = [mode for mode in modes if mode.name.lower() == wanted]
+    if matches := matches or [mode for mode in modes if wanted in mode.other_names]:
+        return matches[0]
+    names = ", ".join(sorted({mode.name for mode in modes}))
+    raise AgentError("argv_mode_unknown", f"There is no mode {name!r}.", f"Use one of: {names}.")
+
+
+def list_modes(cwd: str, env: Mapping[str, str], warn: Listener) -> list[Json]:
+    return listing(_ranked(cwd, env, warn))
+
+
+def _ranked(cwd: str, env: Mapping[str, str], warn: Listener) -> Iterator[Mode]:
+    for root in user_mode_roots(cwd, env):
+        try:
+            files = sorted(os.listdir(root))
+        except OSError as error:
+            message = f"Cannot list the modes. {describe_os_error(error)}"
+            raise AgentError("modes_unavailable", message, "Check its permissions.") from error
+        for file in files:
+            if file.lower().endswith(".md") and not file.startswith("."):
+                try:
+                    settings, body = read_page(f"{root}/{file}")
+                    yield _mode(file[:-3], settings.get("mode", settings), body, f"{root}/{file}")
+                except (OSError, ValueError) as error:
+                    reason = getattr(error, "strerror", None) or error
+                    warn(Warned("mode_invalid", f"Skipped the mode {root}/{file}: {reason}."))
+    for name, settings in manifest()["modes"].items():
+        file = f"modes/{name}.md"
+        yield _mode(name, settings, built_in_text(file), built_in_source(file))
+
+
+def _mode(file_name: str, block: Any, body: str, source: str) -> Mode:
+    if not (settings := normal_keys(block, "mode")):
+        raise ValueError("it needs front matter with a `mode:` block")
+    tools = normal_keys(settings.get("tools"), "tools")
+    if unknown := sorted(set(tools) - set(RULES)):
+        raise ValueError(f"tools has no list {unknown[0]!r}; the lists are {', '.join(RULES)}")
+    default = as_text(settings.get("default-action")).lower() or "block"
+    if default not in ("block", "allow"):
+        raise ValueError("default_action must be block or allow")
+    others = (as_text(settings.get(key)).lower() for key in ("name", "shortcut"))
+    return Mode(
+        file_name,
+        as_text(settings.get("description")),
+        source,
+        body,
+        tuple(filter(None, others)),
+        {rule: _tool_names(tools.get(rule)) for rule in RULES},
+        "safe" if default == "allow" else "block",
+    )
+
+
+def _tool_names(value: Any) -> list[str]:
+    names = value if isinstance(value, list) else as_text(value).replace(",", " ").split()
+    return [as_text(name).lower() for name in names]

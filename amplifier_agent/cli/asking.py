@@ -1,0 +1,27 @@
+"""Asking the person at the terminal whether a call may run."""
+
+import os
+import select
+import sys
+import termios
+from contextlib import suppress
+
+from amplifier_agent.core.cancel import CancelToken
+from amplifier_agent.core.text import printable
+from amplifier_agent.tools.base import Question
+
+
+def ask_on_terminal(question: Question, cancel: CancelToken) -> bool:
+    detail = "".join(f"    {line}\n" for line in question.detail.split("\n") if question.detail)
+    words = f"\n{question.summary}\n{detail}Allow {question.tool}? [y/N] "
+    return read_answer(printable(words), cancel).lower() in ("y", "yes")
+
+
+def read_answer(prompt: str, cancel: CancelToken) -> str:
+    """A line from the terminal. Unlike `input`, it works on any thread and can be cancelled."""
+    with suppress(termios.error):  # What was typed before the question is no answer to it.
+        termios.tcflush(0, termios.TCIFLUSH)
+    print(prompt, end="", file=sys.stderr, flush=True)
+    while not select.select([0], [], [], 0.1)[0]:
+        cancel.check()
+    return os.read(0, 4096).decode(errors="replace").strip()

@@ -1,0 +1,115 @@
+"""Making the model's view of a conversation smaller. The record is never touched."""
+
+from amplifier_agent.bundle.manifest import built_in_text
+from amplifier_agent.core.cancel import CancelToken
+from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.events import Event, Listener, Progress, TextDelta, ThinkingDelta, Warned
+from amplifier_agent.core.jsonio import dumps
+from amplifier_agent.core.messages import Message, user_says
+from amplifier_agent.core.text import clip
+from amplifier_agent.engine.conversation import SHORT_RESULT, Conversation, Cut, size_of
+from amplifier_agent.providers.model import Model
+from amplifier_agent.providers.wire import Prompt
+
+MAX_SUMMARY = 12_000
+MAX_SUMMARY_INPUT = 400_000
+
+
+class Compaction:
+    """Sizes are in characters; `window` is what the model can take."""
+
+    def __init__(
+        self,
+        conversation: Conversation,
+        model: Model,
+        window: int,
+        emit: Listener,
+        cancel: CancelToken,
+    ) -> None:
+        self._conversation = conversation
+        self._messages = conversation.messages
+        self._model = model
+        self._window = window
+        self._emit = emit
+        self._cancel = cancel
+
+    def size(self, cut: Cut) -> int:
+        return sum(map(size_of, self._conversation.view_of(cut)))
+
+    def of_everything(self) -> Cut:
+        return self._summarised(self._conversation.cut, len(self._messages), self._window // 4)
+
+    def down_to(self, room: int) -> Cut:
+        """Shorten old results; if that is not enough, summarise; last, cut the newest results."""
+        cut = self._conversation.cut
+        recent = self._recent_start(room // 2)
+        cut = cut._replace(shortened=max(cut.shortened, recent))
+        if self.size(cut) <= room:
+            return cut
+        results = sum(message.role == "tool" for message in self._messages[recent:])
+        share = max(room // 2 // max(results, 1), SHORT_RESULT)
+        if cut.squeezed > recent:
+            share = min(share, cut.squeezed_to)
+        squeezed = cut._replace(squeezed=len(self._messages), squeezed_to=share)
+        if sum(map(size_of, self._messages[recent:])) > room // 2:
+            cut = squeezed
+            if self.size(cut) <= room:
+                return cut
+            # What is left is the model's own words, which cannot be cut, only summarised.
+            tail = cut._replace(start=recent, kept=(), summary="")
+            if self._messages[-1].role != "user" and self.size(tail) > room:
+                recent = len(self._messages)
+        return self._summarised(cut, recent, room)
+
+    def _recent_start(self, room: int) -> int:
+        """Where the newest messages that fit begin, never between a call and its results."""
+        start = len(self._messages)
+        for index in range(start - 1, self._conversation.cut.start - 1, -1):
+            room -= size_of(self._messages[index])
+            if room < 0 and start < len(self._messages):
+                break
+            if self._messages[index].role != "tool":
+                start = index
+        return start
+
+    def _summarised(self, cut: Cut, start: int, room: int) -> Cut:
+        kept = self._users_messages([*cut.kept, *range(cut.start, start)], room // 4)
+        if set(range(cut.start, start)) <= set(kept) and set(cut.kept) <= set(kept):
+            return cut
+        notes = [cut.summary, *map(_as_note, self._messages[cut.start : start])]
+        limit = min(max(room // 4, 400), MAX_SUMMARY)
+        summary = self._ask_for_summary("\n".join(notes), limit) or clip("\n".join(notes), limit)
+        return cut._replace(start=start, kept=kept, summary=summary)
+
+    def _users_messages(self, indexes: list[int], room: int) -> list[int]:
+        """The task whatever its size, then the first request and the latest ones that fit."""
+        candidates = [index for index in indexes if self._messages[index].role == "user"]
+        kept = {self._conversation.task} & set(candidates)
+        for index in candidates[:1] + candidates[::-1]:
+            if index not in kept and (size := size_of(self._messages[index])) <= room:
+                kept.add(index)
+                room -= size
+        return sorted(kept)
+
+    def _ask_for_summary(self, notes: str, limit: int) -> str:
+        def quietly(event: Event) -> None:
+            if not isinstance(event, TextDelta | ThinkingDelta):
+                self._emit(event)
+
+        self._emit(Progress("Summarising the conversation to make room"))
+        record = clip(notes.strip(), min(self._window // 2, MAX_SUMMARY_INPUT))
+        request = f"<record>\n{record}\n</record>\n\nSummarise it in under {limit // 8} words."
+        prompt = Prompt(built_in_text("prompts/summary.md"), (), [user_says(request)])
+        try:
+            return clip(self._model.complete(prompt, quietly, self._cancel).message.text, limit)
+        except AgentError as error:
+            self._emit(Warned("summary_failed", f"Keeping excerpts, not a summary. {error}"))
+            return ""
+
+
+def _as_note(message: Message) -> str:
+    if message.role == "tool":
+        return f"result: {clip(message.text, SHORT_RESULT)}"
+    lines = [f"{message.role}: {clip(message.text, 4000)}"] if message.text.strip() else []
+    lines += (f"call: {c.name} {clip(dumps(c.arguments), SHORT_RESULT)}" for c in message.calls)
+    return "\n".join(lines)

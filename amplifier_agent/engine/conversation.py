@@ -1,0 +1,94 @@
+"""A conversation: all of it for the record, and the view of it that the model is sent."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from amplifier_agent.core.clock import timestamp
+from amplifier_agent.core.events import Listener, MessageAdded
+from amplifier_agent.core.jsonio import dumps
+from amplifier_agent.core.messages import Image, Message, Text, ToolCall, user_says
+from amplifier_agent.core.text import clip
+from amplifier_agent.store.session import Session
+
+SHORT_RESULT = 400  # Characters of an old tool result that stay.
+_IMAGE_SIZE = 6000  # A picture costs about as much as this many characters.
+_SUMMARY = "[The earlier part of this conversation was replaced by this summary.]\n\n"
+
+
+class Cut(NamedTuple):
+    """How the view differs from the record. The numbers are indexes of messages."""
+
+    start: int = 0  # Messages before it are replaced by the summary,
+    kept: Sequence[int] = ()  # except for these, which are the user's.
+    summary: str = ""
+    shortened: int = 0  # Tool results before it are cut to `SHORT_RESULT`.
+    squeezed: int = 0  # Tool results before it are cut to `squeezed_to`.
+    squeezed_to: int = 0
+
+
+class Conversation:
+    def __init__(
+        self, messages: Sequence[Message], session: Session | None, emit: Listener
+    ) -> None:
+        self.messages = list(messages)
+        self.task = -1  # The index of the message that this turn works on.
+        self._session = session
+        self._emit = emit
+        self._show(self._stored_cut())
+
+    def add(self, message: Message, is_task: bool = False) -> None:
+        """The message is on disk when this returns."""
+        message = message._replace(timestamp=timestamp())
+        if self._session:
+            self._session.append(message)
+        if is_task:
+            self.task = len(self.messages)
+        self.messages.append(message)
+        self.view.append(message)
+        self.size += size_of(message)
+        self._emit(MessageAdded(message))
+
+    def apply(self, cut: Cut) -> None:
+        if self._session:
+            self._session.save_compaction({"format": 1, **cut._asdict()})
+        self._show(cut)
+
+    def view_of(self, cut: Cut) -> list[Message]:
+        view = [self.messages[index] for index in cut.kept]
+        if cut.summary:
+            view.append(user_says(_SUMMARY + cut.summary))
+        for index, message in enumerate(self.messages[cut.start :], cut.start):
+            if message.role == "tool" and index < max(cut.shortened, cut.squeezed):
+                limit = SHORT_RESULT if index < cut.shortened else cut.squeezed_to
+                text = clip(message.text, limit, "Call the tool again if you need them")
+                note = "\n[An image was left out to save room.]" * bool(message.images)
+                message = message._replace(parts=(Text(text + note),))
+            view.append(message)
+        return view
+
+    def _show(self, cut: Cut) -> None:
+        self.cut = cut
+        self.view = self.view_of(cut)
+        self.size = sum(map(size_of, self.view))
+
+    def _stored_cut(self) -> Cut:
+        stored = self._session.load_compaction() if self._session and self.messages else {}
+        try:
+            cut = Cut(*(stored[name] for name in Cut._fields))
+            indexes = (cut.start, cut.shortened, cut.squeezed, *(n + 1 for n in cut.kept))
+            fits = all(type(n) is int and 0 <= n <= len(self.messages) for n in indexes)
+            whole = isinstance(cut.summary, str) and type(cut.squeezed_to) is int
+            return cut if fits and whole else Cut()
+        except (KeyError, TypeError):
+            return Cut()
+
+
+def size_of(message: Message) -> int:
+    """In characters, with an allowance for what a wire wraps around each part."""
+    size = 0
+    for part in message.parts:
+        if isinstance(part, ToolCall):
+            size += len(dumps(part.arguments)) + 100
+        else:
+            size += _IMAGE_SIZE if isinstance(part, Image) else len(part.text) + 40
+    return size

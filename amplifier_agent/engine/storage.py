@@ -1,0 +1,58 @@
+"""Giving a turn its place on disk."""
+
+import errno
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+
+from amplifier_agent.core.errors import AgentError, describe_os_error
+from amplifier_agent.core.events import Listener, Warned
+from amplifier_agent.core.messages import Message
+from amplifier_agent.engine.workshop import Workshop
+from amplifier_agent.store.paths import HOME_VARIABLE
+from amplifier_agent.store.session import Session, open_session
+
+_NOT_WRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT, errno.ENOTDIR, errno.EEXIST)
+
+
+def attach_session(
+    workshop: Workshop, session_id: str, listeners: list[Listener], held: ExitStack
+) -> Session | None:
+    """The turn's session, locked until `held` closes. None where nothing is to be stored."""
+    request, endpoint = workshop.request, workshop.model.endpoint
+    if not (choice := request.session):
+        return None
+    try:
+        session = open_session(choice, session_id, request.env, workshop.emit)
+    except OSError as error:
+        if error.errno not in _NOT_WRITABLE:
+            raise AgentError.wrap(error) from error
+        problem = f"The session cannot be stored. {describe_os_error(error)}."
+        remedy = f"Point {HOME_VARIABLE} at a writable folder."
+        if choice.id is not None:
+            raise AgentError("invalid_session", problem, remedy) from error
+        workshop.emit(Warned("session_not_stored", f"{problem} {remedy}"))
+        return None
+    held.callback(session.close)
+    try:
+        if request.history is not None:
+            _adopt(session, request.history)
+        session.describe(cwd=os.path.realpath(request.cwd), model=endpoint.origin)
+        if request.config.raw_payloads or endpoint.options.flag("raw"):
+            from amplifier_agent.store.journal import Journal
+
+            listeners.append(held.enter_context(closing(Journal(f"{session.folder}/events.jsonl"))))
+    except OSError as error:
+        raise AgentError.wrap(error) from error
+    return session
+
+
+def _adopt(session: Session, history: Sequence[Message]) -> None:
+    """Make the stored conversation the caller's. One that it does not extend is kept aside."""
+
+    def gist(messages: Sequence[Message]) -> list[object]:
+        return [(message.role, message.text, len(message.calls)) for message in messages]
+
+    if gist(session.messages) != gist(history[: len(session.messages)]):
+        session.start_over()
+    session.extend(history[len(session.messages) :])

@@ -1,0 +1,1 @@
+"""What a model can do, and the environment that it does it in."""

@@ -1,0 +1,51 @@
+"""What every tool is made of."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from amplifier_agent.core.cancel import CancelToken
+from amplifier_agent.core.events import FileChange
+from amplifier_agent.core.jsonio import Json
+from amplifier_agent.core.messages import Image, ToolSpec
+from amplifier_agent.tools.environment import Environment, is_inside
+
+
+class ToolResult(NamedTuple):
+    text: str
+    is_error: bool = False
+    images: tuple[Image, ...] = ()
+    change: FileChange | None = None
+
+
+class ToolError(Exception):
+    """The call failed. The text goes to the model, so it should name the next step."""
+
+
+class Question(NamedTuple):
+    """What a person is asked before a call runs."""
+
+    tool: str
+    summary: str  # Such as "Edit src/app.py".
+    detail: str = ""  # The command or the diff.
+    is_command: bool = False  # `detail` is a command, which `approval.patterns` apply to.
+
+
+class Context(NamedTuple):
+    environment: Environment
+    cancel: CancelToken
+    env: Mapping[str, str]  # The turn's variables, for a tool's own settings.
+    memory: dict[str, Any]  # What tools keep between the calls of one agent, by tool name.
+    call_id: str = ""
+
+
+class Tool(NamedTuple):
+    spec: ToolSpec
+    run: Callable[[Json, Context], ToolResult] | None  # None: the caller of the turn runs it.
+    question: Callable[[Json, Context], Question | None] | None = None  # None: no approval needed.
+    parallel: bool = False  # It may run beside its neighbours in a reply.
+
+
+def question_to_read(tool: str, path: str, environment: Environment) -> Question | None:
+    """Reading needs approval only outside the working directory."""
+    resolved = environment.resolve(path)
+    return None if is_inside(resolved, environment.cwd) else Question(tool, f"Read {resolved}")

@@ -1,0 +1,60 @@
+"""`bash`: run a command."""
+
+import shlex
+from contextlib import suppress
+
+from amplifier_agent.core.capture import Capture
+from amplifier_agent.core.jsonio import Json
+from amplifier_agent.tools.base import Context, Question, ToolError, ToolResult
+
+DEFAULT_SECONDS = 120
+MAX_SECONDS = 86_400
+MAX_COMMAND_BYTES = 120_000  # Linux takes 128 KiB in one argument.
+SHOWN_BYTES = 30_000
+
+
+def question(arguments: Json, context: Context) -> Question:
+    return Question("bash", "Run a command", arguments["command"], is_command=True)
+
+
+def run(arguments: Json, context: Context) -> ToolResult:
+    command: str = arguments["command"]
+    if "\0" in command or len(command.encode(errors="replace")) > MAX_COMMAND_BYTES:
+        raise ToolError(
+            f"A command must be under {MAX_COMMAND_BYTES:,} bytes and hold no NUL character. "
+            "Put long text in a file with write_file."
+        )
+    if arguments.get("run_in_background"):
+        return _start(command, context)
+    seconds = min(max(arguments.get("timeout", 0), 0) or DEFAULT_SECONDS, MAX_SECONDS)
+    finished = context.environment.run(command, seconds, context.cancel)
+    lines = [_shown(finished.stdout, context)]
+    if finished.timed_out:
+        lines.append(
+            f"[Timed out after {seconds} s and was ended. Raise timeout, or use run_in_background.]"
+        )
+    elif finished.status < 0:
+        lines.append(f"[Ended by signal {-finished.status}]")
+    elif finished.status:
+        lines.append(f"[Exit status {finished.status}]")
+    failed = finished.timed_out or finished.status != 0
+    return ToolResult("\n".join(filter(None, lines)) or "(no output)", failed)
+
+
+def _shown(output: Capture, context: Context) -> str:
+    text = output.text(SHOWN_BYTES).removesuffix("\n")
+    if output.total <= SHOWN_BYTES:
+        return text
+    advice = "Filter the output, or send it to a file and search that."
+    with suppress(OSError):
+        path = context.environment.save(output.data())
+        kept = "More of both ends" if output.omitted else "All of it"
+        advice = f"{kept} is in {path}; use grep or read_file."
+    return f"{text}\n[The output was {output.total:,} bytes. {advice}]"
+
+
+def _start(command: str, context: Context) -> ToolResult:
+    log = context.environment.save(b"")
+    script = f'"$0" -c {shlex.quote(command)} >{shlex.quote(log)} 2>&1 </dev/null & echo $!'
+    pid = context.environment.run(script, DEFAULT_SECONDS, context.cancel).stdout.text().strip()
+    return ToolResult(f"Started as process {pid}. Its output goes to {log}. It ends with the turn.")

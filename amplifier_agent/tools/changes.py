@@ -1,0 +1,71 @@
+"""What the tools that change files have in common."""
+
+import threading
+from collections.abc import Callable
+
+from amplifier_agent.core.events import FileChange
+from amplifier_agent.core.text import well_formed
+from amplifier_agent.tools.base import Context, Question, ToolError, ToolResult
+from amplifier_agent.tools.environment import Environment
+
+MAX_EDIT_BYTES = 20 << 20
+_MAX_DIFF_LINES = 5000  # difflib's time can grow with the square of this.
+
+# A function from a file's bytes to its new bytes; None stands for no file.
+Rewrite = Callable[[bytes | None], bytes | None]
+
+# Sub-agents run side by side, and an edit is a read followed by a write.
+_EDITING = threading.Lock()
+
+
+def plan(path: str, rewrite: Rewrite, environment: Environment) -> FileChange:
+    entry = environment.info(path)
+    if entry and entry.kind != "file":
+        raise ToolError(f"{path} is not a regular file.")
+    if entry and entry.size > MAX_EDIT_BYTES:
+        raise ToolError(f"{path} is over {MAX_EDIT_BYTES >> 20} MiB. Change it with bash.")
+    before = environment.read(path, 0, MAX_EDIT_BYTES) if entry else None
+    return FileChange(environment.resolve(path), before, rewrite(before))
+
+
+def carry_out(path: str, rewrite: Rewrite, context: Context) -> ToolResult:
+    with _EDITING:
+        change = plan(path, rewrite, context.environment)
+        if change.after is None:
+            context.environment.remove(path)
+        elif change.after != change.before:
+            context.environment.write(path, change.after)
+    verb = "Deleted" if change.after is None else "Created" if change.before is None else "Updated"
+    return ToolResult(f"{verb} {path}.", change=change)
+
+
+def question_to_change(tool: str, path: str, rewrite: Rewrite, context: Context) -> Question:
+    try:
+        change = plan(path, rewrite, context.environment)
+    except (ToolError, OSError):
+        # Why it would fail may quote a file that the model has no leave to read.
+        return Question(tool, f"Change {context.environment.resolve(path)}")
+    return Question(tool, f"Change {change.path}", diff_of(change))
+
+
+def diff_of(change: FileChange) -> str:
+    """A unified diff, without the two lines that name the file."""
+    import difflib
+
+    old, new = (
+        (data or b"").decode(errors="replace").removesuffix("\n").split("\n") if data else []
+        for data in (change.before, change.after)
+    )
+    if min(len(old), len(new)) > _MAX_DIFF_LINES:
+        shortest = min(len(old), len(new))
+        start = next((n for n in range(shortest) if old[n] != new[n]), shortest)
+        room = shortest - start
+        end = next((n for n in range(room) if old[-1 - n] != new[-1 - n]), room)
+        removed, added = old[start : len(old) - end], new[start : len(new) - end]
+        header = f"@@ -{start + 1},{len(removed)} +{start + 1},{len(added)} @@"
+        return "\n".join([header, *(f"-{x}" for x in removed), *(f"+{x}" for x in added)])
+    return "\n".join(list(difflib.unified_diff(old, new, lineterm=""))[2:])
+
+
+def as_bytes(text: str) -> bytes:
+    return well_formed(text).encode()

@@ -1,0 +1,75 @@
+"""`read_file`: a page of a text file, an image, or a folder's names."""
+
+from collections.abc import Iterator
+
+from amplifier_agent.core.images import MAX_IMAGE_BYTES, image_type, to_image
+from amplifier_agent.core.jsonio import Json
+from amplifier_agent.tools.base import Context, Question, ToolError, ToolResult, question_to_read
+
+PAGE_LINES = 2000
+PAGE_CHARACTERS = 50_000
+LINE_BYTES = 2000
+MAX_NAMES = 500
+_CHUNK = 1 << 20
+
+
+def question(arguments: Json, context: Context) -> Question | None:
+    return question_to_read("read_file", arguments["file_path"], context.environment)
+
+
+def run(arguments: Json, context: Context) -> ToolResult:
+    path, environment = arguments["file_path"], context.environment
+    if not (entry := environment.info(path)):
+        raise ToolError(f"There is no file {path}. Use glob to look for it.")
+    if entry.kind == "folder":
+        names = environment.names(path)
+        more = [f"[{len(names) - MAX_NAMES:,} more; use glob.]"] * (len(names) > MAX_NAMES)
+        return ToolResult("\n".join([f"{path} is a folder:", *names[:MAX_NAMES], *more]))
+    if entry.kind == "other":
+        raise ToolError(f"{path} is a device, pipe or socket, not a file.")
+    start = environment.read(path, 0, 8192)
+    if image_type(start):
+        try:
+            image = to_image(environment.read(path, 0, MAX_IMAGE_BYTES + 1))
+        except ValueError as error:
+            raise ToolError(f"Cannot show {path}: {error}.") from None
+        return ToolResult(f"{path} ({image.media_type}, {entry.size:,} bytes)", images=(image,))
+    if b"\0" in start:
+        raise ToolError(f"{path} is binary ({entry.size:,} bytes). Inspect it with bash.")
+    if not start:
+        return ToolResult(f"{path} is empty.")
+    first = max(arguments.get("offset", 1), 1)
+    limit = min(max(arguments.get("limit", 0), 0) or PAGE_LINES, PAGE_LINES)
+    return ToolResult(_page(path, first, limit, context))
+
+
+def _page(path: str, first: int, limit: int, context: Context) -> str:
+    rows: list[str] = []
+    room = PAGE_CHARACTERS
+    for number, line in enumerate(_lines(path, first - 1, context), first):
+        if len(rows) == limit or room < 0:
+            rows.append(f"[More follows. Go on with offset={number}.]")
+            break
+        text = line[:LINE_BYTES].decode(errors="replace").removesuffix("\r")
+        cut = " [... line cut; read the rest with bash]" * (len(line) > LINE_BYTES)
+        rows.append(f"{number}\t{text.removeprefix(chr(0xFEFF))}{cut}")
+        room -= len(rows[-1])
+    if not rows:
+        raise ToolError(f"{path} has fewer than {first} lines. Use a smaller offset.")
+    return "\n".join(rows)
+
+
+def _lines(path: str, skip: int, context: Context) -> Iterator[bytes]:
+    """The lines after the first `skip`. A very long one is cut, past `LINE_BYTES`."""
+    offset, unfinished = 0, b""
+    while chunk := context.environment.read(path, offset, _CHUNK):
+        context.cancel.check()
+        offset += len(chunk)
+        if skip > (count := chunk.count(b"\n")):
+            skip -= count
+            continue
+        *whole, unfinished = (unfinished + chunk).split(b"\n")[skip:]
+        skip, unfinished = 0, unfinished[: LINE_BYTES + 1]
+        yield from whole
+    if unfinished:
+        yield unfinished

@@ -1,0 +1,24 @@
+"""`todo`: the model's own checklist."""
+
+from typing import Any
+
+from amplifier_agent.core.jsonio import Json
+from amplifier_agent.tools.base import Context, ToolError, ToolResult
+
+_BOXES = {"pending": "[ ]", "in_progress": "[>]", "completed": "[x]"}
+
+
+def run(arguments: Json, context: Context) -> ToolResult:
+    if arguments["action"] != "list":
+        if "todos" not in arguments:
+            raise ToolError("Give the whole list in todos, as [{content, status}].")
+        context.memory["todo"] = [_line(item) for item in arguments["todos"]]
+    return ToolResult("\n".join(context.memory.get("todo", ())) or "The list is empty.")
+
+
+def _line(item: Any) -> str:
+    entry = item if isinstance(item, dict) else {"content": item}
+    status = str(entry.get("status") or "pending").lower().replace("-", "_").replace(" ", "_")
+    if not entry.get("content") or status not in _BOXES:
+        raise ToolError(f"Each item needs content and a status, one of: {', '.join(_BOXES)}.")
+    return f"{_BOXES[status]} {entry['content']}"
