@@ -6,8 +6,8 @@ import fcntl
 import hashlib
 import importlib.util
 import json
-import marshal
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -22,6 +22,7 @@ if sys.version_info < (3, 10):  # noqa: UP036
 
 from amplifier_agent import __version__
 from amplifier_agent.core.program import FLAGS, FRONT
+from amplifier_agent.update.source import STAMP, Source, public, remote_of
 
 ROOT = Path(__file__).resolve().parent
 WORK = ROOT / ".build"
@@ -34,8 +35,8 @@ UNUSED = ["*.dist-info", "bin", "__pycache__", "*.so", "_yaml", "cyaml.py", "py.
 UNUSED += ["__main__.py", "_main.py", "launcher.py"]
 
 
-def call(*argv: str | Path) -> None:
-    if status := subprocess.call([str(word) for word in argv], cwd=ROOT):
+def call(*argv: str | Path, **variables: str) -> None:
+    if status := subprocess.call([str(w) for w in argv], cwd=ROOT, env=os.environ | variables):
         sys.exit(status)
 
 
@@ -72,7 +73,7 @@ def tools(name: str) -> Path:
     return set_up(name, install) / "bin"
 
 
-def assemble(scratch: Path) -> dict[str, bytes]:
+def assemble(scratch: Path, repository: str) -> dict[str, bytes]:
     """Have shiv gather the package and its dependencies; return the archive's members."""
     python = tools("build") / "python"
     libraries = set_up(
@@ -82,6 +83,7 @@ def assemble(scratch: Path) -> dict[str, bytes]:
     ignore = shutil.ignore_patterns(".*", *UNUSED)
     shutil.copytree(libraries, site, ignore=ignore)
     shutil.copytree(ROOT / "amplifier_agent", site / "amplifier_agent", ignore=ignore)
+    (site / "amplifier_agent" / STAMP).write_bytes(os.fsencode(repository))
     for notice in sorted(libraries.glob("*.dist-info/**/LICENSE*")):
         package = notice.relative_to(libraries).parts[0].partition("-")[0]
         (site / "licenses").mkdir(exist_ok=True)
@@ -91,38 +93,54 @@ def assemble(scratch: Path) -> dict[str, bytes]:
     with zipfile.ZipFile(archive) as made:
         # Our launcher takes the place of shiv's, which unpacks into the home on first use.
         kept = [name for name in made.namelist() if not name.startswith(("_bootstrap", "__main__"))]
-        return {name: made.read(name) for name in kept}
+        return {name: made.read(name) for name in kept} | bytecode(site)
 
 
-def bytecode(name: str, source: bytes) -> bytes:
-    unchecked_hash = (1).to_bytes(4, "little") + importlib.util.source_hash(source)
-    code = compile(source, name, "exec", dont_inherit=True)
-    return importlib.util.MAGIC_NUMBER + unchecked_hash + marshal.dumps(code)
+def bytecode(site: Path) -> dict[str, bytes]:
+    # A process of its own with a fixed seed, or the order within sets would vary between builds.
+    options = ("-q", "-b", "-d", "site-packages", "--invalidation-mode=unchecked-hash")
+    fixed = {"PYTHONHASHSEED": "0", "PYTHONOPTIMIZE": ""}
+    call(sys.executable, "-S", "-m", "compileall", *options, site, **fixed)
+    return {f"site-packages/{p.relative_to(site)}": p.read_bytes() for p in site.rglob("*.pyc")}
 
 
 def write_executable(members: dict[str, bytes], target: Path) -> None:
     fence = b"#" * 9 + b"\n"
     launcher = fence + (ROOT / "amplifier_agent/launcher.py").read_bytes() + fence
     build_id = json.loads(members["environment.json"])["build_id"]
-    compiled = {f"{n}c": bytecode(n, data) for n, data in members.items() if n.endswith(".py")}
     with open(target, "wb") as file:
         file.write(f'#!/bin/sh\nexec python3 {" ".join(FLAGS)} "{FRONT}" "$0" "$@"\n'.encode())
         with zipfile.ZipFile(file, "w") as archive:
             archive.comment = f"{__version__}/{build_id[:16]}".encode()
             archive.writestr(zipfile.ZipInfo("__main__.py"), launcher)
-            for name, data in sorted((members | compiled).items()):
+            for name, data in sorted(members.items()):
                 archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
     target.chmod(0o755)
 
 
+def write_companions(release: Path, repository: str) -> None:
+    """Add what a release holds besides the file."""
+    installer = (ROOT / "install.sh").read_bytes()
+    stamp = os.fsencode(f"BUILT_FROM={shlex.quote(repository)}")
+    (release / "install.sh").write_bytes(installer.replace(b"BUILT_FROM=''", stamp))
+    (release / "install.sh").chmod(0o755)
+    (release / "VERSION").write_text(f"v{__version__}\n")
+    sums = {p.name: hashlib.sha256(p.read_bytes()).hexdigest() for p in sorted(release.iterdir())}
+    (release / "SHA256SUMS").write_text("".join(f"{sums[name]}  {name}\n" for name in sums))
+
+
 def build(_: list[str]) -> None:
-    """make dist/amplifier-agent (the default)"""
+    """make a release in dist/ (the default)"""
+    repository = public(Source(remote_of(str(ROOT))).overridden(os.environ).repository)
     DIST.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=DIST, prefix=".") as folder:
-        scratch = Path(folder)
-        write_executable(assemble(scratch), scratch / "new")
-        call(scratch / "new", "version")
-        os.replace(scratch / "new", EXECUTABLE)
+        release = Path(folder, "release")
+        release.mkdir()
+        write_executable(assemble(Path(folder), repository), release / EXECUTABLE.name)
+        call(release / EXECUTABLE.name, "version")
+        write_companions(release, repository)
+        for path in sorted(release.iterdir()):
+            os.replace(path, DIST / path.name)
     print(f"Built {EXECUTABLE.relative_to(ROOT)} ({EXECUTABLE.stat().st_size:,} bytes)")
 
 
@@ -143,6 +161,22 @@ def test(arguments: list[str]) -> None:
     """run ruff, mypy and pytest"""
     lint([])
     pytest(arguments or ["-q", "-n", "4"])
+
+
+def faults(arguments: list[str]) -> None:
+    """run the kill tests at length"""
+    rounds = os.environ.get("KILL_ROUNDS", "100")
+    call(tools("test") / "pytest", "-q", "tests/faults", *arguments, KILL_ROUNDS=rounds)
+
+
+def fuzz(arguments: list[str]) -> None:
+    """fuzz the parsers with atheris"""
+    call(tools("fuzz") / "python", "-m", "tests.fuzz", *arguments)
+
+
+def docs(_: list[str]) -> None:
+    """write docs/commands.md from the parsers"""
+    call(tools("test") / "python", "-m", "tests.admin.command_reference", "docs/commands.md")
 
 
 def demo(_: list[str]) -> None:
@@ -175,11 +209,13 @@ def lock(_: list[str]) -> None:
     runtime = LOCKS / "runtime.txt"
     call(*uv, "pyproject.toml", "--generate-hashes", *left_out, "-o", runtime)
     call(*uv, "--group=build", "-o", LOCKS / "build.txt")
-    call(*uv, "pyproject.toml", "--group=test", "-c", runtime, "-o", LOCKS / "test.txt")
+    for name in ("test", "fuzz"):
+        call(*uv, "pyproject.toml", f"--group={name}", "-c", runtime, "-o", LOCKS / f"{name}.txt")
 
 
 def main() -> None:
-    tasks = {task.__name__: task for task in (build, demo, test, lint, pytest, bench, tidy, lock)}
+    listed = (build, demo, test, lint, pytest, faults, fuzz, bench, docs, tidy, lock)
+    tasks = {task.__name__: task for task in listed}
     parser = argparse.ArgumentParser(
         description=__doc__,
         epilog="\n".join(f"  {name:<8}{task.__doc__}" for name, task in tasks.items()),

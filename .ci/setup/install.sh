@@ -10,3 +10,12 @@ conda_install linters actionlint shellcheck
 for version in 3.9 3.10 3.11 3.12 3.13; do
     conda_install "python$version" "python=$version"
 done
+
+# The tests give pip, pipx and uv these wheels in place of an index.
+wheels=.build/tools/wheels
+if ! cat .locks/*.txt | cmp -s - "$wheels/.locks"; then
+    download=(python3 -I -m pip download --quiet --dest "$wheels")
+    "${download[@]}" --no-deps -r .locks/runtime.txt
+    "${download[@]}" -r .locks/build.txt 'flit_core>=3.9,<4' anyio
+    cat .locks/*.txt >"$wheels/.locks"
+fi

@@ -1,5 +1,7 @@
 """Other Pythons than the one that runs the tests."""
 
+import os
+import shutil
 import subprocess
 import sys
 from functools import cache
@@ -7,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.program import ROOT, need
+from tests.support.program import ROOT
 
 SUPPORTED = ["3.10", "3.11", "3.12", "3.13"]
 # Any that did not build the file.
@@ -17,13 +19,19 @@ FOREIGN = "3.12" if sys.version_info[:2] != (3, 12) else "3.13"
 @cache
 def python(version):
     """The interpreter of that version; else skip."""
-    installed = ROOT / f".build/tools/python{version}/bin/python{version}"
-    found = installed if installed.exists() else need(f"python{version}")
-    # A version manager's shim may stand for a Python that is not switched on.
-    asked = subprocess.run([found, "-Ic", "import sys; print(sys.executable)"], capture_output=True)
-    if asked.returncode:
-        pytest.skip(f"{found} does not start; .ci/setup/install.sh installs one that does")
-    return Path(asked.stdout.decode().strip()).resolve()
+    name = f"python{version}"
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    candidates = [
+        *ROOT.glob(f".build/tools/{name}/bin/{name}"),
+        *pyenv.glob(f"versions/{version}.*/bin/{name}"),
+        shutil.which(name),
+    ]
+    for candidate in filter(None, candidates):
+        # A version manager's shim may stand for a Python that is not switched on.
+        question = [candidate, "-Ic", "import sys; print(sys.executable)"]
+        if answer := subprocess.run(question, capture_output=True, text=True).stdout.strip():
+            return Path(answer).resolve()
+    return pytest.skip(f"{name} is not installed; .ci/setup/install.sh shows how to get it")
 
 
 def use_python(program, version):

@@ -1,0 +1,1 @@
+"""Replacing this program with another version of it."""
