@@ -17,7 +17,7 @@ _LOADER: Any = amplifier_agent.__spec__ and amplifier_agent.__spec__.loader
 
 def archive_path() -> str | None:
     """The executable file that is running; None in an installed package or a checkout."""
-    return str(_LOADER.path) if hasattr(_LOADER, "archive") else None
+    return str(_LOADER.path) if hasattr(_LOADER, "bytecode") else None
 
 
 def read_data(name: str, package: str = "amplifier_agent") -> bytes:

@@ -1,0 +1,66 @@
+import pytest
+
+from tests.support.caps import capped
+from tests.support.model import says
+
+
+@pytest.mark.parametrize(
+    ("text", "code"),
+    [
+        ("{", "config_malformed_json"),
+        ("", "config_malformed_json"),
+        ("[]", "config_malformed_json"),
+        ('{"debug": {"rawLlmPayloads": NaN}}', "config_malformed_json"),
+        pytest.param("[" * 1_000_000, "config_malformed_json", id="deep"),
+        pytest.param(
+            '{"mcp":' + '{"a":' * 100 + "1" + "}" * 101, "config_malformed_json", id="101"
+        ),
+        pytest.param(" " * (4 << 20) + "{}", "config_malformed_json", id="large"),
+        ('{"model": "x"}', "config_unknown_key"),
+        ('{"provider": {"module": "nobody"}}', "config_invalid_provider_module"),
+        ('{"provider": {"module": ["anthropic"]}}', "config_invalid_provider_module"),
+        ('{"provider": "anthropic"}', "config_invalid_provider_module"),
+        ('{"providers": {"openai": {"key": 1}}}', "config_unknown_key"),
+        ('{"providers": []}', "config_invalid_type"),
+        ('{"approval": {"mode": "always"}}', "config_invalid_type"),
+        ('{"approval": {"patterns": [1]}}', "config_invalid_type"),
+        ('{"skills": {"dirs": []}}', "config_invalid_type"),
+        ('{"debug": {"rawLlmPayloads": "true"}}', "config_invalid_type"),
+        ('{"allowProtocolSkew": 1}', "config_invalid_type"),
+    ],
+)
+def test_a_wrong_config_is_refused_with_its_code(agent, program, model, text, code):
+    result = agent.run("--config", program.write("c.json", text), preexec_fn=capped())
+
+    assert (result.returncode, result.error["code"]) == (2, code)
+    assert result.error["remediation"]
+    assert not model.requests
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_config_is_read_as_editors_save_it(agent, program, model, encoding):
+    text = '\r\n{"approval": {"mode": "no"},\r\n"provider": {"config": {"default_model": "m"}}}\r\n'
+    path = program.write("c.json", text.encode(encoding))
+
+    agent.results(approval=None, env={"AMPLIFIER_AGENT_CONFIG": path})
+
+    assert model.requests[0].body["model"] == "m"
+
+
+def test_the_flag_beats_the_variable_and_null_is_an_empty_config(agent, program, model):
+    model.script(says("Hi."))
+
+    result = agent.run(
+        "--config", program.write("c.json", "null"), env={"AMPLIFIER_AGENT_CONFIG": "missing"}
+    )
+
+    assert result.error is None
+
+
+def test_raw_payloads_go_to_the_journal_without_the_key(agent, model):
+    agent.results(flags=("--session-id", "s"), config={"debug": {"rawLlmPayloads": True}})
+
+    journal = (agent.session("s") / "events.jsonl").read_text()
+    assert "message_stop" in journal
+    assert "max_tokens" in journal
+    assert model.env["ANTHROPIC_API_KEY"] not in journal

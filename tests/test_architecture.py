@@ -1,0 +1,54 @@
+"""Imports run downward."""
+
+import ast
+import sys
+
+from tests.support.program import ROOT
+
+PACKAGE = ROOT / "amplifier_agent"
+# What each package may import, besides `core`.
+PARTS = {"providers", "tools", "bundle", "store"}
+FACES = {"engine", "checked", *PARTS}
+ALLOWED = {
+    "core": set(),
+    "store": set(),
+    "update": {"store"},
+    "twin": {"store"},
+    "awm": {"store"},
+    "bundle": {"store"},
+    "tools": {"store"},
+    "providers": {"store", "bundle"},
+    "engine": PARTS,
+    "checked": {"engine", "twin", "awm", *PARTS},
+    "api": FACES,
+    "server": FACES,
+    "cli": {"server", "twin", "awm", "update", *FACES},
+}
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{path} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_each_package_imports_only_those_below_it():
+    upward = []
+    for path in PACKAGE.glob("*/**/*.py"):
+        own = path.relative_to(PACKAGE).parts[0]
+        for name in imports(path):
+            top, used, *_ = (*name.split("."), "")
+            forbidden = set(ALLOWED) - ALLOWED[own] - {own, "core"}
+            if top == "amplifier_agent" and used in forbidden:
+                upward.append(f"{path.relative_to(ROOT)} imports {name}")
+    assert not upward
+
+
+def test_only_three_libraries_are_used():
+    used = {name.partition(".")[0] for path in PACKAGE.rglob("*.py") for name in imports(path)}
+
+    outside = used - sys.stdlib_module_names - {"amplifier_agent"}
+    assert outside == {"httpx", "yaml", "fastjsonschema"}
