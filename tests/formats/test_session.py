@@ -1,0 +1,36 @@
+"""A session as each format version wrote it. Samples are added, never changed."""
+
+import shutil
+from pathlib import Path
+
+from tests.support.model import calls, says
+
+SAMPLES = Path(__file__).parent / "samples"
+
+
+def resume(agent, program, *replies, without=()):
+    folder = program.agent_home / "state/workspaces/w/sessions/s"
+    shutil.copytree(SAMPLES / "session-1", folder, ignore=shutil.ignore_patterns(*without))
+    return agent.results(*replies, flags=("--session-id", "s", "--resume"), prompt="Go on.")
+
+
+def test_format_1_opens_whole(agent, program, model):
+    numbers, picture, missing, child = resume(agent, program, without=["compaction.json"])
+
+    (request,) = model.requests
+    assert request.user_texts == ["Look at the café.", "Go on."]
+    assert numbers.split() == [str(n) for n in range(1, 901)]
+    assert picture.startswith("dot.png")
+    assert b"iVBORw0KGgo" in request.raw
+    assert missing.startswith("There is no file")
+    assert child.startswith("A dot.")
+
+
+def test_format_1_keeps_its_compaction_and_its_sub_agents(agent, program, model):
+    (child,) = (SAMPLES / "session-1/agents").iterdir()
+    again = calls("delegate", instruction="More.", session_id=child.name)
+
+    results = resume(agent, program, again, says("Round."))
+
+    assert "left out" in results[0]
+    assert model.requests[1].user_texts == ["Describe a dot.", "More."]
