@@ -3,7 +3,8 @@
 
 # apt_install PACKAGE...
 apt_install() {
-    if dpkg-query -W -f '${Status}\n' "$@" 2>&1 | grep -qv '^install ok installed$'; then
+    # No pipe: dpkg-query fails for an unknown package, which under pipefail would read as "no".
+    if grep -qv '^install ok installed$' <<< "$(dpkg-query -W -f '${Status}\n' "$@" 2>&1)"; then
         apt-get update -qq
         DEBIAN_FRONTEND=noninteractive apt-get install -y -qq -o DPkg::Lock::Timeout=300 "$@"
     fi
