@@ -1,0 +1,24 @@
+"""Deleting a tree that a twin has written to."""
+
+import os
+import subprocess
+
+from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.program import helper_command
+
+
+def remove_tree(path: str) -> None:
+    """`rm` follows no link and minds no depth. Whoever wrote here must have ended."""
+    remove = ["rm", "-rf", "--", path]
+    attempts = [
+        remove,
+        ["sh", "-c", 'chmod -R u+rwX "$1"; rm -rf -- "$1"', "sh", path],
+        # Files of the twin's other users yield only to the root of a like user namespace.
+        [*helper_command("twin.namespaces.ids"), *remove],
+    ]
+    for argv in attempts:
+        result = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, cwd="/")
+        if not os.path.lexists(path):
+            return
+    reason = result.stderr[-500:].decode(errors="replace").strip()
+    raise AgentError("twin_failed", f"Could not remove {path}: {reason}", "Remove it as root.")

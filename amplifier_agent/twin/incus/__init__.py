@@ -1,0 +1,1 @@
+"""The backend that drives the `incus` command, with amplifier-digital-twin's config keys."""

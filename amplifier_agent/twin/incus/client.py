@@ -1,0 +1,65 @@
+"""Calling the `incus` command."""
+
+import json
+import shutil
+import subprocess
+import sys
+from typing import Any
+
+from amplifier_agent.core.errors import AgentError
+from amplifier_agent.twin.records import Env
+
+_INSTEAD = "Or use `image: host`, which needs no daemon." if sys.platform == "linux" else ""
+
+
+def is_installed(env: Env) -> bool:
+    return bool(shutil.which("incus", path=env.get("PATH")))
+
+
+def call(env: Env, *words: str, stdin: str = "", timeout: float = 120) -> str:
+    doing = f"`incus {' '.join(words[:2])}`"
+    try:
+        result = subprocess.run(
+            ["incus", *words],
+            env=env,
+            input=stdin,
+            capture_output=True,
+            timeout=timeout,
+            encoding="utf-8",
+            errors="replace",
+        )
+    except FileNotFoundError:
+        remedy = f"Install Incus and run `incus admin init`. {_INSTEAD}".strip()
+        raise AgentError("twin_unavailable", "Incus is not installed.", remedy) from None
+    except subprocess.TimeoutExpired:
+        raise AgentError("twin_timeout", f"{doing} timed out after {timeout:g} s.") from None
+    if result.returncode:
+        raise AgentError("twin_failed", f"{doing} failed: {reason(result.stderr)}")
+    return result.stdout
+
+
+def reason(stderr: str) -> str:
+    return stderr.rpartition("Error: ")[2].strip()
+
+
+def instances(env: Env, *filters: str) -> list[dict[str, Any]]:
+    """This is also the test of the daemon, since `incus version` succeeds without one."""
+    try:
+        return list(json.loads(call(env, "list", *filters, "--format=json", timeout=30)))
+    except AgentError as error:
+        if error.code == "twin_unavailable":
+            raise
+        remedy = f"Start the daemon, and be root or in the group incus-admin. {_INSTEAD}".strip()
+        message = f"The Incus daemon cannot be reached. {error.message}"
+        raise AgentError("twin_unavailable", message, remedy) from error
+
+
+def instance(env: Env, name: str) -> dict[str, Any] | None:
+    return next((found for found in instances(env, name) if found["name"] == name), None)
+
+
+def image_name(image: str) -> str:
+    """`debian:12` is short for `images:debian/12`."""
+    if ":" not in image or image.startswith(("images:", "local:")):
+        return image
+    return "images:" + image.replace(":", "/", 1)

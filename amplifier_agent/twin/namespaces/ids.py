@@ -1,0 +1,81 @@
+"""Becoming root in a user namespace, with the user's subordinate ids where there are any."""
+
+import errno
+import os
+import pwd
+import subprocess
+from contextlib import suppress
+
+from amplifier_agent.core.errors import AgentError
+from amplifier_agent.twin.namespaces import linux
+
+_REMEDY = (
+    "Run as root, or allow user namespaces: sysctl user.max_user_namespaces=15000, and where they "
+    "exist kernel.unprivileged_userns_clone=1 and kernel.apparmor_restrict_unprivileged_userns=0. "
+    "A container must be started with the right to make namespaces."
+)
+
+
+def refusal(error: OSError) -> AgentError:
+    reason = "they are turned off or used up" if error.errno == errno.ENOSPC else error.strerror
+    message = f"This system does not let this user make namespaces ({reason})."
+    return AgentError("twin_unavailable", message, _REMEDY)
+
+
+def become_root() -> bool:
+    """Enter a new user namespace as its root. Returns whether it has other users too."""
+    uid, gid = os.geteuid(), os.getegid()
+    mapper = _start_mapper(uid, gid)
+    try:
+        linux.unshare(linux.NEW_USERS)
+        if mapper:
+            mapper.communicate(b"\n")
+        if not _read("/proc/self/uid_map"):
+            _write("/proc/self/uid_map", f"0 {uid} 1")
+        if not _read("/proc/self/gid_map"):
+            _write("/proc/self/setgroups", "deny")
+            _write("/proc/self/gid_map", f"0 {gid} 1")
+    except OSError as error:
+        raise refusal(error) from error
+    return mapper is not None and mapper.returncode == 0
+
+
+def _start_mapper(uid: int, gid: int) -> "subprocess.Popen[bytes] | None":
+    """A shell that stays outside the namespace, where the set-uid mapping programs work."""
+    users, groups = _subordinate("/etc/subuid", uid), _subordinate("/etc/subgid", uid)
+    if not (users and groups):
+        return None
+    script = (
+        f"read _ && newuidmap {os.getpid()} 0 {uid} 1 1 {users} "
+        f"&& newgidmap {os.getpid()} 0 {gid} 1 1 {groups}"
+    )
+    return subprocess.Popen(["/bin/sh", "-c", script], stdin=subprocess.PIPE)
+
+
+def _subordinate(table: str, uid: int) -> str | None:
+    """The start and the length of the user's first range."""
+    names = [str(uid)]
+    with suppress(KeyError):
+        names.append(pwd.getpwuid(uid).pw_name)
+    with suppress(OSError):
+        for line in _read(table).splitlines():
+            name, *numbers = line.strip().split(":")
+            if name in names and len(numbers) == 2 and all(map(str.isdigit, numbers)):
+                return " ".join(numbers)
+    return None
+
+
+def _read(path: str) -> str:
+    with open(path, errors="replace") as file:
+        return file.read()
+
+
+def _write(path: str, text: str) -> None:
+    with open(path, "w") as file:
+        file.write(text)
+
+
+def main(argv: list[str]) -> int:
+    """Run a command as the root of such a namespace."""
+    become_root()
+    os.execvp(argv[0], argv)

@@ -1,0 +1,129 @@
+"""The host process that makes a twin's namespaces. The twin lives exactly as long as it does."""
+
+import json
+import os
+import select
+import signal
+import socket
+import sys
+from contextlib import suppress
+
+from amplifier_agent.twin.daemons import answer
+from amplifier_agent.twin.namespaces import control, ids, linux, netlink, rootfs
+from amplifier_agent.twin.namespaces.init import Init
+from amplifier_agent.twin.namespaces.layout import HOST, Layout, Mount
+
+# What package managers and servers need: chown, dac_override, fowner, fsetid, kill, setgid,
+# setuid, setpcap, net_bind_service, sys_chroot, audit_write and setfcap. Mounting is not among it.
+_CAPABILITIES = (0, 1, 3, 4, 5, 6, 7, 8, 10, 18, 29, 31)
+_RAW_SOCKETS = 13
+
+
+def main(argv: list[str]) -> int:
+    folder = argv[0]
+    image, mounts, own_network = json.load(sys.stdin)
+    layout = Layout(image, [Mount(*mount) for mount in mounts], own_network)
+    os.umask(0o022)
+    try:
+        rootless = os.geteuid() != 0
+        many_users = ids.become_root() if rootless else True
+        _unshare(linux.NEW_PIDS)
+        myself = os.pidfd_open(os.getpid())
+        if child := os.fork():
+            os.dup2(2, 1)
+            os.waitpid(child, 0)
+            return 0
+        linux.signal_when_parent_ends(signal.SIGKILL)
+        if select.select([myself], [], [], 0)[0]:  # It ended before we asked.
+            return 1
+        listener = _move_in(folder, layout, rootless or not _owns_the_machine(), many_users)
+    except Exception as error:
+        answer(error)
+        return 1
+    answer(None)
+    _forget_the_host(listener.fileno())
+    Init(listener).serve()
+    return 0
+
+
+def _unshare(flags: int) -> None:
+    try:
+        linux.unshare(flags)
+    except OSError as error:
+        raise ids.refusal(error) from error
+
+
+def _owns_the_machine() -> bool:
+    """False for the root of a container that has a user namespace."""
+    with open("/proc/self/uid_map") as file:
+        return file.read().split() == ["0", "0", "4294967295"]
+
+
+def _move_in(folder: str, layout: Layout, rootless: bool, many_users: bool) -> socket.socket:
+    network = linux.NEW_NETWORK if layout.own_network else 0
+    listener = socket.socket(socket.AF_UNIX)
+    control.at_socket(folder, listener.bind)
+    _unshare(linux.NEW_MOUNTS | linux.NEW_HOSTNAME | linux.NEW_IPC | network)
+    name = os.path.basename(folder)
+    socket.sethostname(name)
+    files = _identity(name, layout)
+    if layout.own_network:
+        netlink.bring_up_loopback()
+    rootfs.enter(folder, layout, rootless, many_users)
+    if layout.image == HOST:
+        files |= _without_passwords()
+    os.makedirs("/etc", exist_ok=True)
+    for path, text in files.items():
+        _replace(path, text)
+    linux.limit_children_to((*_CAPABILITIES, _RAW_SOCKETS) if network else _CAPABILITIES)
+    listener.listen(128)
+    return listener
+
+
+def _identity(name: str, layout: Layout) -> dict[str, str]:
+    hosts, resolver = "127.0.0.1 localhost\n::1 localhost\n", f"nameserver {netlink.RESOLVER}\n"
+    if not layout.own_network:
+        hosts, resolver = _read("/etc/hosts"), _read("/etc/resolv.conf")
+    hosts += f"\n127.0.1.1 {name}\n"
+    return {"/etc/hostname": f"{name}\n", "/etc/hosts": hosts, "/etc/resolv.conf": resolver}
+
+
+def _without_passwords() -> dict[str, str]:
+    """Shadow files that list the host's accounts, all locked."""
+    tables = {
+        "/etc/shadow": ("/etc/passwd", ":*:::::::\n"),
+        "/etc/gshadow": ("/etc/group", ":*::\n"),
+    }
+    files = {}
+    for path, (accounts, rest) in tables.items():
+        if os.path.exists(path):
+            files[path] = "".join(
+                line.split(":")[0] + rest for line in _read(accounts).splitlines()
+            )
+        with suppress(OSError):  # The backup. If it is not ours to delete, it is not ours to read.
+            os.unlink(f"{path}-")
+    return files
+
+
+def _read(path: str) -> str:
+    with suppress(FileNotFoundError), open(path, errors="surrogateescape") as file:
+        return file.read()
+    return ""
+
+
+def _replace(path: str, text: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(path)
+    mode = 0o640 if path.endswith("shadow") else 0o644
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT, mode), "w", errors="surrogateescape") as file:
+        file.write(text)
+
+
+def _forget_the_host(kept: int) -> None:
+    """Hold nothing of the host open, and never import from folders that the twin can write."""
+    sys.meta_path.clear()
+    null = os.open("/dev/null", os.O_RDWR)
+    for fd in (0, 1, 2):
+        os.dup2(null, fd)
+    os.closerange(3, kept)
+    os.closerange(kept + 1, 1024)

@@ -1,0 +1,61 @@
+"""What a namespace twin's file system is made of."""
+
+import os
+import pwd
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from amplifier_agent.store.paths import agent_home, user_home
+from amplifier_agent.twin.records import Env
+
+HOST = "host"
+
+# Users' files, and stores of other machines, that lie among the system's own folders.
+_PRIVATE = (
+    "/etc/ssl/private",
+    "/var/home",
+    "/var/lib/containerd",
+    "/var/lib/containers",
+    "/var/lib/docker",
+    "/var/lib/incus",
+    "/var/mail",
+    "/var/spool/cron",
+    "/var/tmp",
+)
+# Some accounts have one of these as their home. Hiding it would hide the programs.
+_SYSTEM = ("/", "/bin", "/etc", "/sbin", "/usr", "/usr/bin", "/usr/local", "/usr/sbin", "/var")
+
+
+class Mount(NamedTuple):
+    """A host path, free of links, and how it appears at the same place in the twin.
+
+    Deeper paths lie over shallower ones, and at one path the later mount wins.
+    """
+
+    path: str
+    kind: Literal["hidden", "read-only", "copy-on-write"]
+
+
+class Layout(NamedTuple):
+    image: str  # HOST, or the absolute path of a root file system or its tarball.
+    mounts: Sequence[Mount] = ()
+    own_network: bool = True  # Otherwise the twin shares the host's, loopback included.
+
+
+def hidden_homes(env: Env) -> list[Mount]:
+    """What a view of the host leaves out: people's homes wherever they lie, and our own store."""
+    people = (u for u in pwd.getpwall() if u.pw_uid in (0, os.getuid()) or 1000 <= u.pw_uid < 65534)
+    paths = {user_home(env), agent_home(env), *(user.pw_dir for user in people), *_PRIVATE}
+    paths.update(f"/etc/ssh/ssh_host_{kind}_key" for kind in ("dsa", "ecdsa", "ed25519", "rsa"))
+    real = {os.path.realpath(path) for path in paths if os.path.isabs(path)}
+    return [Mount(path, "hidden") for path in sorted(real.difference(_SYSTEM))]
+
+
+def changes_folder(twin_folder: str, layout: Layout, path: str) -> str:
+    """Where the changes under a copy-on-write mount gather, as an overlay's upper layer.
+
+    A deleted name is a character device 0:0. A folder that replaces the original, instead of
+    adding to it, has the attribute `trusted.overlay.opaque` (without root, `user.overlay.opaque`).
+    """
+    number = list(layout.mounts).index(Mount(path, "copy-on-write"))
+    return os.path.join(twin_folder, "layers", f"mount-{number}", "upper")

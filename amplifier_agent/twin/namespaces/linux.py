@@ -1,0 +1,66 @@
+"""The system calls that Python 3.10 lacks."""
+
+import ctypes
+import os
+from collections.abc import Container
+
+NEW_MOUNTS, NEW_HOSTNAME, NEW_IPC = 0x20000, 0x4000000, 0x8000000
+NEW_USERS, NEW_PIDS, NEW_NETWORK = 0x10000000, 0x20000000, 0x40000000
+READ_ONLY, NO_SETUID, NO_DEVICES, NO_EXEC = 1, 2, 4, 8
+REMOUNT, BIND, RECURSIVE, PRIVATE = 0x20, 0x1000, 0x4000, 0x40000
+
+_PARENT_DEATH_SIGNAL, _DUMPABLE, _DROP_FROM_BOUNDING_SET = 1, 4, 24
+_DETACH = 2
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _call(name: str, about: str, *arguments: object) -> None:
+    words = [os.fsencode(word) if isinstance(word, str) else word for word in arguments]
+    if getattr(_libc, name)(*words) < 0:
+        number = ctypes.get_errno()
+        raise OSError(number, os.strerror(number), f"{name} {about}".strip())
+
+
+def unshare(flags: int) -> None:
+    _call("unshare", "", flags)
+
+
+def mount(source: str, target: str, kind: str | None, flags: int = 0, options: str = "") -> None:
+    _call("mount", target, source, target, kind, ctypes.c_ulong(flags), options or None)
+
+
+def bind_read_only(source: str, target: str) -> None:
+    mount(source, target, None, BIND)
+    # A user namespace may not clear the flags that the original mount has.
+    kept = os.statvfs(target).f_flag & (NO_SETUID | NO_DEVICES | NO_EXEC)
+    mount("none", target, None, REMOUNT | BIND | READ_ONLY | kept)
+
+
+def detach(target: str) -> None:
+    _call("umount2", target, target, _DETACH)
+
+
+def pivot_root(new: str, old: str) -> None:
+    _call("pivot_root", new, new, old)
+
+
+def _control(option: int, value: int) -> None:
+    _call("prctl", str(option), option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+
+
+def signal_when_parent_ends(number: int) -> None:
+    _control(_PARENT_DEATH_SIGNAL, number)
+
+
+def limit_children_to(capabilities: Container[int]) -> None:
+    """Programs that we start get only these. We keep ours, so they cannot look into us."""
+    with open("/proc/sys/kernel/cap_last_cap", "rb") as file:
+        last = int(file.read())
+    for capability in range(last + 1):
+        if capability not in capabilities:
+            _control(_DROP_FROM_BOUNDING_SET, capability)
+    header, sets = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
+    _call("capget", "", header, sets)
+    sets[2] = sets[5] = 0  # The inheritable set would pass the bounding set by.
+    _call("capset", "", header, sets)
+    _control(_DUMPABLE, 0)

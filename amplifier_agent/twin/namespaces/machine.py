@@ -1,0 +1,203 @@
+"""The caller's side of a namespace twin."""
+
+import os
+import select
+import socket
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from amplifier_agent.core.errors import AgentError
+from amplifier_agent.twin.jobs import Job, ready
+from amplifier_agent.twin.machine import HOME, Blueprint, Machine, not_running
+from amplifier_agent.twin.namespaces import control, netlink
+from amplifier_agent.twin.namespaces.layout import HOST, Layout, changes_folder, hidden_homes
+from amplifier_agent.twin.records import Env
+
+_BASE_ENV = {
+    "HOME": HOME,
+    "LANG": "C.UTF-8",
+    "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+    "USER": "root",
+}
+_KILLED = 137
+
+
+def require_linux() -> None:
+    if sys.platform != "linux":
+        raise AgentError(
+            "twin_unavailable",
+            f"Namespace twins need Linux, and this system is {sys.platform}.",
+            "Run this in a Linux virtual machine, or use an Incus image.",
+        )
+
+
+class NamespaceMachine(Machine):
+    _layout = Layout(HOST)
+    _tie: socket.socket | None = None
+
+    def create(self, blueprint: Blueprint) -> tuple[str, str]:
+        hidden = hidden_homes(self.env) if blueprint.image == HOST else []
+        self.boot(Layout(blueprint.image, [*hidden, *blueprint.mounts]))
+        return netlink.TWIN_ADDRESS, netlink.HOST_ADDRESS
+
+    def boot(self, layout: Layout) -> None:
+        from amplifier_agent.twin.daemons import start_helper
+
+        self._layout = layout
+        start_helper(self.record, "twin.namespaces.keeper", self.env, layout)
+
+    def tie_to_this_process(self) -> None:
+        """Have the twin stop when we end, even by a kill. Its files stay until `destroy`."""
+        self._tie = self._request({"do": "tie"})
+
+    def changes(self, path: str) -> str:
+        """The host folder that holds what the twin changed under a copy-on-write mount."""
+        return changes_folder(self.record.folder, self._layout, path)
+
+    def await_end(self) -> None:
+        with suppress(AgentError, OSError), self._request({"do": "watch"}) as line:
+            line.recv(1)
+
+    def state(self) -> str:
+        try:
+            self.ask({"do": "nothing"})
+        except AgentError:
+            return "stopped"
+        return "running"
+
+    def start(self, argv: Sequence[str], env: Env, cwd: str) -> Job:
+        (its_in, stdin), (stdout, its_out), (stderr, its_err) = os.pipe(), os.pipe(), os.pipe()
+        try:
+            for fd in (its_in, its_out, its_err):
+                os.fchmod(fd, 0o666)  # So that the twin's other users can open /dev/stdout.
+            line = self._run(argv, env, cwd, [its_in, its_out, its_err, stdout, stderr])
+        except BaseException:
+            _close(stdin, stdout, stderr)
+            raise
+        finally:
+            _close(its_in, its_out, its_err)
+        return _Job(line, stdin, stdout, stderr)
+
+    def attach(self, argv: Sequence[str], env: Env, timeout: float | None) -> int | None:
+        from amplifier_agent.twin.namespaces import terminal
+
+        master, peer = self.ask({"do": "terminal"})
+        try:
+            terminal.copy_size(master)
+            env = {"TERM": self.env.get("TERM", "xterm"), **env}
+            with self._run(argv, env, HOME, [peer] * 3) as line:
+                terminal.relay(master, line.fileno(), timeout)
+                if (status := _status(line)) is None:
+                    _end(line)
+                return status
+        finally:
+            _close(master, peer)
+
+    def publish(self) -> None:
+        """The record is all there is."""
+
+    def open_network(self) -> None:
+        from amplifier_agent.twin.daemons import start_helper
+
+        if self.record.external or self.record.ports:
+            start_helper(self.record, "twin.namespaces.gateway", self.env, None)
+
+    def admit(self, host_ports: Sequence[int]) -> None:
+        """The gateway reads the record at each connection, but a closed twin may have none yet."""
+        from amplifier_agent.twin.daemons import start_helper
+
+        if not os.path.exists(self.record.path("gateway.log")):
+            start_helper(self.record, "twin.namespaces.gateway", self.env, None)
+
+    def listen(self, port: int) -> socket.socket:
+        listener = self.socket_inside()
+        listener.bind(("127.0.0.1", port))
+        listener.listen(128)
+        return listener
+
+    def connect(self, port: int) -> socket.socket:
+        for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
+            with suppress(OSError, AgentError), self.socket_inside(family) as attempt:
+                attempt.connect((address, port))
+                return attempt.dup()
+        raise ConnectionRefusedError(f"nothing listens on port {port} in the twin")
+
+    def remove(self) -> None:
+        """Its mounts went with its processes, and its files are in its folder."""
+        if self._tie:
+            self._tie.close()
+
+    def socket_inside(
+        self, family: int = socket.AF_INET, kind: int = socket.SOCK_STREAM
+    ) -> socket.socket:
+        """A socket belongs to the network in which it was made, whoever holds it."""
+        return socket.socket(fileno=self.ask({"do": "socket", "family": family, "kind": kind})[0])
+
+    def ask(self, request: dict[str, Any]) -> list[int]:
+        with self._request(request) as line:
+            try:
+                reply, fds = control.receive(line)
+            except ConnectionError:
+                raise not_running(self.record.id) from None
+        if "errno" in reply:
+            raise OSError(reply["errno"], os.strerror(reply["errno"]))
+        return fds
+
+    def _run(self, argv: Sequence[str], env: Env, cwd: str, fds: list[int]) -> socket.socket:
+        request = {"do": "run", "argv": list(argv), "env": {**_BASE_ENV, **env}, "cwd": cwd}
+        return self._request(request, fds)
+
+    def _request(self, request: dict[str, Any], fds: Sequence[int] = ()) -> socket.socket:
+        line = socket.socket(socket.AF_UNIX)
+        try:
+            control.at_socket(self.record.folder, line.connect)
+            control.send(line, request, fds)
+        except (FileNotFoundError, ConnectionError):
+            line.close()
+            raise not_running(self.record.id) from None
+        return line
+
+
+class _Job(Job):
+    def __init__(self, line: socket.socket, stdin: int, stdout: int, stderr: int) -> None:
+        self.stdin, self.stdout, self.stderr, self.wake = stdin, stdout, stderr, line.fileno()
+        self._line = line
+        self._status: int | None = None
+
+    def poll(self) -> int | None:
+        if self._status is None:
+            self._status = _status(self._line)
+        return self._status
+
+    def end(self) -> None:
+        _end(self._line)
+
+    def close(self) -> None:
+        self._line.close()
+        _close(self.stdout, self.stderr)
+
+
+def _status(line: socket.socket) -> int | None:
+    if not ready({line.fileno(): select.POLLIN}, 0):
+        return None
+    try:
+        reply, _ = control.receive(line)
+    except ConnectionError:  # The twin has ended, and the command with it.
+        return _KILLED
+    if "errno" in reply:
+        raise OSError(reply["errno"], os.strerror(reply["errno"]))
+    return int(reply["status"])
+
+
+def _end(line: socket.socket) -> None:
+    with suppress(OSError):
+        line.shutdown(socket.SHUT_WR)
+        line.settimeout(10)
+        line.recv(1)
+
+
+def _close(*fds: int) -> None:
+    for fd in fds:
+        os.close(fd)

@@ -1,0 +1,50 @@
+"""Where a twin's connections may lead, when a process on the host makes them in its name."""
+
+import ipaddress
+import socket
+from contextlib import suppress
+
+from amplifier_agent.twin import records
+from amplifier_agent.twin.records import Record
+
+CONNECT_SECONDS = 30
+
+
+def dial(record: Record, host: str, port: int) -> socket.socket:
+    """Connect where the twin asked to. Raises `PermissionError` if its profile forbids that."""
+    if host == record.host_address:
+        # An update may have named more ports since this process started.
+        if not (records.load(record.folder) or record).admits(port):
+            raise PermissionError(f"no variable names port {port} of the host")
+        return dial_host(port)
+    if not record.external:
+        raise PermissionError("the profile says `allow_external: false`")
+    failure: OSError = PermissionError(f"{host} is the host itself")
+    for *_, found in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM):
+        if not _is_the_hosts_own(str(found[0])):
+            try:
+                return connect(str(found[0]), port)
+            except OSError as error:
+                failure = error
+    raise failure
+
+
+def dial_host(port: int) -> socket.socket:
+    with suppress(ConnectionRefusedError):
+        return connect("127.0.0.1", port)
+    with suppress(OSError):
+        return connect("::1", port)
+    raise ConnectionRefusedError(f"nothing listens on port {port} of the host's loopback")
+
+
+def connect(host: str, port: int) -> socket.socket:
+    connection = socket.create_connection((host, port), CONNECT_SECONDS)
+    connection.settimeout(None)
+    return connection
+
+
+def _is_the_hosts_own(text: str) -> bool:
+    """What no other machine could reach through the host: its loopback and its link."""
+    address = ipaddress.ip_address(text)
+    address = getattr(address, "ipv4_mapped", None) or address
+    return address.is_loopback or address.is_unspecified or address.is_link_local

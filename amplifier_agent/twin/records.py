@@ -1,0 +1,122 @@
+"""What the host keeps of each twin: a private folder, with a record in it.
+
+The folder is the first thing that a launch makes and the last that `destroy` removes, and every
+host process of the twin carries its name. So whatever a kill leaves can be found again.
+"""
+
+import fcntl
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.files import make_private_folder, write_atomic
+from amplifier_agent.store.paths import agent_home
+
+FORMAT = 1
+NAMESPACES, INCUS = "namespaces", "incus"
+EVERY_PORT = 0
+Env = Mapping[str, str]
+
+
+class Record(NamedTuple):
+    id: str
+    folder: str  # Empty for an Incus twin that another user or tool launched.
+    backend: str = NAMESPACES
+    profile: str = ""
+    created_at: str = ""
+    launched: bool = False
+    hostname: str = ""  # The mDNS name, once it is registered.
+    ports: Sequence[dict[str, Any]] = ()  # These two are shaped as in the profile.
+    readiness: Sequence[dict[str, Any]] = ()
+    profile_folder: str = ""
+    external: bool = False  # Whether it may connect to other machines.
+    address: str = ""
+    host_address: str = ""  # As seen from inside.
+    host_ports: Sequence[int] = ()  # Those of the host's loopback that it may use.
+    secrets: Sequence[str] = ()
+    uses_docker: bool = False
+
+    @property
+    def mark(self) -> str:
+        return f"[twin {self.folder}]"
+
+    def path(self, *names: str) -> str:
+        return os.path.join(self.folder, *names)
+
+    def admits(self, host_port: int) -> bool:
+        return host_port in self.host_ports or EVERY_PORT in self.host_ports
+
+
+def is_valid_id(text: str) -> bool:
+    """Incus's rule for names, which also makes an id safe as a host name and in a path."""
+    return bool(re.fullmatch(r"[A-Za-z]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?", text))
+
+
+def twins_folder(env: Env) -> str:
+    return os.path.realpath(os.path.join(agent_home(env), "state", "twins"))
+
+
+def stored_ids(env: Env) -> list[str]:
+    try:
+        return sorted(filter(is_valid_id, os.listdir(twins_folder(env))))
+    except FileNotFoundError:
+        return []
+
+
+def load(folder: str) -> Record | None:
+    bare = Record(os.path.basename(folder), folder)
+    try:
+        with open(bare.path("twin.json"), "rb") as file:
+            fields = json.load(file)
+        version = int(fields["format"])
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        return bare if os.path.isdir(folder) else None  # Its launch or destroy was cut short.
+    if version > FORMAT:
+        message = f"The twin {bare.id} was made by a newer release (format {version})."
+        raise AgentError("twin_too_new", message, "Run `amplifier-agent update`.")
+    return bare._replace(**{name: fields[name] for name in Record._fields[2:] if name in fields})
+
+
+def save(record: Record) -> None:
+    fields = {"format": FORMAT, **record._asdict()}
+    del fields["id"], fields["folder"]
+    write_atomic(record.path("twin.json"), json.dumps(fields).encode())
+
+
+def name_taken(twin_id: str) -> AgentError:
+    message = f"An environment named {twin_id} already exists."
+    return AgentError("twin_exists", message, "Choose another --name, or destroy that one.")
+
+
+@contextmanager
+def claim(record: Record) -> Iterator[None]:
+    """Make the twin's folder, and show others that its launch is under way."""
+    make_private_folder(os.path.dirname(record.folder))
+    try:
+        os.mkdir(record.folder, 0o700)
+    except FileExistsError:
+        raise name_taken(record.id) from None
+    fd = os.open(record.folder, os.O_RDONLY)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(fd)
+
+
+def is_launching(record: Record) -> bool:
+    try:
+        fd = os.open(record.folder, os.O_RDONLY)
+    except FileNotFoundError:
+        return False
+    try:
+        fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    finally:
+        os.close(fd)
+    return False

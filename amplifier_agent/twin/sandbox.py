@@ -1,0 +1,23 @@
+"""A twin of this machine with no profile and no services, for callers with mounts of their own."""
+
+from collections.abc import Sequence
+
+from amplifier_agent.twin.creation import launching, new_record
+from amplifier_agent.twin.namespaces.layout import HOST, Layout, Mount, hidden_homes
+from amplifier_agent.twin.namespaces.machine import NamespaceMachine, require_linux
+from amplifier_agent.twin.records import NAMESPACES, Env
+
+
+def launch_sandbox(
+    env: Env, mounts: Sequence[Mount] = (), *, share_network: bool = False, label: str = "sandbox"
+) -> NamespaceMachine:
+    """Start a view of this machine without homes, keys or network, with `mounts` laid over it.
+
+    It stops when the calling process ends, and is listed under `label` until `twins.destroy`.
+    """
+    require_linux()
+    machine = NamespaceMachine(new_record(None, NAMESPACES, label, env), env)
+    with launching(machine):
+        machine.boot(Layout(HOST, [*hidden_homes(env), *mounts], not share_network))
+        machine.tie_to_this_process()
+    return machine

@@ -1,0 +1,101 @@
+"""Accepting connections, and joining two of them."""
+
+import errno
+import select
+import socket
+import ssl
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from amplifier_agent.core.errors import AgentError
+from amplifier_agent.twin.jobs import ready
+
+MAX_CONNECTIONS = 256  # For each listener. Further ones wait their turn.
+_CHUNK = 1 << 16
+
+
+def accept_forever(listener: socket.socket, handle: Callable[[socket.socket], object]) -> None:
+    """In the background, give each connection a thread, and close it afterwards."""
+    room = threading.Semaphore(MAX_CONNECTIONS)
+
+    def attend(client: socket.socket) -> None:
+        with suppress(OSError, AgentError), client:
+            handle(client)
+        room.release()
+
+    def accept() -> None:
+        while room.acquire():
+            try:
+                client, _ = listener.accept()
+                threading.Thread(target=attend, args=[client], daemon=True).start()
+            except (OSError, RuntimeError):  # Out of descriptors or threads, for now.
+                room.release()
+                time.sleep(0.1)
+
+    threading.Thread(target=accept, daemon=True).start()
+
+
+def listen_on_host(address: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((address, port), backlog=128)
+    except OSError as error:
+        reason = "it is in use" if error.errno == errno.EADDRINUSE else error.strerror
+        message = f"Cannot listen on port {port} of {address}: {reason}."
+        raise AgentError("twin_failed", message, "Choose another port in the profile.") from error
+
+
+def splice(one: socket.socket, other: socket.socket) -> None:
+    """Carry bytes both ways until both have ended. One thread does it, as TLS allows no second."""
+    flows = [_Flow(one, other), _Flow(other, one)]
+    for end in (one, other):
+        end.setblocking(False)
+        send_at_once(end)
+    while flows := [flow for flow in flows if not flow.ended]:
+        waits: dict[int, int] = {}
+        stuck = [wait for flow in flows if (wait := flow.step())]
+        for fd, event in stuck:
+            waits[fd] = waits.get(fd, 0) | event
+        if len(stuck) == len(flows):
+            ready(waits, None)
+
+
+def send_at_once(connection: socket.socket) -> None:
+    with suppress(OSError):  # A Unix socket has no such delay.
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+
+class _Flow:
+    def __init__(self, source: socket.socket, sink: socket.socket) -> None:
+        self._source, self._sink = source, sink
+        self._pending = b""
+        self.ended = False
+
+    def step(self) -> tuple[int, int] | None:
+        """Move some bytes, or say which descriptor and event to wait for."""
+        end, event = (
+            (self._sink, select.POLLOUT) if self._pending else (self._source, select.POLLIN)
+        )
+        try:
+            if self._pending:
+                self._pending = self._pending[end.send(self._pending) :]
+            elif data := end.recv(_CHUNK):
+                self._pending = data
+            else:
+                self._finish()
+        except BlockingIOError:
+            return end.fileno(), event
+        except ssl.SSLWantReadError:
+            return end.fileno(), select.POLLIN
+        except ssl.SSLWantWriteError:
+            return end.fileno(), select.POLLOUT
+        except OSError:  # What the other flow still holds, such as a refusal, must get through.
+            self._finish()
+        return None
+
+    def _finish(self) -> None:
+        self.ended = True
+        with suppress(OSError):
+            # Not the TLS socket's own method, after which it would read undecrypted bytes.
+            socket.socket.shutdown(self._sink, socket.SHUT_WR)

@@ -1,0 +1,108 @@
+"""Finding, describing and destroying the twins that exist."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from amplifier_agent.core.errors import AgentError
+from amplifier_agent.twin import records
+from amplifier_agent.twin.machine import Machine, machine_for, not_running
+from amplifier_agent.twin.records import INCUS, Env
+
+Report = Callable[[str], object]
+
+
+def quiet(message: str) -> None:
+    """The `Report` of a caller that wants no progress and no warnings."""
+
+
+def find(twin_id: str, env: Env) -> Machine:
+    if records.is_valid_id(twin_id):
+        if record := records.load(os.path.join(records.twins_folder(env), twin_id)):
+            return machine_for(record, env)
+        from amplifier_agent.twin.incus.machine import tagged_twins
+
+        # The Incus twins of other users and other tools have no folder here.
+        for machine in tagged_twins(env, quiet, twin_id):
+            return machine
+    raise AgentError("twin_not_found", f"Environment not found: {twin_id}")
+
+
+def find_running(twin_id: str, env: Env) -> Machine:
+    machine = find(twin_id, env)
+    if machine.state() != "running":
+        raise not_running(twin_id)
+    return machine
+
+
+def list_all(env: Env, report: Report = quiet) -> list[dict[str, Any]]:
+    from amplifier_agent.twin.incus.machine import tagged_twins
+
+    found: dict[str, Machine] = {twin.record.id: twin for twin in tagged_twins(env, report)}
+    for twin_id in records.stored_ids(env):
+        try:
+            record = records.load(os.path.join(records.twins_folder(env), twin_id))
+        except AgentError as error:
+            report(f"Warning: {error.message}")
+            continue
+        if record and record.backend == INCUS and twin_id in found:
+            found[twin_id].record = record
+        elif record:
+            found[twin_id] = machine_for(record, env)
+    return sorted(map(describe, found.values()), key=lambda row: (row["created_at"], row["id"]))
+
+
+def describe(machine: Machine) -> dict[str, Any]:
+    record = machine.record
+    row: dict[str, Any] = {
+        "id": record.id,
+        "profile": record.profile,
+        "status": _status(machine),
+        "created_at": record.created_at,
+        "backend": record.backend,
+    }
+    if record.hostname:
+        row["hostname"] = record.hostname
+    if record.ports:
+        row["access"] = [_access(port, record.hostname) for port in record.ports]
+    return row
+
+
+def _status(machine: Machine) -> str:
+    if not machine.record.launched:
+        return "starting" if records.is_launching(machine.record) else "failed"
+    try:
+        return machine.state()
+    except AgentError:  # Its daemon is down.
+        return "unknown"
+
+
+def reached_at(port: dict[str, Any]) -> str:
+    """The name by which the host reaches a forwarded port."""
+    bind = port.get("bind", "127.0.0.1")
+    return "localhost" if bind in ("127.0.0.1", "0.0.0.0") else str(bind)
+
+
+def _access(port: dict[str, Any], hostname: str) -> dict[str, str]:
+    rest = f":{port['host']}{port.get('path') or '/'}"
+    entry = {
+        "label": port.get("label") or f"port {port['host']}",
+        "url": f"http://{reached_at(port)}{rest}",
+    }
+    return entry | {"mdns_url": f"http://{hostname}{rest}"} if hostname else entry
+
+
+def destroy(machine: Machine, report: Report = quiet) -> None:
+    """Remove a twin, however far its launch or an earlier `destroy` came."""
+    from amplifier_agent.twin import daemons
+    from amplifier_agent.twin.folders import remove_tree
+
+    record = machine.record
+    daemons.end_all(record)
+    if record.uses_docker:
+        from amplifier_agent.twin.docker import remove_containers
+
+        remove_containers(record.id, machine.env, report if record.folder else quiet)
+    machine.remove()
+    if record.folder:
+        remove_tree(record.folder)
