@@ -14,6 +14,7 @@ from amplifier_agent.core.text import clip
 from amplifier_agent.engine.approval import Approval
 from amplifier_agent.engine.side_by_side import side_by_side
 from amplifier_agent.tools.base import Context, Question, Tool, ToolError, ToolResult
+from amplifier_agent.tools.stray_bytes import spelled
 
 if TYPE_CHECKING:
     from amplifier_agent.bundle.modes import Mode
@@ -76,7 +77,7 @@ class Toolbox:
             result = ToolResult(describe_os_error(error), is_error=True)
         except Exception as error:
             result = ToolResult(f"{type(error).__name__}: {error}", is_error=True)
-        text = clip(hide(result.text, self._keys), MAX_RESULT_CHARACTERS)
+        text = clip(spelled(hide(result.text, self._keys)), MAX_RESULT_CHARACTERS)
         message = result_of(call, text, *result.images, is_error=result.is_error)
         message = message._replace(duration_ms=watch.milliseconds)
         self._emit(ToolCompleted(call, message, result.change))

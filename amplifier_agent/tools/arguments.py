@@ -6,6 +6,8 @@ from typing import Any
 from amplifier_agent.core.jsonio import Json, loads
 from amplifier_agent.core.messages import ToolSpec
 from amplifier_agent.tools.base import ToolError
+from amplifier_agent.tools.environment import Environment
+from amplifier_agent.tools.stray_bytes import unspelled
 
 _OTHER_NAMES = {"file_path": "path", "path": "file_path"}
 _KINDS: dict[str, type] = {"string": str, "integer": int, "boolean": bool, "array": list}
@@ -24,6 +26,15 @@ def fit_arguments(spec: ToolSpec, given: Json) -> Json:
             continue
         fitted[name] = _fit(name, value, schema)
     return fitted
+
+
+def with_real_names(arguments: Json, environment: Environment) -> Json:
+    r"""A path that was listed as `caf\xe9` names that byte, unless a file is really called so."""
+    for name in _OTHER_NAMES.keys() & arguments.keys():
+        path = arguments[name]
+        if unspelled(path) != path and not environment.info(path):
+            arguments[name] = unspelled(path)
+    return arguments
 
 
 def _fit(name: str, value: Any, schema: Json) -> Any:

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from amplifier_agent.core.capture import Capture
 from amplifier_agent.core.jsonio import Json
+from amplifier_agent.core.text import clip
 from amplifier_agent.tools.base import Context, Question, ToolError, ToolResult
 
 DEFAULT_SECONDS = 120
@@ -42,7 +43,9 @@ def run(arguments: Json, context: Context) -> ToolResult:
 
 
 def _shown(output: Capture, context: Context) -> str:
-    text = output.text(SHOWN_BYTES).removesuffix("\n")
+    text = output.data(SHOWN_BYTES).decode(errors="backslashreplace").removesuffix("\n")
+    if len(text) > SHOWN_BYTES + 100:  # Each byte that is not text takes four characters.
+        text = clip(text, SHOWN_BYTES)
     if output.total <= SHOWN_BYTES:
         return text
     advice = "Filter the output, or send it to a file and search that."

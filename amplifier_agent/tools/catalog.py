@@ -10,7 +10,7 @@ from typing import Any
 
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.messages import ToolSpec
-from amplifier_agent.tools.arguments import fit_arguments
+from amplifier_agent.tools.arguments import fit_arguments, with_real_names
 from amplifier_agent.tools.base import Context, Question, Tool, ToolResult
 
 
@@ -140,12 +140,15 @@ def built_in(name: str) -> Tool:
     def module() -> Any:
         return import_module(f"{__package__}.{name}")
 
+    def fitted(arguments: Json, context: Context) -> Json:
+        return with_real_names(fit_arguments(spec, arguments), context.environment)
+
     def run(arguments: Json, context: Context) -> ToolResult:
-        result: ToolResult = module().run(fit_arguments(spec, arguments), context)
+        result: ToolResult = module().run(fitted(arguments, context), context)
         return result
 
     def question(arguments: Json, context: Context) -> Question | None:
         ask = getattr(module(), "question", None)
-        return ask(fit_arguments(spec, arguments), context) if ask else None
+        return ask(fitted(arguments, context), context) if ask else None
 
     return Tool(spec, run, question, name in _PARALLEL)

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable
 
 from amplifier_agent.core.events import FileChange
-from amplifier_agent.core.text import well_formed
 from amplifier_agent.tools.base import Context, Question, ToolError, ToolResult
 from amplifier_agent.tools.environment import Environment
 
@@ -19,6 +18,8 @@ _EDITING = threading.Lock()
 
 
 def plan(path: str, rewrite: Rewrite, environment: Environment) -> FileChange:
+    if not path.strip() or path.endswith("/"):
+        raise ToolError(f"{path!r} is not the name of a file.")
     entry = environment.info(path)
     if entry and entry.kind != "file":
         raise ToolError(f"{path} is not a regular file.")
@@ -35,6 +36,8 @@ def carry_out(path: str, rewrite: Rewrite, context: Context) -> ToolResult:
             context.environment.remove(path)
         elif change.after != change.before:
             context.environment.write(path, change.after)
+    if change.after == change.before:
+        return ToolResult(f"{path} already had this content.", change=change)
     verb = "Deleted" if change.after is None else "Created" if change.before is None else "Updated"
     return ToolResult(f"{verb} {path}.", change=change)
 
@@ -53,7 +56,9 @@ def diff_of(change: FileChange) -> str:
     import difflib
 
     old, new = (
-        (data or b"").decode(errors="replace").removesuffix("\n").split("\n") if data else []
+        (data or b"").decode(errors="backslashreplace").removesuffix("\n").split("\n")
+        if data
+        else []
         for data in (change.before, change.after)
     )
     if min(len(old), len(new)) > _MAX_DIFF_LINES:
@@ -65,7 +70,3 @@ def diff_of(change: FileChange) -> str:
         header = f"@@ -{start + 1},{len(removed)} +{start + 1},{len(added)} @@"
         return "\n".join([header, *(f"-{x}" for x in removed), *(f"+{x}" for x in added)])
     return "\n".join(list(difflib.unified_diff(old, new, lineterm=""))[2:])
-
-
-def as_bytes(text: str) -> bytes:
-    return well_formed(text).encode()

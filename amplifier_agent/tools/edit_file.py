@@ -1,30 +1,76 @@
 """`edit_file`: replace exact text."""
 
+import re
+
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.tools.base import Context, Question, ToolError, ToolResult
-from amplifier_agent.tools.changes import Rewrite, as_bytes, carry_out, question_to_change
+from amplifier_agent.tools.changes import MAX_EDIT_BYTES, carry_out, question_to_change
+from amplifier_agent.tools.nearest import name_lines, nearest, occurrences
+from amplifier_agent.tools.text_file import Splice, TextFile, plain, require_text
+
+MAX_REPLACEMENTS = 100_000
 
 
 def question(arguments: Json, context: Context) -> Question:
-    return question_to_change("edit_file", arguments["file_path"], _rewrite(arguments), context)
+    return question_to_change("edit_file", arguments["file_path"], Edit(arguments), context)
 
 
 def run(arguments: Json, context: Context) -> ToolResult:
-    return carry_out(arguments["file_path"], _rewrite(arguments), context)
+    edit = Edit(arguments)
+    result = carry_out(edit.path, edit, context)
+    return result._replace(text=f"{result.text} {edit.report}".rstrip())
 
 
-def _rewrite(arguments: Json) -> Rewrite:
-    path = arguments["file_path"]
-    old, new = as_bytes(arguments["old_string"]), as_bytes(arguments["new_string"])
+class Edit:
+    """A `Rewrite` that can say afterwards what it did."""
 
-    def rewrite(data: bytes | None) -> bytes:
-        if data is None:
-            raise ToolError(f"There is no file {path}. Create it with write_file.")
-        count = data.count(old) if old else 0
-        if not count:
-            raise ToolError(f"old_string is not in {path}. Read the file again.")
-        if count > 1 and not arguments.get("replace_all"):
-            raise ToolError(f"old_string is in {path} {count} times. Quote more, or replace_all.")
-        return data.replace(old, new)
+    def __init__(self, arguments: Json) -> None:
+        self.path: str = arguments["file_path"]
+        self.report = ""
+        self._old, self._new = plain(arguments["old_string"]), plain(arguments["new_string"])
+        self._everywhere = arguments.get("replace_all", False)
 
-    return rewrite
+    def __call__(self, data: bytes | None) -> bytes:
+        file = TextFile(require_text(self.path, data if self._old else data or b""))
+        old, new = self._old, self._new
+        if old == new:
+            raise ToolError("old_string and new_string are the same, so nothing would change.")
+        file.refuse_second_encoding(new)
+        if not old:
+            if file.text:
+                raise ToolError("old_string is empty. Quote the text to replace or to add to.")
+            return file.spliced([Splice(0, 0, new)])
+        if file.meant(old) == old or old not in file.text:
+            old, new = file.meant(old), file.meant(new)
+        count = self._count(file.text, old, new)
+        where = name_lines(file.text, occurrences(file.text, old, len(old)))
+        self.report = f"Replaced {count:,} occurrence{'s' * (count > 1)}, at {where}."
+        places = occurrences(file.text, old, len(old))
+        return file.spliced(Splice(at, at + len(old), new) for at in places)
+
+    def _count(self, text: str, old: str, new: str) -> int:
+        if not (count := text.count(old)):
+            raise ToolError(f"old_string is not in {self.path}. {_advice(text, old, new)}")
+        # `count` passes over a second match that overlaps the first.
+        if not self._everywhere and text.find(old, text.index(old) + 1) >= 0:
+            raise ToolError(
+                f"old_string is in {self.path} {max(count, 2):,} times, at "
+                f"{name_lines(text, occurrences(text, old))}. "
+                "Quote more of the text around the one you mean, or set replace_all."
+            )
+        if count > MAX_REPLACEMENTS or count * (len(new) - len(old)) > MAX_EDIT_BYTES:
+            raise ToolError(
+                f"An edit may replace {MAX_REPLACEMENTS:,} occurrences and add "
+                f"{MAX_EDIT_BYTES >> 20} MiB. Make this one with bash."
+            )
+        return count
+
+
+def _advice(text: str, old: str, new: str) -> str:
+    bare = re.sub(r"(?m)^ *\d+\t", "", old)
+    if bare.strip() and bare != old and bare in text:
+        return "Leave out the line numbers that read_file puts before each line."
+    if len(new.strip()) >= 10 and text.count(new) == 1:
+        where = name_lines(text, [text.index(new)])
+        return f"new_string is there already, at {where}. {nearest(text, old)}"
+    return nearest(text, old)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.files import write_atomic
-from amplifier_agent.core.jsonio import Json
+from amplifier_agent.core.jsonio import Json, dumps
 from amplifier_agent.store.paths import expand_user
 from amplifier_agent.tools.environment import Entry
 
@@ -123,7 +123,15 @@ class LocalEnvironment:
         )
 
     def search(self, query: Json, cancel: CancelToken) -> Json:
-        raise NotImplementedError
+        from amplifier_agent.core.program import helper_command
+        from amplifier_agent.tools.searching import answer_of, patience
+
+        argv = [*helper_command("tools.search"), dumps(query)]
+        return answer_of(
+            self.children.run(
+                argv, env=self._env, cwd=self.cwd, timeout=patience(query), cancel=cancel
+            )
+        )
 
     def save(self, data: bytes) -> str:
         import tempfile

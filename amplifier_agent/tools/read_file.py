@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from amplifier_agent.core.images import MAX_IMAGE_BYTES, image_type, to_image
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.tools.base import Context, Question, ToolError, ToolResult, question_to_read
+from amplifier_agent.tools.text_file import BOM, is_binary
 
 PAGE_LINES = 2000
 PAGE_CHARACTERS = 50_000
@@ -34,8 +35,8 @@ def run(arguments: Json, context: Context) -> ToolResult:
         except ValueError as error:
             raise ToolError(f"Cannot show {path}: {error}.") from None
         return ToolResult(f"{path} ({image.media_type}, {entry.size:,} bytes)", images=(image,))
-    if b"\0" in start:
-        raise ToolError(f"{path} is binary ({entry.size:,} bytes). Inspect it with bash.")
+    if is_binary(start):
+        raise ToolError(f"{path} is binary or UTF-16 ({entry.size:,} bytes). Inspect it with bash.")
     if not start:
         return ToolResult(f"{path} is empty.")
     first = max(arguments.get("offset", 1), 1)
@@ -50,9 +51,9 @@ def _page(path: str, first: int, limit: int, context: Context) -> str:
         if len(rows) == limit or room < 0:
             rows.append(f"[More follows. Go on with offset={number}.]")
             break
-        text = line[:LINE_BYTES].decode(errors="replace").removesuffix("\r")
+        text = line[:LINE_BYTES].decode(errors="backslashreplace").removesuffix("\r")
         cut = " [... line cut; read the rest with bash]" * (len(line) > LINE_BYTES)
-        rows.append(f"{number}\t{text.removeprefix(chr(0xFEFF))}{cut}")
+        rows.append(f"{number}\t{text.removeprefix(BOM)}{cut}")
         room -= len(rows[-1])
     if not rows:
         raise ToolError(f"{path} has fewer than {first} lines. Use a smaller offset.")

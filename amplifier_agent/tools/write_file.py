@@ -1,15 +1,34 @@
 """`write_file`: create or replace a file."""
 
 from amplifier_agent.core.jsonio import Json
+from amplifier_agent.core.text import well_formed
 from amplifier_agent.tools.base import Context, Question, ToolResult
-from amplifier_agent.tools.changes import as_bytes, carry_out, question_to_change
+from amplifier_agent.tools.changes import Rewrite, carry_out, question_to_change
+from amplifier_agent.tools.text_file import BOM, Splice, TextFile, is_binary
 
 
 def question(arguments: Json, context: Context) -> Question:
-    data = as_bytes(arguments["content"])
-    return question_to_change("write_file", arguments["file_path"], lambda _: data, context)
+    return question_to_change("write_file", arguments["file_path"], _rewrite(arguments), context)
 
 
 def run(arguments: Json, context: Context) -> ToolResult:
-    data = as_bytes(arguments["content"])
-    return carry_out(arguments["file_path"], lambda _: data, context)
+    content = well_formed(arguments["content"])
+    result = carry_out(arguments["file_path"], _rewrite(arguments), context)
+    if result.change and result.change.after != content.encode():
+        return result._replace(text=f"{result.text} It keeps its line endings and encoding.")
+    return result
+
+
+def _rewrite(arguments: Json) -> Rewrite:
+    content = well_formed(arguments["content"])
+
+    def rewrite(data: bytes | None) -> bytes:
+        # read_file shows neither CRLF nor a BOM, so content without them is no wish to drop them.
+        if not data or not content or is_binary(data) or "\r\n" in content or content[0] == BOM:
+            return content.encode()
+        file = TextFile(data)
+        if (meant := file.meant(content)) != content:
+            file.refuse_second_encoding(content)
+        return file.spliced([Splice(0, len(file.text), meant)])
+
+    return rewrite

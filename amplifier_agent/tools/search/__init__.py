@@ -1,0 +1,78 @@
+"""Searching files, in a process of its own.
+
+A regular expression can run for ever, and a thread cannot be stopped; a process can, and can also
+be started inside a sandbox. Every search pays for this package's imports, so they are few.
+
+The one argument is a query in JSON:
+
+    root, cwd    resolved paths: what to search, and what names are shown relative to
+    mode         "names", or one of grep's output modes
+    glob         which files
+    limit        the most results
+    seconds      when to stop and answer with what has been found
+    pattern, ignore_case, context    as for grep
+
+The answer, on stdout, is `{"text": ..., "failed": ...}`.
+"""
+
+import json
+import signal
+from typing import Any
+
+from amplifier_agent.tools.search.report import BadQuery, Full, Report
+from amplifier_agent.tools.search.walk import Walk
+from amplifier_agent.tools.search.wildcards import Glob
+
+
+class _OutOfTime(BaseException):
+    pass
+
+
+def main(argv: list[str]) -> int:
+    def stop(number: int, frame: object) -> None:
+        raise _OutOfTime  # `re` looks for signals while it matches.
+
+    query = json.loads(argv[0])
+    report = Report(query["limit"])
+    signal.signal(signal.SIGALRM, stop)
+    signal.setitimer(signal.ITIMER_REAL, query["seconds"])
+    try:
+        _search(query, report)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        failed = False
+    except BadQuery as error:
+        report.rows, failed = [str(error)], True
+    except _OutOfTime:
+        advice = "Search a smaller folder, or simplify the pattern."
+        report.note(f"Stopped after {query['seconds']} s, so this is incomplete. {advice}")
+        failed = True
+    print(json.dumps({"text": "\n".join(report.rows), "failed": failed}))
+    return 0
+
+
+def _search(query: dict[str, Any], report: Report) -> None:
+    walk = Walk(query["root"], query["cwd"])
+    if query["mode"] == "names":
+        _list_names(query["glob"], walk, report)
+    else:
+        from amplifier_agent.tools.search.contents import search_contents
+
+        search_contents(query, walk, report)
+    if walk.ignored and not report.results:
+        report.note("What .gitignore excludes was skipped. To search such a folder, name it.")
+    if walk.unreadable:
+        report.note(f"Could not read {len(walk.unreadable):,}, such as {walk.unreadable[0]}.")
+
+
+def _list_names(pattern: str, walk: Walk, report: Report) -> None:
+    glob = Glob(pattern)
+    found = (name for name in walk.files(glob.depth, links=True) if glob.matches(name))
+    try:
+        for name in found:
+            report.add(walk.prefix + name)
+    except Full:
+        total = report.results + 1 + sum(1 for _ in found)
+        report.note(f"{report.results:,} of {total:,} files. Narrow the pattern or the path.")
+    if not report.results:
+        deeper = f" To look in subfolders too, use **/{pattern}." * ("**" not in pattern)
+        report.rows.append(f"No files match.{deeper}")

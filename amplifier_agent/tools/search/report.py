@@ -1,0 +1,29 @@
+"""The text of a search's answer, which is bounded."""
+
+MAX_CHARACTERS = 40_000
+
+
+class BadQuery(Exception):
+    """The text says what to change."""
+
+
+class Full(Exception):
+    """There is a further result, and no room for it."""
+
+
+class Report:
+    def __init__(self, limit: int) -> None:
+        self.rows: list[str] = []
+        self.results = 0
+        self.limit = limit
+        self._room = MAX_CHARACTERS
+
+    def add(self, row: str, is_result: bool = True) -> None:
+        if self._room < 0 or (is_result and self.results == self.limit):
+            raise Full
+        self.rows.append(row)
+        self.results += is_result
+        self._room -= len(row) + 1
+
+    def note(self, text: str) -> None:
+        self.rows.append(f"[{text}]")
