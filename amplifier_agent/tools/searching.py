@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from amplifier_agent.core.jsonio import Json, loads
 from amplifier_agent.tools.base import Context, ToolError, ToolResult
+from amplifier_agent.tools.text_file import is_binary
 
 if TYPE_CHECKING:
     from amplifier_agent.core.processes import Finished
@@ -20,6 +21,8 @@ def search(query: Json, path: str, context: Context) -> ToolResult:
         raise ToolError(f"There is no file or folder {path}.")
     if entry.kind == "other":
         raise ToolError(f"{path} is a device, pipe or socket, and cannot be searched.")
+    if entry.kind == "file" and is_binary(environment.read(path, 0, 8192)):
+        raise ToolError(f"{path} is binary or UTF-16. Search it with bash.")
     place = {"root": environment.resolve(path), "cwd": environment.cwd, "seconds": SEARCH_SECONDS}
     answer = environment.search(query | place, context.cancel)
     return ToolResult(answer["text"], answer["failed"])

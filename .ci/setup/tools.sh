@@ -1,0 +1,7 @@
+#!/usr/bin/env bash
+# For the tests of grep and glob, which are compared with git and run with and without ripgrep.
+set -euo pipefail
+# shellcheck source=/dev/null
+source .ci/lib.sh
+
+apt_install git procps ripgrep

@@ -1,0 +1,93 @@
+"""What must hold for any input. A target takes bytes, and raises if it does not."""
+
+import re
+import warnings
+from contextlib import suppress
+
+from amplifier_agent.bundle.front_matter import parse_page
+from amplifier_agent.providers import framing
+from amplifier_agent.tools import apply_patch
+from amplifier_agent.tools.base import ToolError
+from amplifier_agent.tools.edit_file import Edit
+from amplifier_agent.tools.search.ignore import Rules
+from amplifier_agent.tools.search.report import BadQuery
+from amplifier_agent.tools.search.wildcards import Glob
+from amplifier_agent.tools.text_file import is_binary
+
+TARGETS = {}
+
+
+def target(*seeds):
+    def register(function):
+        TARGETS[function.__name__] = function, seeds
+        return function
+
+    return register
+
+
+def fields(data, count):
+    """The input cut at each `|`."""
+    return (data.split(b"|", count - 1) + [b""] * count)[:count]
+
+
+def text(data):
+    return data.decode(errors="replace")
+
+
+@target(b'\3event: a\r\ndata: {"a":1}\r\n\r\n: ping\ndata: [DONE]\n\n', b'\2{"a":1}\n{"b":2}')
+def sse(data):
+    """Where the reads fall changes nothing."""
+    size, body = (data or b"\0")[0] % 16 + 1, data[1:]
+    pieces = [body[at : at + size] for at in range(0, len(body), size)]
+    assert list(framing.lines(pieces)) == body.splitlines()
+    for kind in ("text/event-stream", "application/x-ndjson"):
+        assert list(framing.documents(pieces, kind)) == list(framing.documents([body], kind))
+
+
+@target(
+    b"a\r\nb\nc|*** Begin Patch\n*** Update File: x\n@@ a\n-b\n+x\n c\n*** End of File\n",
+    b"\xef\xbb\xbfa\n\xe9|--- a\n+++ b\n@@ -1,2 +1 @@\n a\n-\\xe9\n\\ No newline\n@@\n+y",
+)
+def patch(data):
+    """A patch is applied or refused, and one that only adds loses no byte."""
+    file, diff = fields(data, 2)
+    with suppress(ToolError):
+        apply_patch.create("a", text(diff), None)
+    with suppress(ToolError):
+        result = iter(apply_patch.update("a", text(diff), file))
+        if b"-" not in diff and b"\\" not in diff:
+            assert all(byte in result for byte in file)
+
+
+@target(b"\xef\xbb\xbfa\r\nb\nc\r\n\xe9|a\nb\nc|x\na\nc", b"def f():\n\tpass\n|def f():\n  pass|x")
+def edit(data):
+    """But for line endings, an edit is `bytes.replace`."""
+    file, old, new = fields(data, 3)
+    arguments = {"old_string": text(old), "new_string": text(new), "replace_all": True}
+    with suppress(ToolError):
+        result = Edit({"file_path": "a", **arguments})(file)
+        assert not is_binary(file)
+        if old and not re.search(rb"[\\\r\x80-\xff]", old + new) and b"\r\r" not in file:
+            expected = file.replace(b"\r\n", b"\n").replace(old, new)
+            assert result.replace(b"\r", b"") == expected.replace(b"\r", b"")
+
+
+@target(b"*.o\n!/a/**/[b-d]?\\ \n[[:alpha:]!]*x*/\n|a/b/c.o", b"{a,b{c,d}}/**/*.[ch]|bc/x.c")
+def ignore(data):
+    """Any pattern compiles without a warning and matches quickly."""
+    pattern, path = (field.decode(errors="surrogateescape") for field in fields(data, 2))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        Rules(pattern, "").excludes(path, path.rpartition("/")[2], True)
+        with suppress(BadQuery):
+            Glob(pattern).matches(path)
+
+
+@target(
+    b"---\nname: a\ndescription: Use when: b\n---\nBody",
+    b"---\ntools:\n  safe: [a, b]\nx: &a {b: 1}\ny: *a\nz: !!int 2020-01-01\n<<: *a\n...\n",
+)
+def front_matter(data):
+    """A page is read, or refused with a `ValueError`."""
+    with suppress(ValueError):
+        assert all(isinstance(key, str) for key in parse_page(text(data)).settings)

@@ -1,0 +1,115 @@
+"""`read_file`, `todo`, and what holds for every tool."""
+
+import os
+import sys
+
+import pytest
+
+from tests.support.caps import capped
+from tests.support.model import calls, says
+
+
+def read(path, **more):
+    return calls("read_file", file_path=path, **more)
+
+
+def test_pages(program, answers):
+    program.write("a", "\ufeff" + "".join(f"line {n}\r\n" for n in range(1, 200_001)))
+    first, middle, last, beyond = answers(
+        read("a"),
+        read("a", offset="150000", limit=2.0),
+        read("a", offset=200_000),
+        read("a", offset=200_001),
+    )
+    assert first.startswith("1\tline 1\n2\tline 2\n")
+    assert first.endswith("2000\tline 2000\n[More follows. Go on with offset=2001.]")
+    assert middle.startswith("150000\tline 150000\n150001\tline 150001\n[More")
+    assert last == "200000\tline 200000"
+    assert "fewer than 200001 lines" in beyond
+
+
+def test_whatever_is_at_the_path_gets_a_short_answer(program, answers):
+    program.write("folder/empty", "")
+    program.write("binary", b"\x7fELF\0")
+    program.write("line", "x" * 5_000_000 + "\nend")
+    program.write("wide", ("x" * 1000 + "\n") * 100)
+    program.write("big.png", b"\x89PNG\r\n\x1a\n".ljust(3_750_001))
+    os.truncate(program.write("gigabyte", "text\n" * 3000), 1 << 30)
+    os.mkfifo(program.project / "pipe")
+    cases = {
+        "folder": "folder is a folder:\nempty",
+        "folder/empty": "is empty",
+        "binary": "is binary",
+        "line": "line cut; read the rest with bash]\n2\tend",
+        "wide": "Go on with offset=51",
+        "big.png": "scale it down",
+        "gigabyte": "offset=2001",
+        "pipe": "device, pipe or socket",
+        "/dev/zero": "device, pipe or socket",
+        "missing": "no file missing",
+        "nul\0": "NUL",
+    }
+    results = answers(*map(read, cases), preexec_fn=capped())
+    for words, answer in zip(cases.values(), results, strict=True):
+        assert words in answer
+        assert len(answer) < 52_000
+
+
+def test_an_image_is_shown(program, model, answers):
+    program.write("a.gif", b"GIF89a\0")
+    answers(read("a.gif"))
+    (result,) = model.requests[-1].blocks("tool_result")
+    (source,) = (block["source"] for block in result["content"] if block["type"] == "image")
+    assert (source["media_type"], source["data"]) == ("image/gif", "R0lGODlhAA==")
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="APFS takes only UTF-8 names")
+def test_a_name_that_is_not_utf8_can_be_named_back(program, answers):
+    path = program.write(os.fsdecode(b"d\xe9/caf\xe9"), "one\n")
+    program.write(r"real\xe9", "backslash")
+    name = r"d\xe9/caf\xe9"
+    results = answers(
+        calls("glob", pattern=r"d\xe9/*"),
+        calls("grep", pattern="one", path=r"d\xe9"),
+        calls("bash", command="ls d*/*"),
+        read(r"d\xe9"),
+        read(name),
+        read(r"real\xe9"),
+        calls("edit_file", file_path=name, old_string="one", new_string="two"),
+    )
+    assert results[:3] == [name, f"{name}:1:one", name]
+    assert results[3:6] == ["d\\xe9 is a folder:\ncaf\\xe9", "1\tone", "1\tbackslash"]
+    assert path.read_text() == "two\n"
+
+
+def test_arguments_are_read_as_they_were_meant(program, answers):
+    program.write("a", "text")
+    meant, wrong = answers(
+        calls("read_file", path="a", offset=None, limit="", why="to see"), read("a", limit="all")
+    )
+    assert meant == "1\ttext"
+    assert "limit must be of type integer" in wrong
+
+
+def test_todo(answers):
+    items = [
+        {"content": "a", "status": "completed"},
+        {"content": "b", "status": "In Progress"},
+        "c",
+    ]
+    empty, made, bad, listed = answers(
+        calls("todo", action="list"),
+        calls("todo", action="create", todos=items),
+        calls("todo", action="update", todos=[{"content": "a", "status": "soon"}]),
+        calls("todo", action="list"),
+    )
+    assert empty == "The list is empty."
+    assert made == listed == "[x] a\n[>] b\n[ ] c"
+    assert "pending, in_progress, completed" in bad
+
+
+def test_the_first_request_is_small(agent, model):
+    model.script(says("Hello."))
+    agent.run()
+    assert {"apply_patch", "grep", "glob"} < set(model.requests[0].tools)
+    assert len(model.requests[0].raw) < 8000
