@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.real_model import downloads, server
 from tests.support.agent import Agent
 from tests.support.model import ScriptedModel
 from tests.support.program import ROOT, Program
@@ -43,3 +44,17 @@ def model(program):
 @pytest.fixture
 def agent(program, model):
     return Agent(program, model)
+
+
+@pytest.fixture(scope="session")
+def ollama_program():
+    if not (found := downloads.find_ollama()) or not downloads.have_weights():
+        pytest.skip("the real model is not installed; `python3 build.py demo` gets it")
+    return found
+
+
+@pytest.fixture(scope="session")
+def ollama(ollama_program):
+    """A real server with a real model. Tests that use it belong to `xdist_group("ollama")`."""
+    with server.serving(ollama_program) as running:
+        yield running
