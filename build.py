@@ -22,6 +22,7 @@ if sys.version_info < (3, 10):  # noqa: UP036
 
 from amplifier_agent import __version__
 from amplifier_agent.core.program import FLAGS, FRONT
+from amplifier_agent.slimming import defer_imports
 from amplifier_agent.update.source import STAMP, Source, public, remote_of
 
 ROOT = Path(__file__).resolve().parent
@@ -32,7 +33,7 @@ EXECUTABLE = DIST / "amplifier-agent"
 
 # Parts of the dependencies that nothing in the file imports.
 UNUSED = ["*.dist-info", "bin", "__pycache__", "*.so", "_yaml", "cyaml.py", "py.typed"]
-UNUSED += ["__main__.py", "_main.py", "launcher.py"]
+UNUSED += ["__main__.py", "_main.py", "launcher.py", "slimming.py"]
 
 
 def call(*argv: str | Path, **variables: str) -> None:
@@ -82,6 +83,7 @@ def assemble(scratch: Path, repository: str) -> dict[str, bytes]:
     site, archive = scratch / "site", scratch / "shiv.pyz"
     ignore = shutil.ignore_patterns(".*", *UNUSED)
     shutil.copytree(libraries, site, ignore=ignore)
+    defer_imports(site)
     shutil.copytree(ROOT / "amplifier_agent", site / "amplifier_agent", ignore=ignore)
     (site / "amplifier_agent" / STAMP).write_bytes(os.fsencode(repository))
     for notice in sorted(libraries.glob("*.dist-info/**/LICENSE*")):

@@ -93,7 +93,7 @@ class Delegation:
         endpoint = endpoint_for_role(own.endpoint, role)
         if endpoint.model == own.endpoint.model:
             return own
-        model = Model(endpoint, workshop.client, request.env, request.config.raw_payloads)
+        model = Model(endpoint, workshop.network, request.env, request.config.raw_payloads)
         return model if model.price or workshop.budget.max_cost is None else own
 
     def _system(self, agent: str) -> str:

@@ -11,6 +11,7 @@ from amplifier_agent.engine.conversation import Conversation
 from amplifier_agent.engine.toolbox import Toolbox
 from amplifier_agent.engine.window import Window
 from amplifier_agent.providers.failures import Overflow
+from amplifier_agent.providers.history import Memo
 from amplifier_agent.providers.model import Model, Reply
 from amplifier_agent.providers.wire import Prompt
 
@@ -38,6 +39,7 @@ class Agent:
         self._budget = budget
         self._emit = emit
         self._cancel = cancel
+        self._memo = Memo()
 
     def work(self) -> str:
         """Go on until the model has its answer, or calls a tool that the caller has to run."""
@@ -67,7 +69,7 @@ class Agent:
     def _ask(self) -> Reply:
         self.window.keep_within()
         while True:
-            prompt = Prompt(self._system, self._toolbox.specs, self.conversation.view)
+            prompt = Prompt(self._system, self._toolbox.specs, self.conversation.view, self._memo)
             try:
                 reply = self._model.complete(prompt, self._emit, self._cancel)
             except Overflow:

@@ -18,10 +18,10 @@ from amplifier_agent.core.events import (
     TurnEnded,
     TurnStarted,
 )
-from amplifier_agent.core.http import HttpClient
 from amplifier_agent.core.ids import uuid4
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.messages import ToolCall, user_says
+from amplifier_agent.core.network import Network
 from amplifier_agent.engine.approval import Approval
 from amplifier_agent.engine.budget import Budget
 from amplifier_agent.engine.conversation import Conversation
@@ -195,8 +195,8 @@ def _equip(request: TurnRequest, listeners: list[Listener], resources: ExitStack
         message = f"The working directory {request.cwd} does not exist, or is not a folder."
         raise AgentError("runtime", message, "Start in, or name, a folder that exists.")
     endpoint = resolve_endpoint(config.provider, env)
-    client = resources.enter_context(HttpClient(env))
-    model = Model(endpoint, client, env, config.raw_payloads)
+    network = resources.enter_context(Network(env))
+    model = Model(endpoint, network, env, config.raw_payloads)
     require_price(model, budget, env)
     child_env = without_key(env, endpoint)
     environment = request.environment or resources.enter_context(
@@ -205,5 +205,5 @@ def _equip(request: TurnRequest, listeners: list[Listener], resources: ExitStack
     approval = Approval(request.approval, config.approval_patterns, request.ask)
     cancel = request.cancel or CancelToken()
     return Workshop(
-        request, client, model, environment, child_env, approval, mode, budget, emit, cancel
+        request, network, model, environment, child_env, approval, mode, budget, emit, cancel
     )

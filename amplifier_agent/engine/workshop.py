@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.events import Listener
-from amplifier_agent.core.http import HttpClient
+from amplifier_agent.core.network import Network
 from amplifier_agent.engine.approval import Approval
 from amplifier_agent.engine.budget import Budget
 from amplifier_agent.engine.conversation import Conversation
@@ -27,7 +27,7 @@ IN_SUB_AGENT = "sub-agent"  # A key of `Context.memory`. Sub-agents start none o
 
 class Workshop(NamedTuple):
     request: TurnRequest
-    client: HttpClient
+    network: Network
     model: Model
     environment: Environment
     child_env: Mapping[str, str]  # The variables for processes started on this machine.

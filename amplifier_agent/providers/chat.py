@@ -15,7 +15,7 @@ from amplifier_agent.providers.wire import (
     Stop,
     Wire,
     count,
-    runs,
+    encode_runs,
     tool_call,
 )
 
@@ -49,8 +49,8 @@ class ChatWire(Wire):
         else:
             body.pop("parallel_tool_calls", None)
         body["messages"] = [{"role": "system", "content": prompt.system}]
-        for run in runs(prompt.messages):
-            body["messages"] += [_reply(run[0])] if run[0].role == "assistant" else _inputs(run)
+        for messages in encode_runs(prompt, _messages):
+            body["messages"] += messages
         return Call(f"{self.endpoint.base_url}/chat/completions", self.headers(), body)
 
     def reader(self, on_delta: OnDelta) -> Reader:
@@ -68,6 +68,10 @@ class ChatWire(Wire):
                 del self._settings[key]
                 return True
         return False
+
+
+def _messages(run: list[Message]) -> list[Json]:
+    return [_reply(run[0])] if run[0].role == "assistant" else _inputs(run)
 
 
 def _reply(message: Message) -> Json:

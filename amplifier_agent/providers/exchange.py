@@ -1,15 +1,16 @@
 """One HTTP request to a model, read into one reply."""
 
 import json
-import threading
+from binascii import b2a_base64
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import lru_cache
 
 import httpx
 
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.http import HttpClient, shut_down
 from amplifier_agent.core.jsonio import Json, loads
+from amplifier_agent.core.network import USER_AGENT, Network
 from amplifier_agent.core.text import well_formed
 from amplifier_agent.providers.failures import Failure, failure_from_response
 from amplifier_agent.providers.framing import TooLarge, documents
@@ -17,6 +18,12 @@ from amplifier_agent.providers.wire import Call, Reader
 
 CONNECT_SECONDS = 20
 _MAX_ERROR_BYTES = 1 << 16
+_HEADERS = {
+    "user-agent": USER_AGENT,
+    "accept": "*/*",
+    "accept-encoding": "identity",  # A compressed stream comes in bursts, and unpacks to any size.
+    "content-type": "application/json",
+}
 
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
@@ -30,7 +37,7 @@ def encode_body(body: Json) -> bytes:
 
 
 def exchange(
-    client: HttpClient,
+    network: Network,
     call: Call,
     reader: Reader,
     idle_seconds: float | None,
@@ -41,18 +48,13 @@ def exchange(
     received: list[bytes] = []
     if record:
         record("request", content)
-    # A compressed stream arrives in bursts, and could unpack to any size.
-    headers = {"content-type": "application/json", "accept-encoding": "identity", **call.headers}
-    timeout = httpx.Timeout(idle_seconds, connect=CONNECT_SECONDS)
     try:
-        with client.stream(
-            "POST", call.url, content=content, headers=headers, timeout=timeout
-        ) as response:
+        with closing(network.handle_request(_request(call, content, idle_seconds))) as response:
             chunks = _copying(response.iter_bytes(), received) if record else response.iter_bytes()
             if response.status_code >= 300:
                 raise failure_from_response(response.status_code, response.headers, _start(chunks))
             _read(documents(chunks, response.headers.get("content-type", "")), reader)
-            _drain(response, chunks)
+            network.drain(response, chunks)
     except (httpx.InvalidURL, httpx.UnsupportedProtocol, UnicodeError) as error:
         remedy = "Check the provider's address, and the proxy and certificate variables."
         raise AgentError(
@@ -66,6 +68,29 @@ def exchange(
             record("reply", b"".join(received))
     if not reader.stop:
         raise Failure(0, "the response ended before the reply was complete")
+
+
+def _request(call: Call, content: bytes, idle_seconds: float | None) -> httpx.Request:
+    url, login = _parsed(call.url)
+    timeout = httpx.Timeout(idle_seconds, connect=CONNECT_SECONDS).as_dict()
+    headers = {name.lower(): value for name, value in call.headers.items()}
+    return httpx.Request(
+        "POST",
+        url,
+        headers={**_HEADERS, **headers, **login},
+        content=content,
+        extensions={"timeout": timeout},
+    )
+
+
+@lru_cache(64)
+def _parsed(address: str) -> tuple[httpx.URL, dict[str, str]]:
+    """The URL, and the header for a name and password in it."""
+    url = httpx.URL(address)
+    if not url.userinfo:
+        return url, {}
+    login = b2a_base64(f"{url.username}:{url.password}".encode(), newline=False).decode()
+    return url, {"authorization": f"Basic {login}"}
 
 
 def _read(body: Iterator[bytes], reader: Reader) -> None:
@@ -87,20 +112,6 @@ def _feed(document: bytes, reader: Reader) -> None:
         reader.feed(loads(text))
     except (ValueError, LookupError, TypeError, AttributeError):
         raise Failure(502, f"a response that we cannot read: {text[:200]!r}") from None
-
-
-def _drain(response: httpx.Response, chunks: Iterator[bytes]) -> None:
-    """Read to the end, which frees the connection for the next request, but never wait long."""
-    if response.is_closed:
-        return
-    sock = response.extensions["network_stream"].get_extra_info("socket")
-    timer = threading.Timer(1, shut_down, [sock])
-    timer.daemon = True
-    timer.start()
-    with suppress(httpx.HTTPError):
-        for _ in chunks:
-            pass
-    timer.cancel()
 
 
 def _copying(chunks: Iterable[bytes], copy: list[bytes]) -> Iterator[bytes]:

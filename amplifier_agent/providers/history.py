@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from amplifier_agent.core.messages import (
     Image,
@@ -24,14 +25,51 @@ _ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
 _MAX_ID_LENGTH = 40  # OpenAI's limit, the lowest.
 
 
-def repair(messages: Sequence[Message], origin: str, images: bool = True) -> list[Message]:
+class Memo:
+    """The work done on a history that only grows, so that a step need not redo the earlier ones."""
+
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self, source: Sequence[Message] = ()) -> None:
+        self.source = source
+        self.consumed = 0  # How many messages of the source have been settled as `repaired`.
+        self.repaired: list[Message] = []
+        self.used_ids: set[str] = set()
+        self.encoded: list[Any] = []  # What a wire made of the first `encoded_count` of those.
+        self.encoded_count = 0
+
+
+def repair(
+    messages: Sequence[Message], origin: str, images: bool = True, memo: Memo | None = None
+) -> list[Message]:
     """A history that starts with the user, has nothing empty, and answers each call once.
 
     Only `origin` gets its thinking and vendor data back. Adding messages never changes how the
     earlier exchanges come out, which prompt caches depend on.
     """
+    memo = memo or Memo()
+    if memo.source is not messages:
+        memo.forget(messages)
+    # The last exchange stays open, since results may still join it.
+    newest = range(len(messages) - 1, memo.consumed, -1)
+    last = next(
+        (n for n in newest if messages[n].role == "assistant" and messages[n].calls), memo.consumed
+    )
+    memo.repaired += _exchanges(messages[memo.consumed : last], origin, images, memo.used_ids)
+    memo.consumed = last
+    repaired = memo.repaired + _exchanges(messages[last:], origin, images, set(memo.used_ids))
+    if not repaired or repaired[0].role != "user":
+        repaired.insert(0, user_says("(The conversation begins here.)"))
+    if repaired[-1].role == "assistant":
+        repaired.append(user_says("Continue."))
+    return repaired
+
+
+def _exchanges(
+    messages: Sequence[Message], origin: str, images: bool, used_ids: set[str]
+) -> list[Message]:
     repaired: list[Message] = []
-    used_ids: set[str] = set()
     waiting: list[tuple[str, ToolCall]] = []  # The id as stored, and the call as sent.
     results: dict[str, Message] = {}
     held_back: list[Message] = []
@@ -63,10 +101,6 @@ def repair(messages: Sequence[Message], origin: str, images: bool = True) -> lis
                     waiting.append((part.id, legal))
             repaired.append(_with_parts(message, parts))
     close_exchange()
-    if not repaired or repaired[0].role != "user":
-        repaired.insert(0, user_says("(The conversation begins here.)"))
-    if repaired[-1].role == "assistant":
-        repaired.append(user_says("Continue."))
     return repaired
 
 

@@ -16,7 +16,7 @@ from amplifier_agent.providers.wire import (
     Stop,
     Wire,
     count,
-    runs,
+    encode_runs,
     tool_call,
 )
 
@@ -77,7 +77,7 @@ class MessagesWire(Wire):
         return headers
 
     def call(self, prompt: Prompt) -> Call:
-        messages = [self._message(run) for run in runs(prompt.messages)]
+        messages = encode_runs(prompt, self._message)
         # One mark writes the newest exchange to the cache; the one before it finds the last write.
         for message in [m for m in messages[-4:] if m["role"] == "user"][-2:]:
             message["content"][-1] |= self._cache_mark

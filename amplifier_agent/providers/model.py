@@ -16,8 +16,8 @@ from amplifier_agent.core.events import (
     ThinkingDelta,
     Warned,
 )
-from amplifier_agent.core.http import HttpClient, shown_url
 from amplifier_agent.core.messages import Message, Part, Text, ToolCall, Usage
+from amplifier_agent.core.network import Network, shown_url
 from amplifier_agent.core.secrets import hide
 from amplifier_agent.core.text import clip, well_formed
 from amplifier_agent.providers.endpoint import Endpoint
@@ -40,12 +40,12 @@ class Model:
     """Safe to use from several threads."""
 
     def __init__(
-        self, endpoint: Endpoint, client: HttpClient, env: Mapping[str, str], raw: bool = False
+        self, endpoint: Endpoint, network: Network, env: Mapping[str, str], raw: bool = False
     ) -> None:
         options = endpoint.options
         self.endpoint = endpoint
         self.price = find_price(endpoint.vendor.name, endpoint.model, env)
-        self._client = client
+        self._network = network
         self._wire: Wire = import_module(f"{__package__}.{endpoint.vendor.wire}").WIRE(endpoint)
         self._raw = raw or options.flag("raw")
         self._extra = options.mapping("extra_request_params")
@@ -74,12 +74,14 @@ class Model:
                     emit(Warned(error.code, f"{error.message} (trying again in {delay:.1f} s)"))
                     cancel.sleep(delay)
                 relay.restart()
+                if prompt.memo:  # Adapting may change how the whole history is sent.
+                    prompt.memo.forget()
 
     def _attempt(
         self, prompt: Prompt, relay: "_Relay", emit: Listener, cancel: CancelToken
     ) -> Reply:
         endpoint = self.endpoint
-        history = repair(prompt.messages, endpoint.origin, self._takes_images)
+        history = repair(prompt.messages, endpoint.origin, self._takes_images, prompt.memo)
         call = self._wire.call(prompt._replace(messages=history))
         call.body.update(self._extra)
         reader = self._wire.reader(relay)
@@ -89,9 +91,9 @@ class Model:
             emit(RawPayload(direction, hide(body.decode(errors="replace"), [endpoint.key])))
 
         try:
-            with cancel.calling(self._client.abort):
+            with cancel.calling(self._network.abort):
                 exchange(
-                    self._client, call, reader, self._idle_seconds, record if self._raw else None
+                    self._network, call, reader, self._idle_seconds, record if self._raw else None
                 )
         finally:
             usage = self._priced(reader.usage)

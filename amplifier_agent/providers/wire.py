@@ -9,6 +9,7 @@ from amplifier_agent.core.jsonio import Json, loads
 from amplifier_agent.core.messages import Message, Part, ToolCall, ToolSpec, Usage
 from amplifier_agent.providers.endpoint import Endpoint
 from amplifier_agent.providers.failures import Failure
+from amplifier_agent.providers.history import Memo
 
 OnDelta = Callable[[TextDelta | ThinkingDelta], None]
 Stop = Literal["done", "length", "refused"]
@@ -18,6 +19,7 @@ class Prompt(NamedTuple):
     system: str
     tools: Sequence[ToolSpec]
     messages: Sequence[Message]
+    memo: Memo | None = None  # One for all the prompts of a conversation.
 
 
 class Call(NamedTuple):
@@ -107,3 +109,12 @@ def runs(messages: Sequence[Message]) -> Iterator[list[Message]]:
         yield [message]
     if between:
         yield between
+
+
+def encode_runs(prompt: Prompt, encode: Callable[[list[Message]], Any]) -> list[Any]:
+    """`encode` of each run. All but the last four are remembered, so change only those four."""
+    memo = prompt.memo or Memo()
+    fresh = list(runs(prompt.messages[memo.encoded_count :]))
+    memo.encoded += map(encode, fresh[:-4])
+    memo.encoded_count += sum(map(len, fresh[:-4]))
+    return memo.encoded + [encode(run) for run in fresh[-4:]]

@@ -8,6 +8,8 @@ from typing import Any
 
 from amplifier_agent.core.jsonio import Json, dumps
 
+_sync = getattr(os, "fdatasync", os.fsync)  # As safe for an append, and quicker. macOS lacks it.
+
 
 def read_records(path: str) -> Iterator[Any]:
     """Each line's value, or None for a line that a kill or an editor has damaged."""
@@ -46,7 +48,7 @@ class RecordFile:
         """A record that is not `durable` outlives a kill, but perhaps not a power cut."""
         self._write(dumps(record).encode() + b"\n")
         if durable:
-            os.fsync(self._fd)
+            _sync(self._fd)
 
     def _write(self, data: bytes) -> None:
         written = 0

@@ -29,7 +29,8 @@ while True:
     import subprocess
     output = subprocess.run(["bash", "-c", block["input"]["command"]], capture_output=True).stdout
     history.append({"role": "assistant", "content": [block]})
-    history.append({"role": "user", "content": [{"type": "tool_result", "content": output.decode()}]})
+    result = {"type": "tool_result", "content": output.decode()}
+    history.append({"role": "user", "content": [result]})
 print(block["text"])
 """
 

@@ -1,0 +1,97 @@
+"""A step of the build, not shipped: the file's copy of httpx imports things when it needs them.
+
+As released, httpx loads cookies, `urllib.request`, `email` and an async twin of itself before its
+first request, which costs a quarter of a turn. Only the time of importing changes here. The
+versions are locked, and a change that no longer fits fails the build.
+"""
+
+import ast
+from pathlib import Path
+
+# The modules that a file imports only where it uses them.
+_DEFERRED = {
+    "httpcore/_ssl.py": {"certifi"},
+    "httpx/_config.py": {"certifi"},
+    "httpx/_models.py": {"datetime", "email.message", "http.cookiejar", "urllib.request"},
+    "httpx/_multipart.py": {"mimetypes", "pathlib"},
+    "httpx/_types.py": {"http.cookiejar"},
+    "httpx/_urlparse.py": {"idna"},
+    "httpx/_urls.py": {"idna"},
+    "httpx/_utils.py": {"urllib.request"},
+}
+
+# What a package offers at once. Asking it for any other name runs its real `__init__.py`.
+_AT_ONCE = {
+    "httpx": "_config _exceptions _models _urls _transports.base _transports.default",
+    "httpx/_transports": "",
+    "httpcore": "_exceptions _models _sync.connection_pool",
+    "httpcore/_sync": "",
+}
+_LAZY_INIT = """
+def __getattr__(name):
+    if name.startswith("_") and name not in ("__all__", "__version__"):
+        raise AttributeError(name)
+    whole = __import__(__name__ + "._whole", fromlist=["*"])
+    return getattr(whole, name)
+"""
+
+
+def defer_imports(site: Path) -> None:
+    # A type alias names this class as the module loads.
+    _replace(site / "httpx/_types.py", '"Cookies", CookieJar,', '"Cookies", "CookieJar",')
+    for name, modules in _DEFERRED.items():
+        deferral = _Deferral(modules)
+        tree = deferral.visit(ast.parse((site / name).read_bytes()))
+        if deferral.found != modules:
+            raise SystemExit(f"{name} no longer imports {modules - deferral.found}")
+        (site / name).write_bytes(ast.unparse(ast.fix_missing_locations(tree)).encode())
+    for package, parts in _AT_ONCE.items():
+        init = (site / package / "__init__.py").rename(site / package / "_whole.py")
+        eager = "".join(f"from .{part} import *\n" for part in parts.split())
+        if (site / package / "__version__.py").exists():
+            eager += "from .__version__ import __description__, __title__, __version__\n"
+        init.with_name("__init__.py").write_text(eager + _LAZY_INIT)
+
+
+def _replace(path: Path, old: str, new: str) -> None:
+    if old.encode() not in (source := path.read_bytes()):
+        raise SystemExit(f"{path.name} no longer holds {old}")
+    path.write_bytes(source.replace(old.encode(), new.encode()))
+
+
+class _Deferral(ast.NodeTransformer):
+    """Drops the imports of `modules`, and turns each use of their names into an import."""
+
+    def __init__(self, modules: set[str]) -> None:
+        self.found: set[str] = set()
+        self._modules = modules
+        self._expressions: dict[str, str] = {}
+
+    def visit_Import(self, node: ast.Import) -> ast.AST | None:
+        if (module := node.names[0].name) not in self._modules:
+            return node
+        self.found.add(module)
+        self._expressions[module.partition(".")[0]] = f"__import__({module!r})"
+        return None
+
+    def visit_ImportFrom(self, node: ast.ImportFrom) -> ast.AST | None:
+        if node.module not in self._modules:
+            return node
+        self.found.add(node.module)
+        for name in (alias.name for alias in node.names):
+            self._expressions[name] = f"__import__({node.module!r}, fromlist=[{name!r}]).{name}"
+        return None
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        return ast.parse(self._expressions.get(node.id, node.id), mode="eval").body
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
+        """A class with a deferred base becomes a function that defines it and makes an instance."""
+        self.generic_visit(node)
+        if not any("__import__" in ast.unparse(base) for base in node.bases):
+            return node
+        maker = f"@staticmethod\ndef {node.name}(*arguments):\n return {node.name}(*arguments)"
+        (function,) = ast.parse(maker).body
+        assert isinstance(function, ast.FunctionDef)
+        function.body.insert(0, node)
+        return function
