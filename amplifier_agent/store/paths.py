@@ -7,7 +7,9 @@ HOME_VARIABLE = "AMPLIFIER_AGENT_HOME"
 
 
 def user_home(env: Mapping[str, str]) -> str:
-    return env.get("HOME") or os.path.expanduser("~")
+    home = env.get("HOME") or os.path.expanduser("~")
+    # A container's user may be in no password file. A folder named ~ in the project won't do.
+    return "/" if home == "~" else home
 
 
 def expand_user(path: str, env: Mapping[str, str]) -> str:
