@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from tests.install.pythons import FOREIGN, python, use_python
+from tests.support.model import says
 from tests.support.program import EXECUTABLE
 
 # Starts the file as its first lines do, and counts the modules that it has to compile.
@@ -107,3 +108,21 @@ def test_clear_does_not_follow_a_link(program):
     (program.agent_home / "cache/prepared").symlink_to(precious.parent)
     assert program("cache", "clear").returncode == 0
     assert precious.exists() and not list((program.agent_home / "cache").iterdir())
+
+
+def test_ten_first_starts_at_once_all_succeed(agent, program, model):
+    use_python(program, FOREIGN)
+    model.always(says("Hello."))
+    children = [agent.start() for _ in range(10)]
+    assert [json.loads(child.communicate()[0])["reply"] for child in children] == ["Hello."] * 10
+    assert [child.returncode for child in children] == [0] * 10
+    assert compiles_at_start(program, python(FOREIGN)) == 0
+
+
+def test_a_turn_runs_over_junk_and_mends_it(agent, program, model):
+    use_python(program, FOREIGN)
+    program("prepare")
+    damage_a_member(next(cache_folder(program).glob("*.zip")))
+    model.script(says("Hello."))
+    assert agent.run().envelope["reply"] == "Hello."
+    assert compiles_at_start(program, python(FOREIGN)) == 0

@@ -1,0 +1,42 @@
+import hashlib
+import subprocess
+
+import pytest
+
+from tests.install.project import CURRENT, NAME, put_in_place, update
+from tests.support.program import ROOT, need
+
+pytestmark = pytest.mark.xdist_group("install")
+
+
+def test_dist_holds_a_whole_release(project):
+    files = dict(project.release(CURRENT))
+    listed = dict(line.split()[::-1] for line in files.pop("SHA256SUMS").decode().splitlines())
+    assert sorted(files) == ["VERSION", NAME, "install.sh"]
+    assert listed == {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
+    assert files["VERSION"] == f"v{CURRENT}\n".encode()
+
+
+def test_two_builds_of_one_commit_are_identical(project, tmp_path):
+    again = project.build(CURRENT, tmp_path / "else where", TZ="Asia/Tokyo", PYTHONHASHSEED="7")
+    assert [name for name, data in project.release(CURRENT).items() if again[name] != data] == []
+
+
+def test_the_stamp_holds_no_password(project, program):
+    remote = "https://me:SECRET@github.com/owner/name.git"
+    files = project.build(CURRENT, program.folder / "clone", AMPLIFIER_AGENT_REPO=remote)
+    assert b"BUILT_FROM=https://github.com/owner/name.git " in files["install.sh"]
+    put_in_place(program, files[NAME])
+    # With a tag, a check has nothing to look up.
+    report = update(program, "--check", "--tag", "2.0.0")
+    assert report["release_url"] == "https://github.com/owner/name/releases/tag/v2.0.0"
+
+
+def test_the_installer_passes_shellcheck():
+    subprocess.run([need("shellcheck"), "install.sh", ".ci/setup/install.sh"], cwd=ROOT, check=True)
+
+
+def test_the_workflows_pass_actionlint():
+    workflows = sorted(ROOT.glob(".github/workflows/*.yml"))
+    assert workflows
+    subprocess.run([need("actionlint"), "-shellcheck", need("shellcheck"), *workflows], check=True)
