@@ -1,0 +1,83 @@
+"""`web_fetch`: a web page as text, a part at a time."""
+
+from contextlib import suppress
+
+import httpx
+
+from amplifier_agent.core.http import shown_url
+from amplifier_agent.core.images import image_type, to_image
+from amplifier_agent.core.jsonio import Json
+from amplifier_agent.core.text import one_line
+from amplifier_agent.tools.base import Context, Question, ToolError, ToolResult
+from amplifier_agent.tools.web.download import MAX_BYTES, Page, download, web_url
+from amplifier_agent.tools.web.guard import Guard
+from amplifier_agent.tools.web.readable import readable_text
+
+DEFAULT_CHARACTERS = 20_000
+MAX_CHARACTERS = 100_000
+_KEPT_PAGES = 4
+_ACCEPT = "text/markdown, text/html;q=0.9, text/plain;q=0.8, */*;q=0.5"
+
+
+def question(arguments: Json, context: Context) -> Question:
+    return Question("web_fetch", "Fetch a web page", str(_url(arguments)))
+
+
+def run(arguments: Json, context: Context) -> ToolResult:
+    url = _url(arguments)
+    offset = max(arguments.get("offset", 0), 0)
+    limit = min(max(arguments.get("limit", 0), 0) or DEFAULT_CHARACTERS, MAX_CHARACTERS)
+    # Later parts come from the same copy as the first, or the offsets would not line up.
+    kept: dict[httpx.URL, str] = context.memory.setdefault("web_fetch", {})
+    if not offset or (text := kept.get(url)) is None:
+        page = download(url, _ACCEPT, Guard(context.env), context)
+        if page.status < 300 and image_type(page.body):
+            return _picture(page)
+        text = kept[url] = _text(page, url)
+        for oldest in list(kept)[:-_KEPT_PAGES]:
+            kept.pop(oldest, None)
+    return ToolResult(_part(text, offset, limit))
+
+
+def _url(arguments: Json) -> httpx.URL:
+    text = arguments["url"].strip()
+    with suppress(ToolError):
+        if "://" not in text:
+            return web_url(f"https://{text}")
+    return web_url(text)
+
+
+def _picture(page: Page) -> ToolResult:
+    try:
+        return ToolResult(f"The image at {shown_url(page.url)}.", images=(to_image(page.body),))
+    except ValueError as error:
+        raise ToolError(f"Cannot show {shown_url(page.url)}: {error}.") from None
+
+
+def _text(page: Page, asked: httpx.URL) -> str:
+    text = page.text
+    start = text[:8192].lstrip().lower()
+    is_binary = "\0" in start or start.startswith("%pdf-")
+    if "html" in page.media_type or (not page.media_type and start.startswith("<")):
+        text = readable_text(text, str(page.url.copy_with(userinfo=b"")))
+    if page.status >= 300:
+        words = "" if is_binary else one_line(text, 500)
+        raise ToolError(f"{shown_url(page.url)} answered HTTP {page.status}. {words}".strip())
+    if is_binary:
+        kind = page.media_type or "binary data"
+        raise ToolError(f"{shown_url(page.url)} is {kind}, which cannot be read as text.")
+    sections = [
+        f"[Redirected to {page.url.copy_with(userinfo=b'')}]" if page.url != asked else "",
+        text if text.strip() else "[The page has no text. It may need JavaScript.]",
+        f"[Only the first {MAX_BYTES >> 20} MiB were fetched.]" if page.is_cut else "",
+    ]
+    return "\n\n".join(filter(None, sections))
+
+
+def _part(text: str, offset: int, limit: int) -> str:
+    if offset >= len(text):
+        raise ToolError(f"The page has only {len(text):,} characters. Use a smaller offset.")
+    end = offset + limit
+    if end >= len(text):
+        return text[offset:]
+    return f"{text[offset:end]}\n[{len(text) - end:,} more characters. Go on with offset={end}.]"

@@ -1,0 +1,26 @@
+"""`web_search`: titles, addresses and excerpts for a query."""
+
+from amplifier_agent.core.jsonio import Json
+from amplifier_agent.core.text import one_line, well_formed
+from amplifier_agent.tools.base import Context, Question, ToolError, ToolResult
+from amplifier_agent.tools.web.engines import SEARXNG_VARIABLE, ask_duckduckgo, ask_searxng
+
+MAX_QUERY_CHARACTERS = 1000
+MAX_HITS = 10
+
+
+def question(arguments: Json, context: Context) -> Question:
+    return Question("web_search", "Search the web", arguments["query"])
+
+
+def run(arguments: Json, context: Context) -> ToolResult:
+    query = well_formed(arguments["query"]).strip()
+    if not 0 < len(query) <= MAX_QUERY_CHARACTERS:
+        raise ToolError(f"The query must have from 1 to {MAX_QUERY_CHARACTERS:,} characters.")
+    server = context.env.get(SEARXNG_VARIABLE, "").strip()
+    hits = ask_searxng(server, query, context) if server else ask_duckduckgo(query, context)
+    entries = [
+        f"{number}. {one_line(title, 200)}\n{one_line(url, 2000)}\n{one_line(snippet, 500)}".strip()
+        for number, (title, url, snippet) in enumerate(hits[:MAX_HITS], 1)
+    ]
+    return ToolResult("\n\n".join(entries) or "No results. Try other words.")
