@@ -1,0 +1,73 @@
+"""All the servers of a turn. They start side by side, and end side by side."""
+
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from amplifier_agent.core.cancel import CancelToken
+from amplifier_agent.core.processes import Children
+from amplifier_agent.tools.base import Question, Tool, ToolError
+from amplifier_agent.tools.mcp.config import MAX_SERVERS, Entry, Host, read_entries
+from amplifier_agent.tools.mcp.offers import Offer, as_tools, offers_of
+from amplifier_agent.tools.mcp.server import Inventory, Server
+from amplifier_agent.tools.mcp_files import McpFile
+
+Allows = Callable[[Question], bool]
+
+
+class Servers:
+    def __init__(self, host: Host, cancel: CancelToken) -> None:
+        self._host = host
+        self._cancel = cancel
+        self._children = Children()
+        self._servers: list[Server] = []
+
+    def tools(self, files: Iterable[McpFile], allows: Allows) -> list[Tool]:
+        """Start the servers of these files and of the host config. One that fails is left out."""
+        entries, declined = choose(read_entries(files, self._host), allows)
+        self._cancel.check()
+        for entry in declined:
+            self._host.warn(
+                f"The MCP server {entry.name} was not started: it comes from the project's "
+                f"{entry.source.path}, and needs approval."
+            )
+        offers: list[Offer] = []
+        for server, outcome in self.start(entries):
+            if isinstance(outcome, ToolError):
+                self._host.warn(f"{outcome} The turn goes on without it.")
+            else:
+                offers += offers_of(server, outcome)
+        return as_tools(offers, self._host)
+
+    def start(self, entries: Sequence[Entry]) -> list[tuple[Server, Inventory | ToolError]]:
+        servers = [Server(entry, self._host, self._children, self._cancel) for entry in entries]
+        self._servers += servers
+        pool = ThreadPoolExecutor(MAX_SERVERS)
+        try:
+            return list(zip(servers, pool.map(_attempt, servers), strict=True))
+        finally:
+            pool.shutdown(wait=False)  # After a signal, `close` releases the threads.
+
+    def close(self) -> None:
+        with self._children, ThreadPoolExecutor(MAX_SERVERS) as pool:
+            list(pool.map(Server.close, self._servers))
+
+
+def choose(entries: Iterable[Entry], allows: Allows) -> tuple[list[Entry], list[Entry]]:
+    """The entries to start, and those declined. A declined one leaves its name to the user's."""
+    chosen: dict[str, Entry] = {}
+    declined = []
+    for entry in reversed(list(entries)):
+        if entry.name in chosen:
+            continue
+        if entry.source.trusted or entry.disabled or allows(entry.question()):
+            chosen[entry.name] = entry
+        else:
+            declined.append(entry)
+    return [entry for _, entry in sorted(chosen.items()) if not entry.disabled], declined
+
+
+def _attempt(server: Server) -> Inventory | ToolError:
+    try:
+        return server.start()
+    except ToolError as error:
+        return error
