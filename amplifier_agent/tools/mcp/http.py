@@ -7,10 +7,10 @@ from contextlib import closing, suppress
 
 import httpx
 
+from amplifier_agent.core.framing import TooLarge, lines, sse_data
 from amplifier_agent.core.http import HttpClient, shown_url
 from amplifier_agent.core.jsonio import Json, dumps
 from amplifier_agent.core.text import one_line
-from amplifier_agent.providers.framing import TooLarge, lines, sse_data
 from amplifier_agent.tools.mcp.config import Entry, Host
 from amplifier_agent.tools.mcp.rpc import (
     MAX_MESSAGE_BYTES,
