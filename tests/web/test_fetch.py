@@ -130,6 +130,16 @@ def test_odd_markup_takes_linear_time_and_memory(agent, serve, piece):
     assert text.startswith("start")
 
 
+def test_huge_tags_and_scripts_are_passed_over(agent, serve):
+    script = f"<script>{'<b && ' * 50_000}</script>"
+    page = f"one {script}<img src='{'x' * 300_000}'>two <i {'a ' * 2_000_000}>three"
+    site = serve({"/": Raw(page.encode(), headers=HTML)})
+
+    assert agent.results(calls("web_fetch", url=site.url), preexec_fn=capped(150)) == [
+        "one two three"
+    ]
+
+
 def test_tag_soup_never_loses_visible_words():
     dice = random.Random(1)
     tags = ["p", "div", "ul", "ol", "li", "pre", "code", "table", "tr", "td", "h2", "br", "a", "b"]

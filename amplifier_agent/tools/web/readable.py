@@ -8,6 +8,7 @@ from typing import NamedTuple
 from urllib.parse import urljoin
 
 _MAX_INDENT = 8
+_MAX_TAG = 100_000
 _MAX_LINK_CHARACTERS = 5_000_000  # In all: short links to a long base would multiply the page.
 
 
@@ -21,6 +22,7 @@ _END_OPTIONAL = _tags("html head body p li dt dd tr td th option")
 _HEADINGS = _tags("h1 h2 h3 h4 h5 h6")
 _PARAGRAPHS = _HEADINGS | _tags("p pre table blockquote dl hr figure section article main")
 _LINES = _tags("br div li ul ol tr dt dd header footer aside form summary caption figcaption")
+_TAG_START = re.compile("</?[A-Za-z]")
 _SPACE = re.compile(r"\s+")
 
 
@@ -28,8 +30,17 @@ class TolerantParser(HTMLParser):
     """Gets through any input in linear time, which `HTMLParser` alone does not."""
 
     def read(self, html: str) -> None:
+        position = 0
+        while position < len(html):
+            self.feed(html[position : position + _MAX_TAG])
+            position += _MAX_TAG
+            # Matching a tag takes hundreds of bytes for each attribute, so a huge one is skipped.
+            in_tag = not self.cdata_elem and _TAG_START.match(self.rawdata)
+            if in_tag and len(self.rawdata) > _MAX_TAG:
+                self.rawdata = ""
+                position = html.find(">", position) + 1 or len(html)
         # `close` rescans an unfinished tag from each of its characters. A last tag flushes as well.
-        self.feed(f"{html}<wbr>")
+        self.feed("<wbr>")
 
     def parse_marked_section(self, i: int, report: int = 1) -> int:
         """As browsers do. Older Pythons raise on a section whose keyword they do not know."""
