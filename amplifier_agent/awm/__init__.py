@@ -1,0 +1,1 @@
+"""Receipts, plans, checks and completion gates for any coding agent. Start at `commands.call`."""

@@ -1,0 +1,51 @@
+"""`done`: decide whether the work is finished, and record it if so."""
+
+from amplifier_agent.awm.errors import INVALID_INPUT, AwmError
+from amplifier_agent.awm.paths import respell
+from amplifier_agent.awm.progress import Progress, receipt_id_in
+from amplifier_agent.awm.project import Project
+from amplifier_agent.awm.values import present
+from amplifier_agent.core.jsonio import Json
+
+
+def perform(project: Project, payload: Json) -> Json:
+    progress = Progress(project, receipt_id_in(payload))
+    changes, declared = progress.changes, payload.get("files_changed", [])
+    if payload.get("no_file_changes") and (files := changes.paths or declared):
+        how = "has changed since `context`" if changes.files else "is in files_changed"
+        raise AwmError(INVALID_INPUT, f"no_file_changes is set, but {files[0]} {how}.")
+    violations, issues = _violations(progress, set(declared)), progress.issues()
+    faulty = bool(violations or issues)
+    findings = {"violations": violations or None, **present(definition_of_done_issues=issues)}
+    if faulty and payload["scope_mode"] == "strict":
+        return {"accepted": False, **findings}
+    run = {
+        **{key: progress.receipt[key] for key in ("receipt_id", "task_text", "phase")},
+        "status": "accepted_with_warnings" if faulty else "accepted",
+        "files": dict(changes.files),
+        "outcome": payload["outcome"],
+        **present(
+            request_id=project.request_id,
+            actor=payload.get("actor"),
+            vcs=present(sha=changes.head, branch=changes.branch),
+            **findings,
+        ),
+    }
+    with project.store(write=True) as store:
+        return {"accepted": True, **findings, "run_id": store.add_run(run)}
+
+
+def _violations(progress: Progress, declared: set[str]) -> list[Json]:
+    # Declared paths have been tidied, so a name with a backslash is compared in that form too.
+    changed = {respell(path): path for path in progress.changes.files}
+    faults = {
+        "declared in files_changed, but unchanged since the receipt": declared - changed.keys(),
+        "changed since the receipt, but not declared in files_changed": {
+            path for name, path in changed.items() if declared and name not in declared
+        },
+        "outside the effective scope": set(progress.out_of_scope()),
+    }
+    return [
+        {"path": path, "reason": "; ".join(why for why, paths in faults.items() if path in paths)}
+        for path in sorted(set().union(*faults.values()))
+    ]

@@ -1,0 +1,183 @@
+"""A project's rules, tags, checks and gates, as its YAML files define them."""
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+from amplifier_agent.awm.errors import INTERNAL_ERROR, INVALID_INPUT, NOT_FOUND, AwmError
+from amplifier_agent.awm.file_shapes import FILES
+from amplifier_agent.awm.paths import SOURCES
+from amplifier_agent.awm.runner import Invocation
+from amplifier_agent.awm.selection import Selector, Situation
+from amplifier_agent.awm.shapes import Mismatch, Place
+from amplifier_agent.awm.tags import Tags
+from amplifier_agent.awm.tree import file_state
+from amplifier_agent.awm.values import digest
+from amplifier_agent.core.jsonio import Json
+
+DEFAULT_TIMEOUT = 300
+
+
+class Rule(NamedTuple):
+    id: str
+    source: str
+    summary: str
+    content: str
+    enforcement: str
+    tags: list[str]
+
+    @property
+    def address(self) -> str:
+        return f"{self.source}#{self.id}"
+
+
+class Check(NamedTuple):
+    id: str
+    summary: str
+    command: Invocation
+    selector: Selector
+    exit_code: int
+
+    @property
+    def hash(self) -> str:
+        return f"sha256:{digest(*self)}"
+
+
+class Gate(NamedTuple):
+    key: str
+    summary: str = ""
+    selector: Selector = Selector()
+    source: str = ""
+    command: Invocation | None = None
+    scripts: Mapping[str, str] = {}  # The state of each file that the command names.
+    max_attempts: int = 0
+    skips_passed: bool = True
+
+    def applies(self, situation: Situation) -> bool:
+        return not any(self.selector) or bool(self.selector.reasons(situation))
+
+
+class Definitions:
+    """Each file is read once, when first needed, so a fault in one troubles only its users.
+
+    `files` names another file for any of the kinds "rules", "tags", "tests" and "workflows".
+    """
+
+    def __init__(self, root: str, files: Mapping[str, str] | None = None) -> None:
+        self.root = root
+        self._named = {
+            kind: os.path.relpath(os.path.join(root, path), root)
+            for kind, path in (files or {}).items()
+        }
+        self._found: dict[str, list[str]] = {}
+
+    def load(self) -> "Definitions":
+        """Read everything now. No later edit of a file then has any effect on this object."""
+        _ = self.tags, self.rules, self.checks, self.gates
+        return self
+
+    def afresh(self) -> "Definitions":
+        """The same files, as they are now."""
+        return Definitions(self.root, self._named)
+
+    def places(self, kind: str) -> tuple[str, ...]:
+        return (self._named[kind],) if kind in self._named else SOURCES[kind]
+
+    def sources(self, kind: str) -> list[str]:
+        """The files in use. Rules come from every place, the rest from the first."""
+        if kind not in self._found:
+            found = [p for p in self.places(kind) if os.path.lexists(os.path.join(self.root, p))]
+            self._found[kind] = found if kind == "rules" else found[:1]
+        return self._found[kind]
+
+    @cached_property
+    def tags(self) -> Tags:
+        files = self._read("tags").values()
+        return Tags({tag: names for f in files for tag, names in f["canonical_tags"].items()})
+
+    @cached_property
+    def rules(self) -> list[Rule]:
+        files = self._read("rules").items()
+        rules = (self._rule(entry, source) for source, file in files for entry in file["rules"])
+        return [rule for _, rule in sorted({rule.address: rule for rule in rules}.items())]
+
+    @cached_property
+    def checks(self) -> list[Check]:
+        checks = [
+            Check(
+                entry["id"],
+                entry["summary"],
+                _invocation(entry["command"], file["defaults"]),
+                self._selector(entry["select"]),
+                entry["expected"]["exit_code"],
+            )
+            for file in self._read("tests").values()
+            for entry in file["tests"]
+        ]
+        return sorted(checks, key=lambda check: check.id)
+
+    @cached_property
+    def gates(self) -> list[Gate]:
+        return [
+            self._gate(entry, source)
+            for source, file in self._read("workflows").items()
+            for entry in file["completion"]["required_tasks"]
+        ]
+
+    def _rule(self, entry: Json, source: str) -> Rule:
+        summary = entry.get("summary") or entry.get("title") or entry["content"]
+        level = entry["enforcement"]
+        tags = [*entry["tags"], "rule", "canonical-rule", f"enforcement-{level}"]
+        name = entry.get("id") or f"rule-{digest(entry)[:16]}"
+        content = entry.get("content") or summary
+        return Rule(name, source, summary, content, level, self.tags.normalise(tags))
+
+    def _selector(self, select: Json) -> Selector:
+        return Selector(**select)._replace(tags_any=self.tags.normalise(select.get("tags_any", ())))
+
+    def _gate(self, entry: Json, source: str) -> Gate:
+        gate = Gate(entry["key"], entry.get("summary", ""), self._selector(entry["select"]), source)
+        if "run" not in entry:
+            return gate
+        command = _invocation(entry["run"], {})
+        named = {w: os.path.join(self.root, command.cwd, w) for w in command.argv if "/" in w}
+        files = {w: os.path.realpath(path) for w, path in named.items() if os.path.isfile(path)}
+        return gate._replace(
+            command=command,
+            scripts={word: file_state(path) for word, path in files.items()},
+            max_attempts=entry.get("max_attempts", 0),
+            skips_passed=entry.get("rerun_requires_new_fingerprint", True),
+        )
+
+    def _read(self, kind: str) -> dict[str, Json]:
+        if kind in self._named and not self.sources(kind):
+            raise AwmError(NOT_FOUND, f"The {kind} file {self._named[kind]} does not exist.")
+        return {source: _read_file(self.root, source, kind) for source in self.sources(kind)}
+
+
+def _invocation(command: Json, defaults: Json) -> Invocation:
+    return Invocation(
+        command["argv"],
+        command.get("cwd") or defaults.get("cwd", "."),
+        command.get("env", {}),
+        command.get("timeout_sec") or defaults.get("timeout_sec") or DEFAULT_TIMEOUT,
+    )
+
+
+def _read_file(root: str, source: str, kind: str) -> Json:
+    from amplifier_agent.core.user_yaml import MAX_BYTES, YamlError, parse_yaml
+
+    # The codes are those that callers of awm.v1 expect for each file.
+    code = INVALID_INPUT if kind in ("tests", "workflows") else INTERNAL_ERROR
+    try:
+        with open(os.path.join(root, source), "rb") as file:
+            document = parse_yaml(file.read(MAX_BYTES + 1))
+        value = {} if document.value is None else document.value
+        return FILES[kind].read(value, Place((), document.spellings))
+    except OSError as error:
+        raise AwmError(code, f"{source} cannot be read: {error.strerror}") from error
+    except YamlError as error:
+        raise AwmError(code, f"{source}{', ' if error.line else ': '}{error}") from error
+    except Mismatch as error:
+        raise AwmError(code, f"{source}, line {document.line_of(error.path)}: {error}") from error

@@ -1,0 +1,18 @@
+"""The failures that an `awm.v1` envelope reports."""
+
+from amplifier_agent.core.errors import AgentError
+
+INVALID_PAYLOAD = "INVALID_PAYLOAD"
+INVALID_INPUT = "INVALID_INPUT"
+NOT_FOUND = "NOT_FOUND"
+INTERNAL_ERROR = "INTERNAL_ERROR"
+
+
+class AwmError(AgentError):
+    """Its message also says how to go on, since the envelope has no field for a remedy."""
+
+    @property
+    def source(self) -> str:
+        """Whether the request was at fault, or what happened when we acted on it."""
+        acted = self.code in (INVALID_INPUT, NOT_FOUND, INTERNAL_ERROR)
+        return "backend" if acted else "validation"

@@ -1,0 +1,125 @@
+"""What we ask git. Every listing is NUL-separated, so any file name comes through."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from amplifier_agent.awm.errors import INTERNAL_ERROR, INVALID_INPUT, AwmError
+from amplifier_agent.core.errors import describe_os_error
+
+TIMEOUT_SECONDS = 600
+ABSENT_MODE = "000000"
+
+# Git sets these for its hooks. They would point a call in a submodule at the outer repository.
+_REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+_DIFF = ("-z", "--no-renames", "--ignore-submodules=none")
+# Running a check writes these, so they must not count even where no .gitignore names them.
+_BYTECODE = re.compile(r"(^\? |/)__pycache__/[^/]+\.pyc$")
+
+
+class GitError(AwmError):
+    def __init__(self, message: str) -> None:
+        super().__init__(INTERNAL_ERROR, message)
+
+
+class Blob(NamedTuple):
+    """What a commit holds at a path."""
+
+    mode: str
+    id: str = ""
+
+
+class Status(NamedTuple):
+    head: str  # Empty before the first commit.
+    branch: str
+    # What may differ from HEAD, with what HEAD holds there; None where git did not say.
+    suspects: dict[str, Blob | None]
+
+
+class Git(NamedTuple):
+    root: str
+    env: Mapping[str, str]
+
+    def usable(self) -> bool:
+        try:
+            return self._ask("rev-parse", "--is-inside-work-tree").strip() == b"true"
+        except GitError:
+            return False
+
+    def status(self) -> Status:
+        listing = self._ask(
+            "status", "--porcelain=v2", "--branch", "--no-ahead-behind", "-uall", *_DIFF
+        )
+        headers = {}
+        suspects: dict[str, Blob | None] = dict.fromkeys(self._unwatched())
+        for line in _split(listing):
+            if line[0] == "#":
+                name, _, headers[name] = line[2:].partition(" ")
+            elif line[0] == "1":
+                _, _, _, mode, _, _, blob, _, path = line.split(" ", 8)
+                suspects[path] = Blob(mode, blob)
+            elif line[0] == "u":
+                suspects[line.split(" ", 10)[10]] = None
+            elif not _BYTECODE.search(line):  # Untracked. A nested repository comes with a slash.
+                suspects.setdefault(line[2:].rstrip("/"), Blob(ABSENT_MODE))
+        head, branch = headers["branch.oid"], headers["branch.head"]
+        return Status(
+            "" if head == "(initial)" else head, "" if branch == "(detached)" else branch, suspects
+        )
+
+    def between(self, old: str, new: str) -> dict[str, Blob]:
+        """The paths that differ between two commits, with what the old one holds there."""
+        if old == new:
+            return {}
+        ends = [commit or self._empty_tree() for commit in (old, new)]
+        fields = _split(self._ask("diff-tree", "-r", "--raw", "--no-abbrev", *_DIFF, *ends, "--"))
+        rows = zip(map(str.split, fields[::2]), fields[1::2], strict=True)
+        return {path: Blob(row[0][1:], row[2]) for row, path in rows}
+
+    def changed_in(self, revisions: str) -> list[str]:
+        if revisions.startswith("-"):
+            raise AwmError(INVALID_INPUT, f"{revisions} is not a range such as main..HEAD.")
+        return _split(self._ask("diff", "--name-only", *_DIFF, revisions, "--"))
+
+    def last_commit_files(self) -> list[str]:
+        options = ("-r", "--root", "--no-commit-id", "--name-only", "--diff-merges=first-parent")
+        return _split(self._ask("diff-tree", *options, *_DIFF, "HEAD", "--"))
+
+    def committed_files(self) -> list[str]:
+        return _split(self._ask("ls-tree", "-r", "-z", "--name-only", "HEAD"))
+
+    def visible_files(self) -> list[str]:
+        """Tracked files, and untracked ones that are not ignored."""
+        return _split(self._ask("ls-files", "-z", "--cached", "--others", "--exclude-standard"))
+
+    def _unwatched(self) -> list[str]:
+        """Files marked assume-unchanged or skip-worktree, whose edits `git status` hides."""
+        marked = re.findall(rb"\0([a-zS]) ([^\0]+)", b"\0" + self._ask("ls-files", "-v", "-z"))
+        # A sparse checkout marks as skipped all that it leaves out.
+        paths = ((tag in b"Ss", os.fsdecode(path)) for tag, path in marked)
+        return [p for skipped, p in paths if not skipped or os.path.lexists(f"{self.root}/{p}")]
+
+    def _empty_tree(self) -> str:
+        return self._ask("hash-object", "-t", "tree", "--stdin").decode().strip()
+
+    def _ask(self, *arguments: str) -> bytes:
+        import subprocess
+
+        env = {name: value for name, value in self.env.items() if name not in _REDIRECTS}
+        argv = ["git", "--no-optional-locks", "-C", self.root, *arguments]
+        try:
+            ran = subprocess.run(
+                argv, env=env, input=b"", capture_output=True, timeout=TIMEOUT_SECONDS
+            )
+        except OSError as error:
+            raise GitError(f"git cannot be run. {describe_os_error(error)}") from error
+        except subprocess.TimeoutExpired as error:
+            raise GitError(f"git {arguments[0]} took over {TIMEOUT_SECONDS} seconds.") from error
+        if ran.returncode:
+            raise GitError(f"git {arguments[0]} failed: {os.fsdecode(ran.stderr).strip()}")
+        return ran.stdout
+
+
+def _split(listing: bytes) -> list[str]:
+    return os.fsdecode(listing).split("\0")[:-1]

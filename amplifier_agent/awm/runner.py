@@ -1,0 +1,70 @@
+"""Running a check or a reviewer."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from amplifier_agent.awm.values import present
+from amplifier_agent.core.errors import describe_os_error
+from amplifier_agent.core.jsonio import Json, dumps
+from amplifier_agent.core.program import archive_path
+
+EXCERPT_BYTES = 3200  # Half from the start of the output and half from its end.
+MAX_VARIABLE_BYTES = 120_000  # Linux starts no program with a variable of 128 KiB.
+
+
+class Invocation(NamedTuple):
+    argv: Sequence[str]
+    cwd: str  # From the project's root.
+    env: Mapping[str, str]  # On top of the runner's own environment.
+    timeout: int
+
+    def with_variables(self, **variables: object) -> "Invocation":
+        """Adds AWM_<NAME> for each, as JSON where it is not a string."""
+        env = dict(self.env)
+        for name, value in variables.items():
+            text = value if isinstance(value, str) else dumps(value)
+            # Not JSON on purpose: a script must fail on it, not carry on with part of a list.
+            env[f"AWM_{name}"] = text if len(text) <= MAX_VARIABLE_BYTES else "too-long"
+        return self._replace(env=env)
+
+
+class Outcome(NamedTuple):
+    exit_code: int | None  # None where it did not start or timed out.
+    stdout: str = ""
+    stderr: str = ""
+    timed_out: bool = False
+
+    def report(self) -> Json:
+        code = {} if self.exit_code is None else {"exit_code": self.exit_code}
+        return code | present(
+            stdout_excerpt=self.stdout.strip(), stderr_excerpt=self.stderr.strip()
+        )
+
+
+Runner = Callable[[Invocation], Outcome]
+
+
+class LocalRunner:
+    """Runs on this machine. Nothing that a command started outlives it."""
+
+    def __init__(self, root: str, env: Mapping[str, str]) -> None:
+        self.root = root
+        self.env = env
+
+    def __call__(self, command: Invocation) -> Outcome:
+        from amplifier_agent.core.processes import Children
+
+        folder = os.path.normpath(os.path.join(self.root, command.cwd))
+        env = {**self.env, "PWD": folder, **command.env}
+        if archive := archive_path():  # So that a script finds us when we are not on PATH.
+            env["AWM_EXECUTABLE"] = os.path.realpath(archive)
+        try:
+            with Children() as children:
+                ran = children.run(
+                    command.argv, env=env, cwd=folder, timeout=command.timeout, limit=EXCERPT_BYTES
+                )
+        except OSError as error:
+            return Outcome(None, stderr=f"Could not start. {describe_os_error(error)}")
+        status = None if ran.timed_out else ran.status
+        return Outcome(status, ran.stdout.text(), ran.stderr.text(), ran.timed_out)

@@ -1,0 +1,85 @@
+"""Where the project is, and what the environment and its `.env` file say about it."""
+
+import os
+import re
+import sys
+from collections.abc import Mapping
+
+from amplifier_agent.awm import paths
+from amplifier_agent.awm.errors import INVALID_INPUT, AwmError
+from amplifier_agent.awm.payloads import PROJECT_ID
+from amplifier_agent.awm.values import now, present
+from amplifier_agent.core.jsonio import Json, dumps
+
+_LEVELS = ("debug", "info", "warn", "error")
+_HARNESSES = {
+    "CLAUDECODE": "claude-code",
+    "CLAUDE_CODE_ENTRYPOINT": "claude-code",
+    "CODEX_SANDBOX": "codex",
+    "OPENCODE": "opencode",
+}
+_ASSIGNMENT = re.compile(
+    r"""\s*(?:export\s+)?(AWM_\w+)\s*=(?:\s*"([^"]*)"|\s*'([^']*)'|(.*?))(?:\s#.*|\s*)"""
+)
+
+
+class Settings:
+    def __init__(self, env: Mapping[str, str], start: str | None = None) -> None:
+        start = os.path.abspath(start or env.get("AWM_PROJECT_ROOT", "").strip() or ".")
+        if not os.path.isdir(start):
+            raise AwmError(INVALID_INPUT, f"The project root {start} is not a folder.")
+        self.env = env
+        self.repository = _enclosing_repository(start)
+        self.root = self.repository or start
+        self.from_file = _read_dotenv(os.path.join(self.root, ".env"))
+        self.database = os.path.normpath(
+            os.path.join(self.root, self.get("AWM_SQLITE_PATH") or paths.DATABASE)
+        )
+
+    def get(self, name: str) -> str:
+        return self.env.get(name, "").strip() or self.from_file.get(name, "").strip()
+
+    def enabled(self, name: str) -> bool:
+        return self.get(name).lower() in ("1", "true", "yes", "on")
+
+    @property
+    def project_id(self) -> str:
+        if named := self.get("AWM_PROJECT_ID"):
+            if not re.fullmatch(PROJECT_ID.pattern, named):
+                raise AwmError(INVALID_INPUT, f"AWM_PROJECT_ID must match {PROJECT_ID.pattern}.")
+            return named
+        name = re.sub(r"[^A-Za-z0-9._-]+", "-", os.path.basename(self.root)).strip("._-")[:64]
+        return name if len(name) > 1 else f"project-{name}".rstrip("-")
+
+    def actor(self) -> Json:
+        """Who is acting, as far as the environment tells."""
+        detected = next((name for key, name in _HARNESSES.items() if self.env.get(key)), "")
+        return present(
+            harness=self.get("AWM_ACTOR_HARNESS") or detected,
+            model=self.get("AWM_ACTOR_MODEL"),
+            session_id=self.get("AWM_ACTOR_SESSION"),
+        )
+
+    def log(self, level: str, event: str, **fields: object) -> None:
+        least = self.get("AWM_LOG_LEVEL").lower()
+        sink = self.get("AWM_LOG_SINK").lower()
+        shown = _LEVELS[_LEVELS.index(least if least in _LEVELS else "warn") :]
+        if level in shown and sink != "discard":
+            line = dumps({"time": now(), "level": level, "event": event, **fields})
+            print(line, file=sys.stdout if sink == "stdout" else sys.stderr, flush=True)
+
+
+def _enclosing_repository(folder: str) -> str | None:
+    while not os.path.exists(os.path.join(folder, ".git")):  # A file in worktrees and submodules.
+        if folder == (folder := os.path.dirname(folder)):
+            return None
+    return folder
+
+
+def _read_dotenv(path: str) -> dict[str, str]:
+    """Only our own variables: the rest of the file is the project's secrets."""
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):  # Often a virtual environment.
+        return {}
+    with open(path, encoding="utf-8-sig", errors="replace") as file:
+        matches = filter(None, (_ASSIGNMENT.fullmatch(line.strip()) for line in file))
+        return {found[1]: found[2] or found[3] or found[4] or "" for found in matches}

@@ -1,0 +1,33 @@
+"""Small helpers for the JSON that awm stores and prints."""
+
+import hashlib
+import json
+import re
+from datetime import datetime, timedelta, timezone
+from typing import Any
+
+from amplifier_agent.core.jsonio import Json
+
+
+def present(**fields: Any) -> Json:
+    """The fields that are not empty, false or zero, which the wire format leaves out."""
+    return {name: value for name, value in fields.items() if value}
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def now(days_ago: int = 0) -> str:
+    """RFC 3339 in UTC, of a fixed width so that text order is time order."""
+    moment = datetime.now(timezone.utc) - timedelta(days_ago)
+    return moment.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def readable_json(value: Any, indent: int | None = 2) -> str:
+    """Letters stay letters. What would steer a terminal, or UTF-8 cannot hold, is escaped."""
+    text = json.dumps(value, indent=indent, ensure_ascii=False)
+    if text.isascii():
+        return text
+    unsafe = "[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+    return re.sub(unsafe, lambda found: f"\\u{ord(found[0]):04x}", text)

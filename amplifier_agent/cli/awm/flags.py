@@ -1,0 +1,158 @@
+"""Flags derived from a command's payload, and the payload that they add up to."""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from amplifier_agent.awm.shapes import Choice, Field, Many, Record, Switch, Table, Whole
+from amplifier_agent.core.jsonio import MAX_FILE_BYTES, Json, loads
+
+_ACTOR_FLAGS = {"harness": "harness", "model": "model", "session_id": "session"}
+_TRUTH = dict.fromkeys(("true", "t", "1"), True) | dict.fromkeys(("false", "f", "0"), False)
+
+
+class UsageError(Exception):
+    """Flags that cannot be made into a request. Exit status 2, and no envelope."""
+
+
+def add_switch(parser: argparse.ArgumentParser, flag: str, help: str, **options: Any) -> None:
+    """`--flag`, which also takes `--flag=false`."""
+
+    def truth(word: str) -> bool:
+        if word.lower() not in _TRUTH:
+            raise argparse.ArgumentTypeError(f"takes true or false, not {word!r}")
+        return _TRUTH[word.lower()]
+
+    parser.add_argument(flag, nargs="?", type=truth, metavar="=BOOL", help=help, **options)
+
+
+def add_payload_flags(parser: argparse.ArgumentParser, payload: Record) -> None:
+    for name, field in payload.fields.items():
+        if name == "actor":
+            for part in _ACTOR_FLAGS.values():
+                note = f"The acting {part}. Default: AWM_ACTOR_{part.upper()}."
+                parser.add_argument(f"--actor-{part}", metavar="TEXT", help=note)
+            continue
+        if flag := flag_of(name, field):
+            _add_flag(parser, flag, name, field)
+        for form in _source_forms(field):
+            subject = f"As {flag}," if flag else f"{field.help[:-1]},"
+            how = "read from a file, or from stdin for -" if form == "file" else "given inline"
+            parser.add_argument(
+                f"--{field.source}-{form}",
+                dest=f"{name}_{form}",
+                metavar="PATH" if form == "file" else "JSON",
+                help=f"{subject} {'in JSON ' if _is_json(field) else ''}{how}.",
+            )
+
+
+def flag_of(name: str, field: Field) -> str:
+    """Empty for a value that only JSON can spell."""
+    if field.flag:
+        return f"--{field.flag}"
+    return "" if _is_json(field) else f"--{name.replace('_', '-')}"
+
+
+def attach_values(parser: argparse.ArgumentParser, argv: list[str]) -> list[str]:
+    """Join each flag to its value.
+
+    Else argparse refuses a value that begins with a dash, and gives a switch the word after it.
+    """
+    counts = {flag: action.nargs for action in parser._actions for flag in action.option_strings}
+    words = iter(argv)
+    attached = []
+    for word in words:
+        count = counts.get(word, 0)
+        value = next(words, None) if count is None else "true" if count == "?" else None
+        attached.append(word if value is None else f"{word}={value}")
+    return attached
+
+
+def collect(options: argparse.Namespace, payload: Record) -> Json:
+    given = vars(options)
+    if sum(value == "-" for name, value in given.items() if name.endswith("_file")) > 1:
+        raise UsageError("Only one flag can read from stdin.")
+    collected: Json = {}
+    for name, field in payload.fields.items():
+        if name == "actor":
+            value = {key: given[f"actor_{part}"] for key, part in _ACTOR_FLAGS.items()}
+        else:
+            value = _value(name, field, given)
+        if value is not None:
+            collected[name] = value
+    return collected
+
+
+def read_input(path: str) -> bytes:
+    """One byte more than the limit at most, so that the caller can tell when it is passed."""
+    try:
+        if path == "-":
+            return sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
+        with open(path, "rb") as file:
+            return file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _add_flag(parser: argparse.ArgumentParser, flag: str, name: str, field: Field) -> None:
+    note = field.help
+    if field.default is not None:
+        note += f" Default: {str(field.default).lower()}."
+    if isinstance(field.shape, Switch):
+        return add_switch(parser, flag, note, dest=name)
+    repeats = isinstance(field.shape, Many)
+    item = field.shape.item if isinstance(field.shape, Many) else field.shape
+    if isinstance(item, Choice):
+        note += f" One of: {', '.join(item.options)}."
+    parser.add_argument(
+        flag,
+        dest=name,
+        action="append" if repeats else "store",
+        type=int if isinstance(item, Whole) else str,
+        metavar="N" if isinstance(item, Whole) else flag.rpartition("-")[2].upper(),
+        help=note + (" Repeatable." if repeats else ""),
+    )
+    return None
+
+
+def _is_json(field: Field) -> bool:
+    return isinstance(field.shape, Many | Record | Table)
+
+
+def _source_forms(field: Field) -> Iterator[str]:
+    if field.source:
+        yield "file"
+        if _is_json(field):
+            yield "json"
+
+
+def _value(name: str, field: Field, given: Json) -> Any:
+    inline = given.get(name)
+    sources = {
+        f"--{field.source}-{form}": given[f"{name}_{form}"]
+        for form in _source_forms(field)
+        if given[f"{name}_{form}"] is not None
+    }
+    if not sources:
+        return inline
+    rivals = [*sources, *([flag_of(name, field)] if isinstance(inline, str) else [])]
+    if len(rivals) > 1:
+        raise UsageError(f"Give only one of {' and '.join(rivals)}.")
+    ((flag, argument),) = sources.items()
+    data = read_input(argument) if flag.endswith("-file") else argument
+    try:
+        if len(data) > MAX_FILE_BYTES:
+            raise ValueError(f"it is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+        if not _is_json(field):
+            return data.decode("utf-8-sig").replace("\r\n", "\n")
+        value = loads(data)
+    except ValueError as error:
+        form = "JSON" if _is_json(field) else "UTF-8 text"
+        raise UsageError(f"{flag} cannot be read as {form}: {error}.") from error
+    if isinstance(field.shape, Many) != isinstance(value, list) or not isinstance(
+        value, list | dict
+    ):
+        kind = "array" if isinstance(field.shape, Many) else "object"
+        raise UsageError(f"{flag} must hold a JSON {kind}.")
+    return inline + value if inline else value
