@@ -61,6 +61,14 @@ def proxy_for(url: httpx.URL, env: Mapping[str, str]) -> str | None:
     return proxy if "://" in proxy else f"http://{proxy}"
 
 
+def is_web_address(text: str) -> bool:
+    """httpx also accepts a URL without a host, and a port that the resolver would wrap around."""
+    with suppress(httpx.InvalidURL, ValueError):
+        url = httpx.URL(text)
+        return url.scheme in ("http", "https") and bool(url.host) and 0 <= (url.port or 0) < 65_536
+    return False
+
+
 def shown_url(url: object) -> str:
     """A URL without the parts that may hold a secret."""
     scheme, slashes, rest = str(url).partition("?")[0].rpartition("://")

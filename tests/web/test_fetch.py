@@ -101,7 +101,7 @@ def test_kinds_of_answer(agent, serve, model):
 
 
 def test_bad_addresses(agent):
-    urls = ["", "file:///etc/hostname", "http://", "http://[::1", "http://127.0.0.1:99999/"]
+    urls = ["", "file:///etc/hostname", "http://", "http://[::1", "http://127.0.0.1:x/"]
 
     results = agent.results(*(calls("web_fetch", url=url) for url in urls))
 

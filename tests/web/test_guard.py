@@ -8,6 +8,7 @@ from ipaddress import ip_address
 import httpx
 import pytest
 
+from amplifier_agent.core.network import is_web_address
 from amplifier_agent.tools import web_fetch
 from amplifier_agent.tools.base import ToolError
 from amplifier_agent.tools.web.guard import ALLOW_VARIABLE, Guard, is_public
@@ -42,6 +43,10 @@ def names(monkeypatch):
 def test_classification():
     assert [text for text in NOT_PUBLIC.split() if is_public(ip_address(text))] == []
     assert [text for text in PUBLIC.split() if not is_public(ip_address(text))] == []
+
+
+def test_port_that_would_wrap_around_is_no_address():
+    assert is_web_address("HTTP://a.test:65535/") and not is_web_address("http://a.test:65536/")
 
 
 def test_one_private_address_among_public_ones_is_enough(names):
