@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import httpx
 
-from amplifier_agent.core.http import shown_url
+from amplifier_agent.core.network import shown_url
 from amplifier_agent.core.images import image_type, to_image
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.text import one_line

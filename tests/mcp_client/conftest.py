@@ -43,6 +43,9 @@ class Mcp:
         lines = self._record.read_text().split("\n")[:-1] if self._record.exists() else []
         return [entry[key] for entry in map(json.loads, lines) if key in entry]
 
+    def forget(self):
+        self._record.unlink(missing_ok=True)
+
     def running(self):
         return list(filter(is_running, self.recorded("pid")))
 

@@ -129,7 +129,7 @@ def test_file_as_people_save_and_type_it(mcp, program, encoding):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        ('{"mcpServers": {},\n}', "line 2"),
+        ('{\n// mine\n}', "line 2 column 1 (char 2)). JSON allows no comments"),
         ("[]", '{"mcpServers"'),
         ('{"s": {"command": "x"}}', '{"mcpServers"'),
         ('{"mcpServers": ["s"]}', "must be an object"),
@@ -152,6 +152,15 @@ def test_broken_file_is_named_and_the_others_count(mcp, program, content, words)
     assert str(mcp.project_file) in turn.warnings[0] and words in turn.warnings[0]
 
 
+@pytest.mark.parametrize("content", ["", "\r\n", "{}", '{"mcpServers": null}'])
+def test_empty_file_declares_nothing(mcp, program, content):
+    program.write(mcp.own_file, content)
+
+    turn = mcp.turn()
+
+    assert (turn.tools, turn.warnings) == ([], [])
+
+
 def test_each_broken_server_is_named(mcp):
     broken = [
         ("text", "must be an object"),
@@ -161,7 +170,8 @@ def test_each_broken_server_is_named(mcp):
         ({"command": "a", "args": ["\0"]}, "NUL"),
         ({"command": "a", "env": ["A=1"]}, '"env" must be an object'),
         ({"type": "sse", "url": "http://127.0.0.1"}, "'sse' is not supported"),
-        ({"url": "localhost/mcp"}, "must start with http"),
+        ({"url": "localhost/mcp"}, "not an http:// or https:// address"),
+        ({"url": "http://[::1/mcp"}, "not an http:// or https:// address"),
         ({"url": "http://127.0.0.1", "headers": {"A B": ""}}, "name of a header"),
     ]
     mcp.declare(s=mcp.quirky(), **{f"b{n}": entry for n, (entry, _) in enumerate(broken)})

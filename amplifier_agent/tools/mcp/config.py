@@ -4,11 +4,12 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
+from json import JSONDecodeError
 from typing import Any, NamedTuple
 
 from amplifier_agent.core.errors import describe_os_error
 from amplifier_agent.core.events import Listener, Warned
-from amplifier_agent.core.http import shown_url
+from amplifier_agent.core.network import is_web_address, shown_url
 from amplifier_agent.core.jsonio import Json, dumps, load_file
 from amplifier_agent.core.secrets import hide
 from amplifier_agent.store.paths import expand_user
@@ -103,8 +104,11 @@ def _servers_in(path: str) -> Any:
         raise ValueError("it is not a regular file")
     try:
         document = load_file(path)
-    except ValueError as error:
-        raise ValueError(f"it cannot be read as JSON ({error})") from None
+    except JSONDecodeError as error:
+        if not error.doc.strip():
+            return None
+        rules = "JSON allows no comments, trailing commas, single quotes or ``` fences"
+        raise ValueError(f"it is not valid JSON ({error}). {rules}") from None
     fields = _folded(document) if isinstance(document, dict) else None
     if fields is None or (fields and not fields.keys() & {"mcpservers", "servers"}):
         raise ValueError('it must have the form {"mcpServers": {"NAME": {"command": ...}}}')
@@ -132,8 +136,8 @@ def _entry(name: str, declared: Any, source: McpFile) -> Entry:
     way = _way_to_reach(fields)
     if not (target := _text(fields.get(way), way).strip()):
         raise ValueError(f'it needs a "{way}"' + ("" if fields.get("type") else ' or a "url"'))
-    if way == "url" and not target.lower().startswith(("http://", "https://")):
-        raise ValueError(f"the url {shown_url(target)} must start with http:// or https://")
+    if way == "url" and not is_web_address(target):
+        raise ValueError(f"the url {shown_url(target)} is not an http:// or https:// address")
     headers = _table(fields, "headers")
     if odd := [header for header in headers if not _HEADER_NAME.fullmatch(header)]:
         raise ValueError(f"{odd[0].split(':')[0]!r} cannot be the name of a header")

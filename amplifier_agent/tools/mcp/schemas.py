@@ -100,7 +100,7 @@ class _Mender:
 
     def __init__(self, root: Json) -> None:
         self._root = root
-        self._names: dict[str, str] = {}  # By reference.
+        self._names: dict[int, str] = {}  # By identity: references have many spellings.
         self._unmended: list[tuple[str, Json]] = []
 
     def mend(self, value: Any) -> Json:
@@ -123,7 +123,7 @@ class _Mender:
             if branches := objects(schema.get(key)):
                 mended[key.replace("one", "any")] = [self.mend(branch) for branch in branches]
         if (target := _target(schema.get("$ref"), self._root)) is not None:
-            mended["$ref"] = f"#/$defs/{self._name(schema['$ref'], target)}"
+            mended["$ref"] = f"#/$defs/{self._name(target)}"
         return mended
 
     def definitions(self) -> Json:
@@ -133,8 +133,8 @@ class _Mender:
             mended[name] = self.mend(schema)
         return mended
 
-    def _name(self, reference: str, target: Json) -> str:
-        if reference not in self._names:
-            self._names[reference] = f"d{len(self._names) + 1}"
-            self._unmended.append((self._names[reference], target))
-        return self._names[reference]
+    def _name(self, target: Json) -> str:
+        if id(target) not in self._names:
+            self._names[id(target)] = f"d{len(self._names) + 1}"
+            self._unmended.append((self._names[id(target)], target))
+        return self._names[id(target)]

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import httpx
 
-from amplifier_agent.core.http import HttpClient, proxy_for, shown_url
+from amplifier_agent.core.http import HttpClient
+from amplifier_agent.core.network import is_web_address, proxy_for, shown_url
 from amplifier_agent.tools.base import Context, ToolError
 from amplifier_agent.tools.time_limits import seconds_setting
 from amplifier_agent.tools.web.guard import Guard
@@ -35,12 +36,9 @@ class Page(NamedTuple):
 
 
 def web_url(text: str, base: httpx.URL | None = None) -> httpx.URL:
-    try:
-        url = base.join(text) if base else httpx.URL(text)
-        if url.scheme in ("http", "https") and url.host and 0 <= (url.port or 0) < 65_536:
+    with suppress(httpx.InvalidURL, ValueError):
+        if is_web_address(str(url := base.join(text) if base else httpx.URL(text))):
             return url
-    except (httpx.InvalidURL, ValueError):
-        pass
     raise ToolError(f"{shown_url(text)[:200]!r} is not an http:// or https:// address.")
 
 
