@@ -4,9 +4,9 @@ from contextlib import suppress
 
 import httpx
 
-from amplifier_agent.core.network import shown_url
 from amplifier_agent.core.images import image_type, to_image
 from amplifier_agent.core.jsonio import Json
+from amplifier_agent.core.network import shown_url
 from amplifier_agent.core.text import one_line
 from amplifier_agent.tools.base import Context, Question, ToolError, ToolResult
 from amplifier_agent.tools.web.download import MAX_BYTES, Page, download, web_url

@@ -129,7 +129,7 @@ def test_file_as_people_save_and_type_it(mcp, program, encoding):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        ('{\n// mine\n}', "line 2 column 1 (char 2)). JSON allows no comments"),
+        ("{\n// mine\n}", "line 2 column 1 (char 2)). JSON allows no comments"),
         ("[]", '{"mcpServers"'),
         ('{"s": {"command": "x"}}', '{"mcpServers"'),
         ('{"mcpServers": ["s"]}', "must be an object"),

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import sys
 
 import pytest
 
@@ -180,6 +181,21 @@ def test_no_server_outlives_a_signal(mcp, agent, model, moment, number):
 
     assert child.wait(25) == (-number if number == signal.SIGKILL else 128 + number)
     wait_for(lambda: not mcp.running())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets us signal one thread")
+@pytest.mark.parametrize("moment", ["start", "call"])
+def test_signal_that_another_thread_gets_still_ends_the_turn(mcp, agent, model, moment):
+    mcp.declare(s=mcp.quirky(delay=600 * (moment == "start")))
+    model.script(calls(ACT, hang=True))
+    child = agent.start(env={"AMPLIFIER_AGENT_MCP_START_SECONDS": 600})
+    wait_for(lambda: mcp.recorded("pid"))
+    wait_for(lambda: moment == "start" or "tools/call" in mcp.recorded("method"))
+    threads = set(map(int, os.listdir(f"/proc/{child.pid}/task"))) - {child.pid}
+
+    os.kill(max(threads), signal.SIGINT)
+
+    assert child.wait(25) == 130
 
 
 def test_log_is_kept_without_keys_and_bounded(mcp, program):

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from amplifier_agent.core.errors import describe_os_error
 from amplifier_agent.core.events import Listener, Warned
-from amplifier_agent.core.network import is_web_address, shown_url
 from amplifier_agent.core.jsonio import Json, dumps, load_file
+from amplifier_agent.core.network import is_web_address, shown_url
 from amplifier_agent.core.secrets import hide
 from amplifier_agent.store.paths import expand_user
 from amplifier_agent.tools.base import Question

@@ -9,8 +9,8 @@ import httpx
 
 from amplifier_agent.core.framing import TooLarge, lines, sse_data
 from amplifier_agent.core.http import HttpClient
-from amplifier_agent.core.network import shown_url
 from amplifier_agent.core.jsonio import Json, dumps
+from amplifier_agent.core.network import shown_url
 from amplifier_agent.core.text import one_line
 from amplifier_agent.tools.mcp.config import Entry, Host
 from amplifier_agent.tools.mcp.rpc import (

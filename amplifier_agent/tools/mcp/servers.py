@@ -1,7 +1,7 @@
 """All the servers of a turn. They start side by side, and end side by side."""
 
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.processes import Children
@@ -10,6 +10,7 @@ from amplifier_agent.tools.mcp.config import MAX_SERVERS, Entry, Host, read_entr
 from amplifier_agent.tools.mcp.offers import Offer, as_tools, offers_of
 from amplifier_agent.tools.mcp.server import Inventory, Server
 from amplifier_agent.tools.mcp_files import McpFile
+from amplifier_agent.tools.time_limits import WAKE_SECONDS
 
 Allows = Callable[[Question], bool]
 
@@ -43,7 +44,10 @@ class Servers:
         self._servers += servers
         pool = ThreadPoolExecutor(MAX_SERVERS)
         try:
-            return list(zip(servers, pool.map(_attempt, servers), strict=True))
+            attempts = {pool.submit(_attempt, server): server for server in servers}
+            while wait(attempts, WAKE_SECONDS).not_done:
+                pass
+            return [(server, attempt.result()) for attempt, server in attempts.items()]
         finally:
             pool.shutdown(wait=False)  # After a signal, `close` releases the threads.
 

@@ -19,6 +19,7 @@ from amplifier_agent.tools.mcp.rpc import (
     as_object,
     as_text,
 )
+from amplifier_agent.tools.time_limits import take
 
 STATELESS_VERSION = "2026-07-28"  # No handshake: every request says who asks, and in what version.
 HANDSHAKE_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
@@ -125,14 +126,11 @@ class Session:
 
     def _send(self, message: Json, headers: Mapping[str, str], deadline: Deadline) -> Json:
         outcomes: queue.SimpleQueue[Json | McpError] = queue.SimpleQueue()
-        with self._cancel.calling(lambda: outcomes.put({})):
-            seconds = deadline.seconds_left
-            self.transport.send({"jsonrpc": "2.0", **message}, headers, seconds, outcomes.put)
-            try:
-                outcome = outcomes.get(timeout=seconds)
-            except queue.Empty:
-                outcome = deadline.missed
         self._cancel.check()
+        seconds = deadline.seconds_left
+        self.transport.send({"jsonrpc": "2.0", **message}, headers, seconds, outcomes.put)
+        if (outcome := take(outcomes, seconds, self._cancel)) is None:
+            raise deadline.missed
         if isinstance(outcome, McpError):
             self.is_gone |= isinstance(outcome, Gone)
             raise outcome

@@ -12,7 +12,7 @@ import httpx
 from amplifier_agent.core.http import HttpClient
 from amplifier_agent.core.network import is_web_address, proxy_for, shown_url
 from amplifier_agent.tools.base import Context, ToolError
-from amplifier_agent.tools.time_limits import seconds_setting
+from amplifier_agent.tools.time_limits import seconds_setting, take
 from amplifier_agent.tools.web.guard import Guard
 
 SECONDS_VARIABLE, DEFAULT_SECONDS = "AMPLIFIER_AGENT_WEB_SECONDS", 30
@@ -45,7 +45,7 @@ def web_url(text: str, base: httpx.URL | None = None) -> httpx.URL:
 def download(url: httpx.URL, accept: str, guard: Guard, context: Context) -> Page:
     """Works on a thread, because a name look-up can be neither timed nor interrupted."""
     seconds = seconds_setting(context.env, SECONDS_VARIABLE, DEFAULT_SECONDS)
-    outcomes: queue.SimpleQueue[Page | Exception | None] = queue.SimpleQueue()
+    outcomes: queue.SimpleQueue[Page | Exception] = queue.SimpleQueue()
     transfer = _Transfer(accept, guard, context.env, seconds)
 
     def work() -> None:
@@ -54,12 +54,9 @@ def download(url: httpx.URL, accept: str, guard: Guard, context: Context) -> Pag
         except Exception as error:
             outcomes.put(error)
 
-    outcome = None
-    with closing(transfer), context.cancel.calling(lambda: outcomes.put(None)):
+    with closing(transfer):
         threading.Thread(target=work, daemon=True).start()
-        with suppress(queue.Empty):
-            outcome = outcomes.get(timeout=seconds)
-    context.cancel.check()
+        outcome = take(outcomes, seconds, context.cancel)
     if outcome is None or isinstance(outcome, httpx.TimeoutException):
         raise ToolError(f"{shown_url(url)} took more than {seconds:g} s ({SECONDS_VARIABLE}).")
     if isinstance(outcome, httpx.HTTPError | httpx.InvalidURL | UnicodeError | zlib.error):

@@ -5,8 +5,8 @@ from urllib.parse import parse_qs
 
 import httpx
 
-from amplifier_agent.core.network import shown_url
 from amplifier_agent.core.jsonio import loads
+from amplifier_agent.core.network import shown_url
 from amplifier_agent.tools.base import Context, ToolError
 from amplifier_agent.tools.web.download import Page, download, web_url
 from amplifier_agent.tools.web.guard import Guard, host_and_port
