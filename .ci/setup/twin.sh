@@ -34,9 +34,11 @@ if [ ! -e "$image/.complete" ]; then
     # Incus unpacks the image at every launch, so it is kept small.
     rm -rf "$root"/var/cache/apt/* "$root"/var/lib/apt/lists/* "$root"/dev/* \
         "$root"/usr/share/{doc,info,locale,man,perl,zoneinfo} "$root"/usr/lib/*/{gconv,perl}
+    echo "127.0.0.1 localhost" > "$root/etc/hosts"
+    : > "$root/etc/resolv.conf"
     ln -sf /bin/busybox "$root/sbin/init"
-    echo '::respawn:/bin/busybox udhcpc -f -i eth0' > "$root/etc/inittab"
-    printf 'architecture: %s\ncreation_date: 0\n' "$(uname -m)" > "$image/metadata.yaml"
+    echo '::respawn:/bin/busybox udhcpc -f -T 1 -t 60 -i eth0' > "$root/etc/inittab"
+    printf 'architecture: %s\ncreation_date: 1\n' "$(uname -m)" > "$image/metadata.yaml"
     tar -C "$image" -cf "$image/image.tar" metadata.yaml rootfs
     touch "$image/.complete"
 fi

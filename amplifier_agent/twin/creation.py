@@ -29,6 +29,7 @@ def launching(machine: Machine, report: twins.Report = twins.quiet) -> Iterator[
         try:
             records.save(machine.record)
             yield
+            machine.publish()
             amend(machine, launched=True)
         except BaseException:
             try:
@@ -43,4 +44,10 @@ def amend(machine: Machine, **fields: object) -> None:
     machine.record = machine.record._replace(**fields)  # type: ignore[arg-type]
     if machine.record.folder:
         records.save(machine.record)
-    machine.publish()
+
+
+def admit_host_ports(machine: Machine, ports: set[int]) -> None:
+    known = set(machine.record.host_ports)
+    if ports - known:
+        amend(machine, host_ports=sorted(known | ports))
+        machine.admit(sorted(ports - known))

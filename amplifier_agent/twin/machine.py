@@ -57,7 +57,7 @@ class Machine(ABC):
 
     @abstractmethod
     def publish(self) -> None:
-        """Bring the backend in line with a changed record."""
+        """Store with the backend what other users and tools need to know of the finished twin."""
 
     @abstractmethod
     def open_network(self) -> None:
@@ -78,6 +78,10 @@ class Machine(ABC):
     @abstractmethod
     def remove(self) -> None:
         """Delete what `create` made, or any part of it. The twin's host processes have ended."""
+
+    def host_address(self) -> str:
+        """As seen from inside."""
+        return self.record.host_address
 
     def run(
         self,

@@ -44,8 +44,10 @@ class IncusMachine(Machine):
             argv += ["--config", f"{key}={value}"]
         self._launch(argv, {} if self.record.external else self._without_network())
         if not self.record.external:
+            # Without a network device, bringing the loopback up is left to the image's init.
+            self.run(["sh", "-c", "ip link set lo up || busybox ip link set lo up"], timeout=30)
             return "127.0.0.1", _HOST_OF_A_CLOSED_TWIN
-        gateway = self.await_gateway()
+        gateway = self._await_gateway()
         return self._own_address(), gateway
 
     def _without_network(self) -> dict[str, Any]:
@@ -72,7 +74,10 @@ class IncusMachine(Machine):
             reason = client.reason(daemons.log_tail(self.record, "incus"))
             raise AgentError("twin_failed", f"`incus launch {argv[2]}` failed: {reason}")
 
-    def await_gateway(self) -> str:
+    def host_address(self) -> str:
+        return self.record.host_address or self._await_gateway()
+
+    def _await_gateway(self) -> str:
         deadline = time.monotonic() + _ROUTE_SECONDS
         while time.monotonic() < deadline:
             for line in self.script("read the twin's routes", "cat /proc/net/route").splitlines():
@@ -124,10 +129,9 @@ class IncusMachine(Machine):
                 command.end()
 
     def publish(self) -> None:
-        if self.record.launched:
-            for key, value in tags.once_launched(self.record).items():
-                # Checks may hold secrets, so values go through stdin.
-                client.call(self.env, "config", "set", self.record.id, f"{key}=-", stdin=value)
+        for key, value in tags.once_launched(self.record).items():
+            # Checks may hold secrets, so values go through stdin.
+            client.call(self.env, "config", "set", self.record.id, f"{key}=-", stdin=value)
 
     def open_network(self) -> None:
         for port in self.record.ports:

@@ -99,13 +99,14 @@ class NamespaceMachine(Machine):
         """The record is all there is."""
 
     def open_network(self) -> None:
-        from amplifier_agent.twin.daemons import start_helper
-
         if self.record.external or self.record.ports:
-            start_helper(self.record, "twin.namespaces.gateway", self.env, None)
+            self._start_gateway()
 
     def admit(self, host_ports: Sequence[int]) -> None:
         """The gateway reads the record at each connection, but a closed twin may have none yet."""
+        self._start_gateway()
+
+    def _start_gateway(self) -> None:
         from amplifier_agent.twin.daemons import start_helper
 
         if not os.path.exists(self.record.path("gateway.log")):

@@ -1,0 +1,120 @@
+"""`twin`: launch and use disposable environments. Results are one line of JSON on stdout."""
+
+import json
+import os
+import sys
+from argparse import Namespace
+
+from amplifier_agent.cli.twin.flags import build_parser
+from amplifier_agent.cli.twin.progress import say, showing_progress
+from amplifier_agent.core.cancel import raise_on_signals
+from amplifier_agent.core.errors import AgentError
+from amplifier_agent.twin import twins
+
+__all__ = ["build_parser", "main"]
+
+
+def main(argv: list[str], prog: str) -> int:
+    # What follows `--` in an `exec` is the twin's, and argparse would drop a further `--` from it.
+    cut = argv.index("--") if argv[:1] == ["exec"] and "--" in argv else len(argv)
+    args = build_parser(prog, only=argv[0] if argv else None).parse_args(argv[:cut])
+    args.prog = prog
+    raise_on_signals()
+    try:
+        if args.action == "exec":
+            from amplifier_agent.cli.twin.executing import execute
+
+            return execute(args, args.command + argv[cut + 1 :])
+        result = _ACTIONS[args.action](args)
+    except BrokenPipeError:
+        raise
+    except Exception as error:
+        if os.environ.get("AMPLIFIER_AGENT_TRACEBACK"):
+            raise
+        failure = AgentError.wrap(error)
+        if args.action == "check-readiness":
+            print(json.dumps({"error": failure.message}), file=sys.stderr, flush=True)
+            return 2
+        say(f"Error: {failure.message}\n{failure.remediation or ''}".strip())
+        return 1
+    print(json.dumps(result))
+    return int(isinstance(result, dict) and result.get("ready") is False)
+
+
+def _variables(args: Namespace) -> dict[str, str]:
+    pairs = [text.partition("=") for text in args.var]
+    for number, (name, equals, _) in enumerate(pairs, 1):
+        if not (name and equals):  # It is not shown, since it may be a bare secret.
+            raise AgentError(
+                "twin_invalid", f"Invalid --var (number {number}): expected KEY=VALUE."
+            )
+    return {name: value for name, _, value in pairs}
+
+
+def _launch(args: Namespace) -> object:
+    from amplifier_agent.twin.launch import Request, launch
+
+    request = Request(args.profile, _variables(args), args.name, args.hostname, args.backend)
+    with showing_progress() as report:
+        machine, mocks = launch(request, os.environ, report)
+    record = machine.record
+    result = {"id": record.id, "name": record.id, **twins.describe(machine)}
+    if record.ports:
+        result["container_ip"] = record.address
+    if mocks:
+        result["mock_services"] = mocks
+    hint = f"Readiness checks configured. Poll with: {args.prog} check-readiness {record.id}"
+    return result | {"info": [hint] if record.readiness else []}
+
+
+def _check_readiness(args: Namespace) -> object:
+    from amplifier_agent.twin.readiness import check_readiness
+
+    return check_readiness(twins.find_running(args.id, os.environ), not args.skip_access_check)
+
+
+def _update(args: Namespace) -> object:
+    from amplifier_agent.twin.readiness import check_readiness
+    from amplifier_agent.twin.update import update
+
+    variables, machine = _variables(args), twins.find_running(args.id, os.environ)
+    with showing_progress() as report:
+        result = update(machine, variables, report)
+        return result if args.skip_readiness else result | {"readiness": check_readiness(machine)}
+
+
+def _copy(args: Namespace) -> object:
+    from amplifier_agent.twin import transfer
+
+    machine = twins.find_running(args.id, os.environ)
+    options = transfer.Options(args.recursive, args.create_dirs, args.timeout)
+    with showing_progress() as report:
+        if args.action == "file-push":
+            options = options._replace(mode=args.mode, uid=args.uid, gid=args.gid)
+            transfer.push(machine, args.sources, args.dest, options)
+        else:
+            transfer.pull(machine, args.sources, args.dest, options, report)
+    return {
+        "instance_id": args.id,
+        "sources": args.sources,
+        "dest": args.dest,
+        "recursive": args.recursive,
+    }
+
+
+def _destroy(args: Namespace) -> object:
+    with showing_progress() as report:
+        twins.destroy(twins.find(args.id, os.environ), report)
+    return {"id": args.id, "destroyed": True}
+
+
+_ACTIONS = {
+    "launch": _launch,
+    "check-readiness": _check_readiness,
+    "update": _update,
+    "status": lambda args: twins.describe(twins.find(args.id, os.environ)),
+    "list": lambda args: twins.list_all(os.environ, say),
+    "file-push": _copy,
+    "file-pull": _copy,
+    "destroy": _destroy,
+}

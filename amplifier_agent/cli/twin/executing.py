@@ -1,0 +1,62 @@
+"""`twin exec`: a command whose result is JSON, a command that streams, or a shell."""
+
+import json
+import os
+import re
+import shlex
+from argparse import Namespace
+from functools import partial
+
+from amplifier_agent.cli.twin.flags import LABEL_CHARACTERS, LONGEST_LABEL
+from amplifier_agent.cli.twin.progress import say
+from amplifier_agent.core.errors import AgentError
+from amplifier_agent.twin import twins
+from amplifier_agent.twin.jobs import drive
+from amplifier_agent.twin.machine import HOME, Machine
+
+MAX_OUTPUT = 32 << 20
+
+
+def execute(args: Namespace, words: list[str]) -> int:
+    machine = twins.find_running(args.id, os.environ)
+    if not words:
+        return machine.attach(["bash", "-l"], _prompt(machine, args.visual_id), None) or 0
+    command = shlex.join(words)
+    argv = ["bash", "-lc", command]
+    if args.stream:
+        return _stream(machine, argv, args.timeout)
+    status, stdout, stderr = machine.run(argv, stdin=_input(), limit=MAX_OUTPUT)
+    if stdout.omitted or stderr.omitted:
+        say(f"Warning: output past {MAX_OUTPUT >> 20} MiB is left out. --stream passes it all.")
+    result = {"id": args.id, "command": command, "exit_code": status}
+    print(json.dumps(result | {"stdout": stdout.text(), "stderr": stderr.text()}))
+    return 0
+
+
+def _prompt(machine: Machine, label: str | None) -> dict[str, str]:
+    if label is None:
+        return {}
+    from_profile = re.sub(f"[^{LABEL_CHARACTERS}]", "-", machine.record.profile)[:LONGEST_LABEL]
+    return {"DTU_VISUAL_ID": label or from_profile or machine.record.id}
+
+
+def _input() -> bytes | int:
+    """Reading a terminal would stop a job in the background, and eat keys typed ahead."""
+    return b"" if os.isatty(0) else 0
+
+
+def _stream(machine: Machine, argv: list[str], timeout: float | None) -> int:
+    if os.isatty(0) and os.isatty(1):
+        status = machine.attach(argv, {}, timeout)
+    else:
+        job = machine.start(argv, {}, HOME)
+        status = drive(job, _input(), partial(_write, 1), partial(_write, 2), timeout)
+    if status is None:
+        remedy = "Raise --timeout, or pass `--timeout none`."
+        raise AgentError("twin_timeout", f"Command timed out after {timeout:g} s.", remedy)
+    return status
+
+
+def _write(fd: int, data: bytes) -> None:
+    while data:
+        data = data[os.write(fd, data) :]

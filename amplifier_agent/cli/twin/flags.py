@@ -1,0 +1,118 @@
+"""The flags of `twin`."""
+
+import re
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Callable
+
+from amplifier_agent import __version__
+from amplifier_agent.cli.parsing import Parser
+from amplifier_agent.twin.records import INCUS, NAMESPACES
+
+LABEL_CHARACTERS, LONGEST_LABEL = "A-Za-z0-9._:/-", 40
+
+
+def build_parser(prog: str, only: str | None = None) -> Parser:
+    """If `only` names a command, the others are spared their flags."""
+    parser = Parser(prog, description="Launch and use disposable environments, called twins.")
+    parser.add_argument("--version", action="version", version=f"{prog}, version {__version__}")
+    commands = parser.add_subparsers(dest="action", required=True, metavar="COMMAND")
+    for name, (summary, add_flags) in _COMMANDS.items():
+        if only == name or only not in _COMMANDS:
+            command = commands.add_parser(name, help=summary, description=summary)
+            if name not in ("launch", "list"):
+                command.add_argument("id", help="The twin's id.")
+            add_flags(command)
+    return parser
+
+
+def _seconds(text: str) -> float:
+    if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", text) or not float(text):
+        raise ArgumentTypeError(f"{text!r} is not a positive number of seconds")
+    return float(text)
+
+
+def _seconds_or_none(text: str) -> float | None:
+    return None if text.lower() in ("none", "null") else _seconds(text)
+
+
+def _label(text: str) -> str:
+    if len(text) > LONGEST_LABEL or re.search(f"[^{LABEL_CHARACTERS}]", text):
+        raise ArgumentTypeError(f"use at most {LONGEST_LABEL} characters of [{LABEL_CHARACTERS}]")
+    return text
+
+
+def _mode(text: str) -> int:
+    if not re.fullmatch(r"0?[0-7]{1,4}", text):
+        raise ArgumentTypeError(f"{text!r} is not a mode in octal, such as 0644")
+    return int(text, 8)
+
+
+def _owner(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,9}", text):
+        raise ArgumentTypeError(f"{text!r} is not a numeric id")
+    return int(text)
+
+
+def _variables(parser: ArgumentParser) -> None:
+    about = "The value of ${KEY} in the profile. Repeatable."
+    parser.add_argument("--var", action="append", default=[], metavar="KEY=VALUE", help=about)
+
+
+def _launch(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("profile", help="A YAML file, or a built-in: host, offline, web-demo or debian.")
+    _variables(parser)
+    add("--name", help="The twin's id. Default: dtu- and eight hex digits.")
+    add("--hostname", help="Announce HOSTNAME.local through Avahi.")
+    add("--backend", choices=(NAMESPACES, INCUS), help="Default: chosen by the profile's image.")
+
+
+def _exec(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("command", nargs="*", default=[], help="After `--`. Without one, a shell opens.")
+    add("--stream", action="store_true", help="Pass the output and the exit code through.")
+    about = "With --stream, end the command after this long. Default: 600; `none` waits for ever."
+    add("--timeout", type=_seconds_or_none, default=600, metavar="SECONDS", help=about)
+    about = "Mark the shell's prompt with (dtu:LABEL); \"\" takes the profile's name."
+    add("--visual-id", type=_label, metavar="LABEL", help=about)
+
+
+def _check_readiness(parser: ArgumentParser) -> None:
+    about = "Do not try the forwarded ports from the host."
+    parser.add_argument("--skip-access-check", action="store_true", help=about)
+
+
+def _update(parser: ArgumentParser) -> None:
+    _variables(parser)
+    parser.add_argument("--skip-readiness", action="store_true", help="Run no checks afterwards.")
+
+
+def _copy(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("sources", nargs="+", metavar="source", help="What to copy.")
+    add("dest", help="The new file; for several sources or with -r, the folder to put them in.")
+    add("-r", "--recursive", action="store_true", help="Copy folders, each under its own name.")
+    about = "Make missing folders (the default)."
+    add("-p", "--create-dirs", action="store_true", default=True, help=about)
+    add("-P", "--no-create-dirs", action="store_false", dest="create_dirs", help="Do not.")
+    add("--timeout", type=_seconds, default=120, metavar="SECONDS", help="Default: 120.")
+
+
+def _push(parser: ArgumentParser) -> None:
+    _copy(parser)
+    parser.add_argument("--mode", type=_mode, help="The files' mode. Default: as on the host.")
+    parser.add_argument("--uid", type=_owner, default=0, help="The owner. Default: 0.")
+    parser.add_argument("--gid", type=_owner, default=0, help="The group. Default: 0.")
+
+
+_COMMANDS: dict[str, tuple[str, Callable[[ArgumentParser], None]]] = {
+    "launch": ("Make a twin from a profile.", _launch),
+    "exec": ("Run a command in a twin, or open a shell there.", _exec),
+    "check-readiness": ("Run the profile's checks once. Exits 1 if any fails.", _check_readiness),
+    "update": ("Run the profile's `update` block.", _update),
+    "status": ("Show one twin.", lambda _: None),
+    "list": ("Show all twins.", lambda _: None),
+    "file-push": ("Copy files from the host into a twin.", _push),
+    "file-pull": ("Copy files from a twin to the host.", _copy),
+    "destroy": ("Remove a twin and all that belongs to it.", lambda _: None),
+}

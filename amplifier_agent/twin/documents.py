@@ -1,0 +1,156 @@
+"""Walking a YAML file that a user wrote, so that every complaint names its place."""
+
+import difflib
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.user_yaml import MAX_BYTES, Document, KeyPath, YamlError, parse_yaml
+from amplifier_agent.twin.variables import Variables, references, substitute
+
+_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+class File(NamedTuple):
+    name: str
+    data: bytes
+    document: Document
+
+    @staticmethod
+    def parse(name: str, data: bytes) -> "File":
+        try:
+            return File(name, data, parse_yaml(data))
+        except YamlError as error:
+            raise AgentError("twin_invalid", f"{name}, {error}") from error
+
+    @staticmethod
+    def read(path: str) -> "File":
+        with open(path, "rb") as file:
+            return File.parse(path, file.read(MAX_BYTES + 1))
+
+    def root(self, variables: Variables, warn: Callable[[str], object]) -> "Node":
+        return Node(self, variables, warn, (), self.document.value)
+
+
+class Node:
+    """A value of the file. A reading method without a default makes it required."""
+
+    def __init__(
+        self,
+        file: File,
+        variables: Variables,
+        warn: Callable[[str], object],
+        path: KeyPath,
+        value: Any,
+    ) -> None:
+        self._file, self._warn, self._path, self._value = file, warn, path, value
+        self.variables = variables
+
+    def __bool__(self) -> bool:
+        return self._value is not None
+
+    def __getitem__(self, key: str) -> "Node":
+        return self._child(key, self._mapping().get(key))
+
+    def _child(self, step: str | int, value: Any) -> "Node":
+        return Node(self._file, self.variables, self._warn, (*self._path, step), value)
+
+    def _say(self, words: str) -> str:
+        steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in self._path)
+        subject = "".join(steps).removeprefix(".") or "the file"
+        return (
+            f"{self._file.name}, line {self._file.document.line_of(self._path)}: {subject} {words}"
+        )
+
+    def error(self, problem: str, remedy: str | None = None) -> AgentError:
+        return AgentError("twin_invalid", self._say(f"{problem}."), remedy)
+
+    def warn(self, problem: str) -> None:
+        self._warn(f"Warning: {self._say(problem)}")
+
+    def _mapping(self) -> dict[Any, Any]:
+        if self and not isinstance(self._value, dict):
+            raise self.error("must be a mapping of `key: value` lines")
+        return self._value or {}
+
+    def knowing(self, *keys: str) -> "Node":
+        """This mapping, after a warning for each other key in it."""
+        for name, node in self.pairs():
+            if name not in keys:
+                [nearest] = difflib.get_close_matches(name[:99].lower(), keys, 1, 0)
+                node.warn(f"is unknown and ignored. The nearest key is {nearest}.")
+        return self
+
+    def pairs(self) -> Iterator[tuple[str, "Node"]]:
+        for key, value in self._mapping().items():
+            yield str(key), self._child(str(key), value)
+
+    def entries(self) -> list["Node"]:
+        if self and not isinstance(self._value, list):
+            raise self.error("must be a list, with `- ` before each entry")
+        return [self._child(number, value) for number, value in enumerate(self._value or ())]
+
+    def one_of(self, *keys: str) -> str:
+        present = [key for key in keys if self[key]]
+        if len(present) != 1:
+            raise self.error(f"needs exactly one of {', '.join(keys)}")
+        return present[0]
+
+    def typed(self) -> str:
+        """The text as it stands in the file: `0600` and `3.10` are not numbers here."""
+        if not self:
+            raise self.error("is required")
+        if isinstance(self._value, dict | list):
+            raise self.error("must be text", "Put it in quotes if it holds `: `, `[` or `{`.")
+        text = self._file.document.spellings.get(self._path, str(self._value))
+        if "\0" in text or (not text.isascii() and any("\ud800" <= c <= "\udfff" for c in text)):
+            raise self.error("holds a NUL or half a character")
+        return text
+
+    def text(self, default: str | None = None) -> str:
+        if not self and default is not None:
+            return default
+        text = substitute(self.typed(), self.variables)
+        if not text.strip() and default is None:
+            raise self.error("must not be empty")
+        return text
+
+    def unset_variables(self) -> list[str]:
+        return [name for name in references(self.typed()) if name not in self.variables]
+
+    def complete_text(self) -> str:
+        for name in self.unset_variables():
+            raise self.error(f"needs the variable {name}", f"Pass --var {name}=VALUE.")
+        return self.text()
+
+    def choice(self, options: tuple[str, ...], default: str) -> str:
+        if (word := self.text(default).strip().lower()) not in options:
+            raise self.error(f"must be {' or '.join(options)}")
+        return word
+
+    def flag(self, default: bool) -> bool:
+        if (word := self.text(str(default)).strip().lower()) not in _FLAGS:
+            raise self.error("must be true or false")
+        return _FLAGS[word]
+
+    def number(self, low: int, high: int, default: int | None = None) -> int:
+        if not self and default is not None:
+            return default
+        digits = self.complete_text().strip()
+        if not (digits.isdecimal() and len(digits) < 12 and low <= int(digits) <= high):
+            raise self.error(f"must be a whole number from {low} to {high}")
+        return int(digits)
+
+    def port(self, default: int | None = None) -> int:
+        return self.number(1, 65535, default)
+
+    def settings(self) -> dict[str, str]:
+        return {name: node.text("") for name, node in self.pairs()}
+
+    def plain(self) -> Any:
+        """The value as JSON could hold it."""
+        if isinstance(self._value, dict):
+            return {name: node.plain() for name, node in self.pairs()}
+        if isinstance(self._value, list):
+            return [node.plain() for node in self.entries()]
+        return self._value if isinstance(self._value, int | float | None) else self.text("")

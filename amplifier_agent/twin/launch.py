@@ -1,0 +1,143 @@
+"""Making a twin from a profile."""
+
+import os
+from collections.abc import Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from amplifier_agent.core.cancel import CancelToken
+from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.files import write_atomic
+from amplifier_agent.twin import furnishing, mdns, mocks, profiles, transfer
+from amplifier_agent.twin.building import gather_wheels
+from amplifier_agent.twin.creation import admit_host_ports, amend, launching, new_record
+from amplifier_agent.twin.machine import Blueprint, Machine, machine_for
+from amplifier_agent.twin.namespaces.layout import Mount
+from amplifier_agent.twin.namespaces.machine import NamespaceMachine, require_linux
+from amplifier_agent.twin.profiles.model import Profile
+from amplifier_agent.twin.profiles.reading import read_profile
+from amplifier_agent.twin.proxy.installing import install_proxy
+from amplifier_agent.twin.records import INCUS, NAMESPACES, Env
+from amplifier_agent.twin.twins import Report, quiet
+from amplifier_agent.twin.variables import (
+    Variables,
+    conceal,
+    concealing,
+    host_ports,
+    secrets_among,
+    seen_from_twin,
+)
+
+
+class Request(NamedTuple):
+    profile: str  # A path, or the name of a built-in one.
+    variables: Variables = MappingProxyType({})
+    name: str | None = None
+    hostname: str | None = None
+    backend: str | None = None
+    # Only a namespace twin heeds these two.
+    mounts: Sequence[Mount] = ()
+    tied: bool = False  # Whether it stops when the calling process ends.
+
+
+class Launched(NamedTuple):
+    machine: Machine
+    mocks: list[dict[str, Any]]
+
+
+def launch(
+    request: Request, env: Env, report: Report = quiet, cancel: CancelToken | None = None
+) -> Launched:
+    """Make the twin whole, or leave nothing of it. It need not be ready yet."""
+    secrets = secrets_among(request.variables)
+    with concealing(secrets):
+        return _Launch(request, env, lambda text: report(conceal(text, secrets)), secrets).run(
+            cancel
+        )
+
+
+class _Launch:
+    def __init__(self, request: Request, env: Env, report: Report, secrets: list[str]) -> None:
+        """Check all that can be checked before anything exists."""
+        self._request, self._env, self._report = request, env, report
+        self._file, self._folder = profiles.find(request.profile)
+        self._profile = profile = self._read(request.variables, report)
+        if request.hostname and not mdns.is_valid_name(request.hostname):
+            remedy = "Use letters, digits and inner hyphens."
+            raise AgentError("twin_invalid", f"{request.hostname!r} is not a host name.", remedy)
+        if profile.backend == NAMESPACES:
+            require_linux()
+        for mock in profile.mocks:
+            if not mocks.is_remote(mock):
+                mocks.fetch(mock, "", env, quiet)
+        self._passed = {name: env[name] for name in profile.passed_names if env.get(name)}
+        secrets += [*self._passed.values(), profile.rewrites.token]
+        secrets += [package.checkout.token for package in profile.packages if package.checkout]
+        record = new_record(request.name, profile.backend, profile.name, env)._replace(
+            profile_folder=self._folder,
+            external=profile.external,
+            ports=profile.ports,
+            secrets=sorted(set(filter(None, secrets))),
+        )
+        self._machine = machine_for(record, env)
+
+    def _read(self, variables: Variables, warn: Report) -> Profile:
+        stem = os.path.splitext(os.path.basename(self._file.name))[0]
+        root = self._file.root(variables, warn)
+        return read_profile(root, stem, self._folder, self._request.backend)
+
+    def run(self, cancel: CancelToken | None) -> Launched:
+        machine, profile, report = self._machine, self._profile, self._report
+        with launching(machine, report):
+            write_atomic(machine.record.path("profile.yaml"), self._file.data)
+            wheels = gather_wheels(profile.packages, machine.record.folder, self._env, report)
+            inside = self._create()
+            started = self._start_mocks(inside)
+            self._open_network(started)
+            exports = install_proxy(machine, inside, started, report)
+            if wheels:
+                furnishing.replace_wheels(machine, wheels)
+            furnishing.write_own_files(machine, self._file.data, self._passed | exports)
+            for on_host, copy in zip(profile.copies, inside.copies, strict=True):
+                report(f"Copying {on_host.source} to {copy.dest}")
+                transfer.push(machine, [on_host.source], copy.dest, copy.options)
+            furnishing.run_commands(machine, inside.setup, report, cancel)
+            amend(machine, readiness=inside.readiness, hostname=self._register_name())
+        return Launched(machine, started)
+
+    def _create(self) -> Profile:
+        """Returns the profile once more, now with the host's address in place of `localhost`."""
+        machine, profile = self._machine, self._profile
+        self._report(f"Creating {machine.record.id} from {profile.image} ({profile.backend})")
+        address, host = machine.create(
+            Blueprint(profile.image, profile.config, self._request.mounts)
+        )
+        if self._request.tied and isinstance(machine, NamespaceMachine):
+            machine.tie_to_this_process()
+        amend(machine, address=address, host_address=host)
+        variables = seen_from_twin(self._request.variables, host)
+        return profile if variables == self._request.variables else self._read(variables, quiet)
+
+    def _start_mocks(self, inside: Profile) -> list[dict[str, Any]]:
+        machine, started = self._machine, []
+        for number, mock in enumerate(self._profile.mocks):
+            clone = machine.record.path(f"mock-{number}")
+            manifest = mocks.fetch(mock, clone, self._env, self._report)
+            if not manifest.command:
+                amend(machine, uses_docker=True)
+                if machine.record.backend == INCUS:  # Docker's containers reach Incus's bridge.
+                    mock = inside.mocks[number]
+            self._report(f"Starting the mock {manifest.name}")
+            started.append(mocks.start(manifest, mock.settings, machine.record, self._env))
+        return started
+
+    def _open_network(self, started: list[dict[str, Any]]) -> None:
+        named = host_ports(self._file.document.spellings.values(), self._request.variables)
+        self._machine.open_network()
+        admit_host_ports(self._machine, named | {mock["host_port"] for mock in started})
+
+    def _register_name(self) -> str:
+        record, chosen = self._machine.record, self._request.hostname or self._profile.hostname
+        if chosen is None:
+            return ""
+        return mdns.register(record, chosen or record.id, self._env, self._report)

@@ -1,0 +1,62 @@
+"""Deciding where a request goes."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
+from urllib.parse import unquote
+
+from amplifier_agent.twin.proxy import index
+from amplifier_agent.twin.proxy.messages import Address, BadMessage, parse_url
+
+
+class Rule(NamedTuple):
+    host: str
+    path: str  # Empty for all of the host.
+    target: str
+    at_boundary: bool
+
+    def rest_of(self, path: str) -> str | None:
+        """What follows the match, if `path` is this rule's."""
+        if not path.startswith(self.path):
+            return None
+        rest = path[len(self.path.removesuffix("/")) :]
+        return rest if not self.at_boundary or rest[:1] in "/.?#" else None
+
+
+class Route(NamedTuple):
+    kind: Literal["mock", "rule", "index", "unchanged"]
+    address: Address
+    rule: Rule | None = None
+
+
+def is_host_name(text: str) -> bool:
+    return len(text) < 254 and bool(re.fullmatch(r"[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*", text))
+
+
+class Routes:
+    def __init__(
+        self, mocks: Mapping[str, int], rules: Sequence[Rule], packages: Sequence[str]
+    ) -> None:
+        """`mocks` gives the port on the host for each domain."""
+        self._mocks = mocks
+        self._rules = sorted(rules, key=lambda rule: -len(rule.path))
+        self._packages = {index.project_name(name) for name in packages}
+        self.hosts = {*mocks, *(rule.host for rule in rules), *(index.HOSTS if packages else ())}
+
+    def find(self, asked: Address) -> Route:
+        if port := self._mocks.get(asked.host):
+            return Route("mock", Address(False, "127.0.0.1", port, asked.path))
+        for rule in self._rules:
+            if rule.host == asked.host and (rest := rule.rest_of(asked.path)) is not None:
+                return Route("rule", _append(parse_url(rule.target), rest), rule)
+        if asked.host in index.HOSTS and index.project_asked_for(asked.path) in self._packages:
+            return Route("index", asked)
+        return Route("unchanged", asked)
+
+
+def _append(target: Address, rest: str) -> Address:
+    # The request will carry the user's token, which is meant for the target and not its parents.
+    if ".." in re.split(r"[/\\]", unquote(rest.partition("?")[0])):
+        raise BadMessage("a rewritten path may not hold `..`")
+    start = target.path.removesuffix("/") if rest.startswith("/") else target.path
+    return target._replace(path="/" + (start + rest).removeprefix("/"))
