@@ -1,8 +1,9 @@
-"""What `skills list` and `modes list` share."""
+"""What the `list` commands share."""
 
 import json
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable
 
 from amplifier_agent.cli.parsing import Parser
 from amplifier_agent.cli.tables import table
@@ -27,11 +28,22 @@ def add_list_command(parser: Parser, summary: str) -> ArgumentParser:
 
 def show_warning(event: Event) -> None:
     if isinstance(event, Warned):
-        print(printable(f"[warning] {event.message}"), file=sys.stderr)
+        show_warnings([event.message])
+
+
+def show_warnings(warnings: Iterable[str]) -> None:
+    """Each one once, and no empty one."""
+    for warning in dict.fromkeys(filter(None, warnings)):
+        print(printable(f"[warning] {warning}"), file=sys.stderr)
+
+
+def wants_json(flags: Namespace) -> bool:
+    piped = flags.output == "auto" and not sys.stdout.isatty()
+    return bool(flags.json or flags.output == "json" or piped)
 
 
 def show_entries(entries: list[Json], flags: Namespace) -> None:
-    if flags.json or flags.output == "json" or (flags.output == "auto" and not sys.stdout.isatty()):
+    if wants_json(flags):
         print(json.dumps(entries, indent=2))
         return
     rows = [(e["name"] + " (!)" * bool(e["shadowed"]), e["description"]) for e in entries]

@@ -1,23 +1,29 @@
 """From a provider's name and config to an address, a key and a model."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from amplifier_agent.core.config import ProviderChoice
 from amplifier_agent.core.errors import AgentError
+from amplifier_agent.providers.access import Access, find_access
 from amplifier_agent.providers.options import Options
 from amplifier_agent.providers.vendors import VENDORS, Vendor
 
 _COMMON_DEFAULTS = {"timeout": 300, "max_retries": 5, "min_retry_delay": 1, "max_retry_delay": 60}
+_MODEL_SETTINGS = ("default_model", "model", "default_deployment", "deployment_name")
 
 
 @dataclass(eq=False)
 class Endpoint:
+    """A wire updates `key` when it renews a token, and `model` when it resolves an alias."""
+
     vendor: Vendor
     base_url: str = field(repr=False)
     key: str = field(repr=False)
     model: str
     options: Options
+    access: Access
 
     @property
     def origin(self) -> str:
@@ -26,39 +32,56 @@ class Endpoint:
 
     @property
     def model_was_chosen(self) -> bool:
-        return bool(self.options.text("default_model", "model"))
+        return bool(self.options.text(*_MODEL_SETTINGS))
 
 
 def resolve_endpoint(choice: ProviderChoice, env: Mapping[str, str]) -> Endpoint:
     vendor = VENDORS[choice.module]
-    options = Options(choice.config, {**_COMMON_DEFAULTS, **vendor.defaults})
-    key = _first(vendor.key_variables, env) or options.text("api_key")
-    urls = [options.text("base_url"), _first(vendor.url_variables, env)]
+    from_env = {key: env[name] for key, name in vendor.setting_variables.items() if env.get(name)}
+    options = Options(choice.config, {**_COMMON_DEFAULTS, **vendor.defaults, **from_env})
+    access = find_access(vendor.name, env, options.text("token_file_path"))
+    key = access.key or ("" if vendor.needs == "login" else options.text("api_key"))
+    urls = [options.text(*vendor.url_settings) if vendor.url_settings else "", access.url]
     if vendor.needs == "url":
         urls.reverse()
-    base_url = next(filter(None, urls), vendor.base_url).rstrip("/")
-    if not (key if vendor.needs == "key" else base_url):
-        variable = (vendor.key_variables if vendor.needs == "key" else vendor.url_variables)[0]
-        raise AgentError(
-            "provider_not_configured",
-            f"The provider {vendor.name} is not set up: {variable} is not set.",
-            f"Set {variable}, or choose another provider with provider.module in a host config.",
-        )
+    base_url = next(filter(None, urls), vendor.base_url)
+    will_log_in = vendor.needs == "login" and options.flag("login_on_mount")
+    if not (key or vendor.needs == "url" or will_log_in):
+        raise _not_set_up(access, vendor.needs)
+    if not base_url:
+        raise _not_set_up(access, "address")
+    check_key(key, vendor)
+    model = options.text(*_MODEL_SETTINGS) or vendor.default_model
+    return Endpoint(vendor, full_url(base_url, vendor), key, model, options, access)
+
+
+def check_key(key: str, vendor: Vendor) -> None:
     if not (key.isascii() and key.isprintable()):
         raise AgentError(
             "provider_not_configured",
             f"The key for {vendor.name} holds a line break or a character that no key has.",
             "Copy the key again.",
         )
-    if not base_url.lower().startswith(("http://", "https://")):
+
+
+def full_url(address: str, vendor: Vendor) -> str:
+    if vendor.default_port and "://" not in address:
+        host, slash, path = address.partition("/")
+        port = "" if re.search(r":\d+$", host) else f":{vendor.default_port}"
+        address = f"http://{'localhost' * host.startswith(':')}{host}{port}{slash}{path}"
+    if not re.fullmatch(r"(?i)https?://[^\s/]+\S*", address):
         raise AgentError(
             "provider_init_failed",
-            f"The address of {vendor.name} does not start with http:// or https://.",
-            f"Correct {' or '.join(vendor.url_variables)} or provider.config.base_url.",
+            f"The address of {vendor.name} is not an http:// or https:// URL.",
+            f"Correct {' or '.join(vendor.url_variables)}, the endpoint that `auth set` stored, "
+            "or the address in provider.config.",
         )
-    model = options.text("default_model", "model") or vendor.default_model
-    return Endpoint(vendor, base_url, key, model, options)
+    return address.rstrip("/")
 
 
-def _first(variables: Iterable[str], env: Mapping[str, str]) -> str:
-    return next(filter(None, (env.get(name, "").strip() for name in variables)), "")
+def _not_set_up(access: Access, missing: str) -> AgentError:
+    return AgentError(
+        "provider_not_configured",
+        f"The provider {access.vendor.name} has no {missing}. {access.warning}".strip(),
+        f"{access.remedy} Another provider is chosen with provider.module in a host config.",
+    )

@@ -1,20 +1,24 @@
-"""One HTTP request to a model, read into one reply."""
+"""One HTTP request to a provider: to a model, read into one reply, or for one JSON document."""
 
 import json
 from binascii import b2a_base64
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from functools import lru_cache
+from typing import TYPE_CHECKING, Any
 
 import httpx
 
 from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.framing import MAX_EVENT_BYTES, TooLarge
 from amplifier_agent.core.jsonio import Json, loads
 from amplifier_agent.core.network import USER_AGENT, Network
 from amplifier_agent.core.text import well_formed
-from amplifier_agent.providers.failures import Failure, failure_from_response
-from amplifier_agent.providers.framing import TooLarge, documents
-from amplifier_agent.providers.wire import Call, Reader
+from amplifier_agent.providers.failures import MISSHAPEN, Failure, failure_from_response, reading
+from amplifier_agent.providers.framing import documents
+
+if TYPE_CHECKING:
+    from amplifier_agent.providers.wire import Call, Reader
 
 CONNECT_SECONDS = 20
 _MAX_ERROR_BYTES = 1 << 16
@@ -22,7 +26,6 @@ _HEADERS = {
     "user-agent": USER_AGENT,
     "accept": "*/*",
     "accept-encoding": "identity",  # A compressed stream comes in bursts, and unpacks to any size.
-    "content-type": "application/json",
 }
 
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
@@ -38,9 +41,9 @@ def encode_body(body: Json) -> bytes:
 
 def exchange(
     network: Network,
-    call: Call,
-    reader: Reader,
-    idle_seconds: float | None,
+    call: "Call",
+    reader: "Reader",
+    idle_seconds: float,
     record: Callable[[str, bytes], None] | None = None,
 ) -> None:
     """Send `call` and feed `reader` until its reply is whole, or raise `Failure`."""
@@ -48,21 +51,16 @@ def exchange(
     received: list[bytes] = []
     if record:
         record("request", content)
+    headers = {"content-type": "application/json", **call.headers}
     try:
-        with closing(network.handle_request(_request(call, content, idle_seconds))) as response:
+        with _sent(network, call.url, headers, idle_seconds, content=content) as response:
             chunks = _copying(response.iter_bytes(), received) if record else response.iter_bytes()
-            if response.status_code >= 300:
-                raise failure_from_response(response.status_code, response.headers, _start(chunks))
+            _check_status(response, chunks)
             _read(documents(chunks, response.headers.get("content-type", "")), reader)
             network.drain(response, chunks)
-    except (httpx.InvalidURL, httpx.UnsupportedProtocol, UnicodeError) as error:
-        remedy = "Check the provider's address, and the proxy and certificate variables."
-        raise AgentError(
-            "provider_init_failed", f"Cannot send a request: {error}", remedy
-        ) from None
-    except httpx.HTTPError as error:
-        if not reader.stop:
-            raise Failure(0, _explain(error, idle_seconds), headers=_advice(error)) from None
+    except Failure as failure:
+        if failure.status or not reader.stop:  # A connection may break once the reply is whole.
+            raise
     finally:
         if record:
             record("reply", b"".join(received))
@@ -70,48 +68,73 @@ def exchange(
         raise Failure(0, "the response ended before the reply was complete")
 
 
-def _request(call: Call, content: bytes, idle_seconds: float | None) -> httpx.Request:
-    url, login = _parsed(call.url)
+def fetch(
+    network: Network, url: str, headers: Mapping[str, str], seconds: float = 30, **request: Any
+) -> Any:
+    """One JSON document, or `Failure`. `request` is httpx's `params`, `json` or `data`."""
+    with _sent(network, url, headers, seconds, **request) as response:
+        _check_status(response, chunks := response.iter_bytes())
+        if len(body := _start(chunks, MAX_EVENT_BYTES)) > MAX_EVENT_BYTES:
+            raise TooLarge(MAX_EVENT_BYTES)
+    with reading("a response"):
+        return loads(body)
+
+
+@contextmanager
+def _sent(
+    network: Network, address: str, headers: Mapping[str, str], idle_seconds: float, **request: Any
+) -> Iterator[httpx.Response]:
+    """The response to a POST, or with no body a GET. Errors leave the block as ours."""
     timeout = httpx.Timeout(idle_seconds, connect=CONNECT_SECONDS).as_dict()
-    headers = {name.lower(): value for name, value in call.headers.items()}
-    return httpx.Request(
-        "POST",
-        url,
-        headers={**_HEADERS, **headers, **login},
-        content=content,
-        extensions={"timeout": timeout},
-    )
+    method = "POST" if request.keys() - {"params"} else "GET"
+    try:
+        url, login = _parsed(address)
+        request.update(headers={**_HEADERS, **headers, **login}, extensions={"timeout": timeout})
+        with closing(network.handle_request(httpx.Request(method, url, **request))) as response:
+            yield response
+    except (httpx.InvalidURL, httpx.UnsupportedProtocol, UnicodeError) as error:
+        message = f"Cannot send a request: {error}"
+        remedy = "Check the provider's address, and the proxy and certificate variables."
+        raise AgentError("provider_init_failed", message, remedy) from None
+    except TooLarge as error:
+        message = f"The provider's response was dropped: {error}."
+        raise AgentError("provider_error", message, "Check the provider's address.") from None
+    except httpx.HTTPError as error:
+        raise Failure(0, _explain(error, idle_seconds), headers=_advice(error)) from None
 
 
 @lru_cache(64)
 def _parsed(address: str) -> tuple[httpx.URL, dict[str, str]]:
     """The URL, and the header for a name and password in it."""
     url = httpx.URL(address)
+    if (url.port or 0) > 65535:
+        raise httpx.InvalidURL(f"{url.port} is not a port")
     if not url.userinfo:
         return url, {}
     login = b2a_base64(f"{url.username}:{url.password}".encode(), newline=False).decode()
     return url, {"authorization": f"Basic {login}"}
 
 
-def _read(body: Iterator[bytes], reader: Reader) -> None:
-    try:
-        for document in body:
-            if document.strip() == b"[DONE]":
+def _check_status(response: httpx.Response, chunks: Iterable[bytes]) -> None:
+    if response.status_code >= 300:
+        body = b""
+        with suppress(httpx.HTTPError):  # The status says enough.
+            body = _start(chunks, _MAX_ERROR_BYTES)
+        raise failure_from_response(response.status_code, response.headers, body)
+
+
+def _read(body: Iterator[bytes], reader: "Reader") -> None:
+    for document in body:
+        text = document.decode(errors="replace")
+        try:
+            if text.strip() == "[DONE]":
                 reader.done()
             else:
-                _feed(document, reader)
-            if reader.ended:
-                return
-    except TooLarge as error:
-        raise AgentError("provider_error", f"The model's response was dropped: {error}.") from None
-
-
-def _feed(document: bytes, reader: Reader) -> None:
-    text = document.decode(errors="replace")
-    try:
-        reader.feed(loads(text))
-    except (ValueError, LookupError, TypeError, AttributeError):
-        raise Failure(502, f"a response that we cannot read: {text[:200]!r}") from None
+                reader.feed(loads(text))
+        except MISSHAPEN:
+            raise Failure(502, f"a response that we cannot read: {text[:200]!r}") from None
+        if reader.ended:
+            return
 
 
 def _copying(chunks: Iterable[bytes], copy: list[bytes]) -> Iterator[bytes]:
@@ -120,17 +143,16 @@ def _copying(chunks: Iterable[bytes], copy: list[bytes]) -> Iterator[bytes]:
         yield chunk
 
 
-def _start(chunks: Iterable[bytes]) -> bytes:
-    body = b""
-    with suppress(httpx.HTTPError):  # The status says enough.
-        for chunk in chunks:
-            body += chunk
-            if len(body) > _MAX_ERROR_BYTES:
-                break
-    return body
+def _start(chunks: Iterable[bytes], enough: int) -> bytes:
+    body = bytearray()
+    for chunk in chunks:
+        body += chunk
+        if len(body) > enough:
+            break
+    return bytes(body)
 
 
-def _explain(error: httpx.HTTPError, idle_seconds: float | None) -> str:
+def _explain(error: httpx.HTTPError, idle_seconds: float) -> str:
     if isinstance(error, httpx.ReadTimeout):
         return f"the server sent nothing for {idle_seconds:g} s"
     if isinstance(error, httpx.LocalProtocolError):  # Its text would quote the header.

@@ -1,12 +1,15 @@
 """What went wrong with a request, and whether trying again can help."""
 
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import dumps, loads
+
+# What code raises when it walks JSON of a shape that it does not expect.
+MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, OverflowError)
 
 _OVERFLOW = (
     "prompt is too long",
@@ -29,9 +32,12 @@ _SPENT_QUOTA = (
     "insufficient credits",
     "exceeded your current quota",
 )
+# Some vendors refuse a key with a 400.
+_REFUSED_KEY = ("api key not valid", "api key expired", "personal access tokens are not supported")
 # The status that an error inside a 200 stream would have had on its own.
 _STATUS_OF_KIND = {
     "invalid": 400,
+    "context_length": 400,
     "authentication": 401,
     "api_key": 401,
     "permission": 403,
@@ -70,6 +76,11 @@ class Failure(Exception):
         return self.status == 413 or (self.status != 429 and self.mentions(*_OVERFLOW))
 
     @property
+    def is_about_request(self) -> bool:
+        """The server objects to something in the request, other than its length."""
+        return self.status in (400, 422) and not self.overflow
+
+    @property
     def spent_quota(self) -> bool:
         return self.status == 402 or (self.mentions(*_SPENT_QUOTA) and self.retry_after is None)
 
@@ -84,8 +95,9 @@ class Failure(Exception):
             return False
         if advice := self.headers.get("x-should-retry"):
             return advice == "true"
-        passing = self.status in (0, 408, 409, 429) or self.status >= 500 or self._challenged
-        return passing and not self.spent_quota
+        starting = self.status == 404 and self.mentions("starting", "warming up")
+        passing = self.status in (0, 408, 409, 425, 429) or self.status >= 500
+        return (passing or starting or self._challenged) and not self.spent_quota
 
     @property
     def retry_after(self) -> float | None:
@@ -114,7 +126,7 @@ class Failure(Exception):
             return AgentError("provider_rate_limited", message, "Check the account's quota.")
         if self.status == 429:
             return AgentError("provider_rate_limited", message, "Wait, then try again.")
-        if self.status in (401, 403) and not self._challenged:
+        if (self.status in (401, 403) and not self._challenged) or self.mentions(*_REFUSED_KEY):
             return AgentError("provider_auth_failed", message, key_advice)
         if self.status >= 500 or self._challenged:
             return AgentError("provider_error", message, "Try again later.")
@@ -128,7 +140,7 @@ def failure_from_response(status: int, headers: Mapping[str, str], body: bytes) 
     except ValueError:
         document = body.decode(errors="replace")
     words, kind = _describe(document)
-    return Failure(status, words, kind, headers)
+    return Failure(status, words, kind, {**headers, **_retry_advice(document)})
 
 
 def failure_in_stream(event: Any) -> Failure:
@@ -136,7 +148,28 @@ def failure_in_stream(event: Any) -> Failure:
     words, kind = _describe(event)
     stated = next((int(w) for w in kind.split() if w.isdecimal() and 400 <= int(w) < 600), None)
     implied = [status for word, status in _STATUS_OF_KIND.items() if word in kind.lower()]
-    return Failure(stated or max(implied, default=500), words, kind)
+    return Failure(stated or max(implied, default=500), words, kind, _retry_advice(event))
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    """Blame the server, not ourselves, for a document of a shape that we do not expect."""
+    try:
+        yield
+    except MISSHAPEN:
+        raise Failure(502, f"{what} that we cannot read") from None
+
+
+def _retry_advice(document: Any) -> dict[str, str]:
+    """Google puts the wait in the body, and gives one even when a day's quota is spent."""
+    with suppress(LookupError, TypeError, AttributeError):
+        details = (document[0] if isinstance(document, list) else document)["error"]["details"]
+        if "PerDay" in dumps(details):
+            return {"x-should-retry": "false"}
+        for detail in details:
+            if "retryDelay" in detail:
+                return {"retry-after": detail["retryDelay"].removesuffix("s")}
+    return {}
 
 
 def _describe(document: Any) -> tuple[str, str]:
@@ -146,5 +179,6 @@ def _describe(document: Any) -> tuple[str, str]:
         error = error.get("error") or error.get("detail") or error
     if not isinstance(error, dict):
         return " ".join(str(error).split()) or "(no message)", ""
-    kind = " ".join(str(error[key]) for key in ("type", "code", "status") if error.get(key))
+    codes = ("type", "code", "status", "param")
+    kind = " ".join(str(error[key]) for key in codes if error.get(key))
     return str(error.get("message") or dumps(error)), kind

@@ -2,27 +2,24 @@
 
 import re
 
-from amplifier_agent.core.events import TextDelta, ThinkingDelta
 from amplifier_agent.core.jsonio import Json
-from amplifier_agent.core.messages import Image, Message, Part, Text, Thinking, ToolCall, Usage
-from amplifier_agent.providers.endpoint import Endpoint
-from amplifier_agent.providers.failures import Failure, failure_in_stream
+from amplifier_agent.core.messages import Image, Message, Part, Text, ToolCall
+from amplifier_agent.providers.failures import Failure
+from amplifier_agent.providers.messages_reader import MessagesReader
 from amplifier_agent.providers.options import invalid
 from amplifier_agent.providers.wire import (
     Call,
+    ModelInfo,
     OnDelta,
     Prompt,
     Reader,
-    Stop,
     Wire,
     count,
     encode_runs,
-    tool_call,
 )
 
 # For models that take a budget of thinking tokens in place of an effort.
 _BUDGETS = {"low": 4096, "medium": 16_000, "high": 32_000, "xhigh": 48_000, "max": 55_000}
-_STOPS: dict[str, Stop] = {"max_tokens": "length", "refusal": "refused"}
 
 
 def _generation(model: str) -> tuple[int, int]:
@@ -32,19 +29,18 @@ def _generation(model: str) -> tuple[int, int]:
 
 
 class MessagesWire(Wire):
-    def __init__(self, endpoint: Endpoint) -> None:
-        super().__init__(endpoint)
-        self._generation = _generation(endpoint.model)
-        self._settings = self._model_settings()
+    def configure(self) -> None:
+        options = self.options
+        self._generation = _generation(self.endpoint.model)
+        self.settings = self._model_settings()
+        self.usual_window = 1_000_000 if options.flag("enable_1m_context") else 200_000
         self._send_thinking = True
-        self._cache_mark: Json = {}
-        if self.options.flag("enable_prompt_caching", True):
-            self._cache_mark = {"cache_control": {"type": "ephemeral"}}
-
-    @property
-    def context_window(self) -> int:
-        usual = 1_000_000 if self.options.flag("enable_1m_context") else 200_000
-        return self.options.integer("context_window") or usual
+        self._recent_mark: Json = {}
+        self._stable_mark: Json = {}
+        if options.flag("enable_prompt_caching", True):
+            self._recent_mark = self._stable_mark = {"cache_control": {"type": "ephemeral"}}
+            if options.flag("cache_stable_region_ttl_1h"):
+                self._stable_mark = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
 
     def _model_settings(self) -> Json:
         options, generation = self.options, self._generation
@@ -70,6 +66,10 @@ class MessagesWire(Wire):
             settings["thinking"] = {"type": "enabled", "budget_tokens": budget}
         return settings
 
+    @property
+    def root(self) -> str:
+        return f"{self.endpoint.base_url.removesuffix('/v1')}/v1"
+
     def headers(self) -> dict[str, str]:
         headers = {"x-api-key": self.endpoint.key, "anthropic-version": "2023-06-01"}
         if betas := self.options.words("beta_headers"):
@@ -80,19 +80,17 @@ class MessagesWire(Wire):
         messages = encode_runs(prompt, self._message)
         # One mark writes the newest exchange to the cache; the one before it finds the last write.
         for message in [m for m in messages[-4:] if m["role"] == "user"][-2:]:
-            message["content"][-1] |= self._cache_mark
-        body: Json = {"model": self.endpoint.model, **self._settings, "stream": self.streaming}
-        body["system"] = [{"type": "text", "text": prompt.system, **self._cache_mark}]
+            message["content"][-1] |= self._recent_mark
+        body: Json = {"model": self.endpoint.model, **self.settings, "stream": self.streaming}
+        body["system"] = [{"type": "text", "text": prompt.system, **self._stable_mark}]
         if prompt.tools:
             body["tools"] = [
                 {"name": name, "description": description, "input_schema": parameters}
                 for name, description, parameters in prompt.tools
             ]
-            body["tools"][-1] |= self._cache_mark
+            body["tools"][-1] |= self._stable_mark
         body["messages"] = messages
-        return Call(
-            f"{self.endpoint.base_url.removesuffix('/v1')}/v1/messages", self.headers(), body
-        )
+        return Call(f"{self.root}/messages", self.headers(), body)
 
     def _message(self, run: list[Message]) -> Json:
         content: list[Json] = []
@@ -119,111 +117,45 @@ class MessagesWire(Wire):
         return {"type": "thinking", "thinking": part.text, **part.vendor}
 
     def reader(self, on_delta: OnDelta) -> Reader:
-        return _Reader(on_delta)
+        return MessagesReader(on_delta)
 
     def adapt(self, failure: Failure) -> bool:
-        if failure.status != 400:
+        if not failure.is_about_request:
             return False
         # Signatures cover the history before them, which compaction rewrites.
         if self._send_thinking and failure.mentions("different conversation", "signature"):
             self._send_thinking = False
             return True
-        if failure.mentions("temperature") and "temperature" in self._settings:
-            del self._settings["temperature"]
+        if failure.mentions("temperature") and "temperature" in self.settings:
+            del self.settings["temperature"]
             return True
         ceiling = re.search(r"max_tokens: \d+ > (\d+)", failure.words)
-        if ceiling and int(ceiling[1]) < self._settings["max_tokens"]:
-            self._settings["max_tokens"] = int(ceiling[1])
+        if ceiling and int(ceiling[1]) < self.settings["max_tokens"]:
+            self.settings["max_tokens"] = int(ceiling[1])
             return True
         return False
 
-
-class _Block:
-    """A content block, and the pieces that its fields arrive in."""
-
-    def __init__(self, start: Json) -> None:
-        self.start = start
-        self.pieces: dict[str, list[str]] = {}
-
-    def field(self, name: str) -> str:
-        return (self.start.get(name) or "") + "".join(self.pieces.get(name, ()))
-
-    def part(self) -> Part | None:
-        match self.start.get("type"):
-            case "text":
-                return Text(self.field("text"))
-            case "thinking":
-                signature = self.field("signature")
-                vendor = {"signature": signature} if signature else None
-                return Thinking(self.field("thinking"), vendor)
-            case "redacted_thinking":
-                return Thinking("", {"data": self.field("data")})
-            case "tool_use":
-                arguments = self.field("partial_json") or self.start.get("input")
-                return tool_call(self.start.get("id"), self.start.get("name"), arguments)
-        return None
+    def models(self) -> list[ModelInfo]:
+        entries = self.fetch_pages(
+            "data",
+            {"limit": 1000},
+            "after_id",
+            lambda page: page.get("has_more") and page["last_id"],
+        )
+        return [_info(entry) for entry in entries if entry.get("lifecycle") != "retired"]
 
 
-class _Reader(Reader):
-    def __init__(self, on_delta: OnDelta) -> None:
-        super().__init__(on_delta)
-        self._blocks: dict[int, _Block] = {}
-        self._counts: Json = {}
-
-    def feed(self, event: Json) -> None:
-        match event.get("type"):
-            case "message_start":
-                self._count(event["message"])
-            case "content_block_start":
-                self._open(event["index"], event["content_block"])
-            case "content_block_delta":
-                self._extend(self._blocks[event["index"]], event["delta"])
-            case "message_delta":
-                self._count(event)
-                self._stopped(event["delta"].get("stop_reason"))
-            case "message_stop":
-                self.stop, self.ended = self.stop or "done", True
-            case "message":
-                for index, block in enumerate(event["content"]):
-                    self._open(index, block)
-                self._count(event)
-                self._stopped(event.get("stop_reason") or "end_turn")
-            case kind if kind == "error" or event.get("error"):
-                raise failure_in_stream(event)
-
-    def _open(self, index: int, start: Json) -> None:
-        self._blocks[index] = _Block(start)
-        self._announce(start)
-
-    def _extend(self, block: _Block, delta: Json) -> None:
-        for name in ("text", "thinking", "signature", "partial_json"):
-            if delta.get(name):
-                block.pieces.setdefault(name, []).append(delta[name])
-        self._announce(delta)
-
-    def _announce(self, fields: Json) -> None:
-        if fields.get("text"):
-            self.on_delta(TextDelta(fields["text"]))
-        if fields.get("thinking"):
-            self.on_delta(ThinkingDelta(fields["thinking"]))
-
-    def _stopped(self, reason: str | None) -> None:
-        if reason == "model_context_window_exceeded":
-            raise Failure(400, "the reply ran into the end of the context window")
-        if reason:
-            self.stop = _STOPS.get(reason, "done")
-
-    def _count(self, holder: Json) -> None:
-        """Counts are running totals, and each event gives only some of them."""
-        if usage := holder.get("usage"):
-            self._counts |= {name: value for name, value in usage.items() if value}
-            read = count(self._counts, "cache_read_input_tokens")
-            written = count(self._counts, "cache_creation_input_tokens")
-            total = count(self._counts, "input_tokens") + read + written
-            self.usage = Usage(total, count(self._counts, "output_tokens"), read, written)
-
-    def parts(self) -> list[Part]:
-        return [part for block in self._blocks.values() if (part := block.part())]
+def _info(entry: Json) -> ModelInfo:
+    stated = entry.get("capabilities") or {}
+    optional = {"vision": stated.get("image_input"), "thinking": stated.get("thinking")}
+    supported = [name for name, about in optional.items() if about and about.get("supported")]
+    return ModelInfo(
+        entry["id"],
+        entry.get("display_name") or entry["id"],
+        count(entry, "max_input_tokens") or None,
+        count(entry, "max_tokens") or None,
+        ("tools", "streaming", *supported),
+    )
 
 
 WIRE = MessagesWire

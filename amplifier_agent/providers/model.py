@@ -1,13 +1,13 @@
 """A model as the engine sees it: a prompt goes in; deltas, usage and one reply come out."""
 
 import os
+import threading
 from collections.abc import Mapping
-from importlib import import_module
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.clock import Stopwatch
-from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.events import (
     Listener,
     ModelCalled,
@@ -17,15 +17,15 @@ from amplifier_agent.core.events import (
     Warned,
 )
 from amplifier_agent.core.messages import Message, Part, Text, ToolCall, Usage
-from amplifier_agent.core.network import Network, shown_url
+from amplifier_agent.core.network import Network
 from amplifier_agent.core.secrets import hide
-from amplifier_agent.core.text import clip, well_formed
+from amplifier_agent.core.text import well_formed
 from amplifier_agent.providers.endpoint import Endpoint
 from amplifier_agent.providers.exchange import exchange
-from amplifier_agent.providers.failures import Failure
+from amplifier_agent.providers.failures import Failure, reading
 from amplifier_agent.providers.history import repair
 from amplifier_agent.providers.prices import find_price
-from amplifier_agent.providers.wire import Prompt, Reader, Stop, Wire
+from amplifier_agent.providers.wire import Call, Prompt, Reader, Stop, load_wire
 
 # A server that asks for a longer wait than this, and than `max_retry_delay`, is refusing us.
 MAX_OBEYED_WAIT = 120
@@ -46,7 +46,7 @@ class Model:
         self.endpoint = endpoint
         self.price = find_price(endpoint.vendor.name, endpoint.model, env)
         self._network = network
-        self._wire: Wire = import_module(f"{__package__}.{endpoint.vendor.wire}").WIRE(endpoint)
+        self._wire = load_wire(endpoint, network, env)
         self._raw = raw or options.flag("raw")
         self._extra = options.mapping("extra_request_params")
         self._idle_seconds = min(options.number("stream_idle_timeout", "timeout") or 1e6, 1e6)
@@ -54,20 +54,29 @@ class Model:
         self._first_delay = options.number("min_retry_delay") or 0
         self._longest_delay = options.number("max_retry_delay") or 0
         self._jitter = options.text("retry_jitter").lower() not in ("false", "0", "0.0")
-        self._takes_images = True
-        self.context_window = self._wire.context_window
+        self._overload_factor = options.number("overloaded_delay_multiplier") or 1
+        at_once = options.integer("max_concurrent_requests")
+        self._slot = threading.Semaphore(at_once) if at_once else nullcontext()
+        self._changing = threading.Lock()  # Held while the wire prepares or adapts.
+        self._adaptations = 0
+        self._warning = endpoint.access.warning
+        self.context_window = self._stated_window = self._wire.context_window
 
     def complete(self, prompt: Prompt, emit: Listener, cancel: CancelToken) -> Reply:
         """Raises `Overflow` if the prompt is too long, and `AgentError` when retries are spent."""
         relay = _Relay(emit)
         retries = 0
         while True:
+            adaptations = self._adaptations
             try:
-                return self._attempt(prompt, relay, emit, cancel)
+                with self._slot, cancel.calling(self._network.abort):
+                    return self._attempt(self._call(prompt, emit, cancel), relay, emit)
             except Failure as failure:
                 cancel.check()
-                if not self._adapt(failure, prompt, emit):
-                    error = self._error(failure)
+                with self._changing:
+                    self._adaptations += self._adapt(failure, prompt, emit)
+                if self._adaptations == adaptations:  # Another thread's change may help too.
+                    error = self._wire.error(failure)
                     if (delay := self._delay(failure, retries)) is None:
                         raise error from None
                     retries += 1
@@ -77,13 +86,23 @@ class Model:
                 if prompt.memo:  # Adapting may change how the whole history is sent.
                     prompt.memo.forget()
 
-    def _attempt(
-        self, prompt: Prompt, relay: "_Relay", emit: Listener, cancel: CancelToken
-    ) -> Reply:
-        endpoint = self.endpoint
-        history = repair(prompt.messages, endpoint.origin, self._takes_images, prompt.memo)
-        call = self._wire.call(prompt._replace(messages=history))
+    def _call(self, prompt: Prompt, emit: Listener, cancel: CancelToken) -> Call:
+        wire = self._wire
+        with self._changing:
+            if self._warning:
+                emit(Warned("credentials", self._warning))
+                self._warning = ""
+            with reading("a response"):
+                wire.prepare(emit, cancel)
+            if wire.context_window != self._stated_window:
+                self.context_window = self._stated_window = wire.context_window
+            history = repair(prompt.messages, self.endpoint.origin, wire.takes_images, prompt.memo)
+            call = wire.call(prompt._replace(messages=history))
         call.body.update(self._extra)
+        return call
+
+    def _attempt(self, call: Call, relay: "_Relay", emit: Listener) -> Reply:
+        endpoint = self.endpoint
         reader = self._wire.reader(relay)
         watch = Stopwatch()
 
@@ -91,12 +110,9 @@ class Model:
             emit(RawPayload(direction, hide(body.decode(errors="replace"), [endpoint.key])))
 
         try:
-            with cancel.calling(self._network.abort):
-                exchange(
-                    self._network, call, reader, self._idle_seconds, record if self._raw else None
-                )
+            exchange(self._network, call, reader, self._idle_seconds, record if self._raw else None)
         finally:
-            usage = self._priced(reader.usage)
+            usage = self._priced(reader)
             if reader.usage or reader.stop:  # A failed attempt is paid for too.
                 emit(ModelCalled(endpoint.vendor.name, endpoint.model, usage, watch.milliseconds))
         message = Message(
@@ -108,19 +124,21 @@ class Model:
         )
         return Reply(message, reader.stop or "done")
 
-    def _priced(self, usage: Usage | None) -> Usage:
-        if usage is None:
+    def _priced(self, reader: Reader) -> Usage:
+        if reader.usage is None:
             return Usage(cost=None)
-        return usage._replace(cost=self.price.of(usage) if self.price else None)
+        cost = self.price.of(reader.usage, reader.cached_for_an_hour) if self.price else None
+        return reader.usage._replace(cost=cost)
 
     def _adapt(self, failure: Failure, prompt: Prompt, emit: Listener) -> bool:
-        if self._wire.adapt(failure):
+        wire = self._wire
+        if wire.adapt(failure):
             return True
         # Otherwise one picture would make a session unusable with this model for good.
         refused = failure.mentions("image", "multimodal", "vision") and failure.status != 429
-        if self._takes_images and refused and any(message.images for message in prompt.messages):
-            self._takes_images = False
-            emit(Warned("images_left_out", self._error(failure).message))
+        if wire.takes_images and refused and any(message.images for message in prompt.messages):
+            wire.takes_images = False
+            emit(Warned("images_left_out", wire.error(failure).message))
             return True
         return False
 
@@ -129,22 +147,14 @@ class Model:
             return None
         if (asked := failure.retry_after) is not None:
             return asked if asked <= max(self._longest_delay, MAX_OBEYED_WAIT) else None
-        delay = min(self._first_delay * 2.0 ** min(retries, 30), self._longest_delay)
+        first = self._first_delay * (self._overload_factor if failure.status == 529 else 1)
+        delay = min(first * 2.0 ** min(retries, 30), self._longest_delay)
         return delay * (1 - os.urandom(1)[0] / 1024) if self._jitter else delay
-
-    def _error(self, failure: Failure) -> AgentError:
-        endpoint = self.endpoint
-        failure.words = clip(hide(failure.words, [endpoint.key], shortest=4), 1000)
-        variables = " or ".join(endpoint.vendor.key_variables)
-        who = f"{endpoint.vendor.name} at {shown_url(endpoint.base_url)}"
-        return failure.as_error(who, f"Check the key in {variables}, and what it may access.")
 
 
 def _finished_parts(reader: Reader) -> tuple[Part, ...]:
-    try:
+    with reading("a reply"):
         parts = reader.parts()
-    except TypeError:
-        raise Failure(502, "a reply with a field of the wrong type") from None
     ids = set()
     for index, part in enumerate(parts):
         if isinstance(part, Text):

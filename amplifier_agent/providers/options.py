@@ -17,6 +17,9 @@ class Options:
         self.given = {key: value for key, value in given.items() if value not in (None, "")}
         self._defaults = defaults
 
+    def with_defaults(self, **defaults: Any) -> "Options":
+        return Options(self.given, {**self._defaults, **defaults})
+
     def _find(self, keys: tuple[str, ...]) -> tuple[str, Any]:
         for layer in (self.given, self._defaults):
             for key in keys:

@@ -25,10 +25,12 @@ class Price(NamedTuple):
     long_from: int = 0  # A prompt of more tokens than this is billed as `long`.
     long: Any = None
 
-    def of(self, usage: Usage) -> Decimal:
+    def of(self, usage: Usage, cached_for_an_hour: int = 0) -> Decimal:
+        """Those of the cache writes that last an hour cost twice as much as fresh input."""
         rates: Price = self.long if self.long and usage.input > self.long_from else self
         fresh = max(usage.input - usage.cache_read - usage.cache_write, 0)
         cached = usage.cache_read * rates.cache_read + usage.cache_write * rates.cache_write
+        cached += cached_for_an_hour * (2 * rates.input - rates.cache_write)
         return (fresh * rates.input + usage.output * rates.output + cached) / 1_000_000
 
 
@@ -37,9 +39,12 @@ def user_prices_path(env: Mapping[str, str]) -> str:
     return expand_user(named, env) if named else f"{agent_home(env)}/prices.json"
 
 
+def undated(model: str) -> str:
+    return re.sub(r"-\d{4}-?\d\d-?\d\d$", "", model)
+
+
 def find_price(provider: str, model: str, env: Mapping[str, str]) -> Price | None:
-    undated = re.sub(r"-\d{4}-?\d\d-?\d\d$", "", model)
-    names = [f"{provider}/{model}", model, f"{provider}/{undated}", undated]
+    names = [f"{provider}/{model}", model, f"{provider}/{undated(model)}", undated(model)]
     path = user_prices_path(env)
     try:
         wanted = os.path.exists(path) or env.get(PRICES_VARIABLE, "").strip()
@@ -53,7 +58,8 @@ def find_price(provider: str, model: str, env: Mapping[str, str]) -> Price | Non
             'Write it as {"prices": {"MODEL": {"input": 3, "output": 15}}}, '
             "in US dollars for a million tokens.",
         ) from error
-    return _look_up(loads(read_data("providers/prices.json")), names)
+    # A gateway's "openai/gpt-5.5" need not cost what OpenAI's does.
+    return _look_up(loads(read_data("providers/prices.json")), names[::2])
 
 
 def _look_up(table: Any, names: list[str]) -> Price | None:

@@ -11,9 +11,19 @@ class Vendor(NamedTuple):
     base_url: str = ""
     key_variables: tuple[str, ...] = ()
     url_variables: tuple[str, ...] = ()
-    needs: Literal["key", "url"] = "key"  # What makes it usable. The environment has the last word.
+    url_settings: tuple[str, ...] = ("base_url",)
+    # Its credential, which no host config overrides. A "token" is a key that is never stored.
+    needs: Literal["key", "token", "url", "login"] = "key"
+    old_variable: str = ""  # One of `key_variables` that works with a warning.
+    placeholder_key: str = ""  # For servers that want the header but check nothing.
+    default_port: int = 0  # If set, a bare host name will do for an address.
+    reseller: str = ""  # Its short name, if its models are other vendors' too.
+    setting_variables: Mapping[str, str] = {}
     defaults: Mapping[str, Any] = {}
 
+
+# Reasoning counts as output, so a small limit would cut replies off before they begin.
+_OPENAI_DEFAULTS = {"max_tokens": 32_000, "timeout": 600, "max_concurrent_requests": 5}
 
 VENDORS = {
     vendor.name: vendor
@@ -25,7 +35,63 @@ VENDORS = {
             base_url="https://api.anthropic.com",
             key_variables=("ANTHROPIC_API_KEY",),
             url_variables=("ANTHROPIC_BASE_URL",),
-            defaults={"timeout": 600},
+            defaults={"timeout": 600, "overloaded_delay_multiplier": 10},
+        ),
+        Vendor(
+            "openai",
+            wire="responses",
+            default_model="gpt-5.6-sol",
+            base_url="https://api.openai.com/v1",
+            key_variables=("OPENAI_API_KEY",),
+            url_variables=("OPENAI_BASE_URL",),
+            defaults=_OPENAI_DEFAULTS,
+        ),
+        Vendor(
+            "azure-openai",
+            wire="azure",
+            default_model="gpt-5.4",
+            key_variables=("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_KEY"),
+            url_variables=("AZURE_OPENAI_ENDPOINT", "AZURE_OPENAI_BASE_URL"),
+            url_settings=("azure_endpoint", "endpoint", "base_url"),
+            old_variable="AZURE_OPENAI_KEY",
+            defaults=_OPENAI_DEFAULTS,
+        ),
+        Vendor(
+            "ollama",
+            wire="ollama",
+            default_model="llama3.2:3b",
+            base_url="http://localhost:11434",
+            key_variables=("OLLAMA_API_KEY",),
+            url_variables=("OLLAMA_HOST", "OLLAMA_BASE_URL"),
+            url_settings=("host", "base_url"),
+            needs="url",
+            default_port=11434,
+            defaults={"max_tokens": 4096, "temperature": 0.7},
+        ),
+        Vendor(
+            "github-copilot",
+            wire="copilot",
+            default_model="claude-opus-4.5",
+            base_url="https://api.githubcopilot.com",
+            key_variables=(
+                "COPILOT_AGENT_TOKEN",
+                "COPILOT_GITHUB_TOKEN",
+                "GH_TOKEN",
+                "GITHUB_TOKEN",
+            ),
+            url_variables=("COPILOT_API_URL",),
+            needs="token",
+            reseller="GitHub",
+            defaults={"max_retries": 2, "max_retry_delay": 30},
+        ),
+        Vendor(
+            "openai-chatgpt",
+            wire="chatgpt",
+            default_model="latest",
+            base_url="https://chatgpt.com/backend-api/codex",
+            url_variables=("AMPLIFIER_AGENT_CHATGPT_URL",),
+            url_settings=(),  # A config that is passed around must not divert a personal login.
+            needs="login",
         ),
         Vendor(
             "chat-completions",
@@ -34,12 +100,37 @@ VENDORS = {
             key_variables=("CHAT_COMPLETIONS_API_KEY",),
             url_variables=("CHAT_COMPLETIONS_BASE_URL",),
             needs="url",
+            placeholder_key="not-needed",
             defaults={
                 "max_tokens": 4096,
                 "temperature": 0.7,
                 "max_retries": 3,
                 "max_retry_delay": 30,
             },
+        ),
+        Vendor(
+            "gemini",
+            wire="gemini",
+            default_model="gemini-3.8-flash",
+            base_url="https://generativelanguage.googleapis.com",
+            key_variables=("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+            url_variables=("GOOGLE_GEMINI_BASE_URL",),
+            defaults={"max_tokens": 65_536, "timeout": 600, "max_concurrent_requests": 5},
+        ),
+        Vendor(
+            "vllm",
+            wire="responses",
+            default_model="openai/gpt-oss-20b",
+            key_variables=("VLLM_API_KEY",),
+            url_variables=("VLLM_BASE_URL",),
+            needs="url",
+            placeholder_key="EMPTY",
+            setting_variables={
+                "stream_idle_timeout": "VLLM_STREAM_IDLE_TIMEOUT",
+                "context_window": "VLLM_CONTEXT_WINDOW",
+                "max_output_tokens": "VLLM_MAX_OUTPUT_TOKENS",
+            },
+            defaults={"max_tokens": 4096, "truncation": "disabled", "encrypted_reasoning": False},
         ),
     )
 }

@@ -23,7 +23,7 @@ For that, bring your own provider (docs/providers.md lists all nine):
 
 def ask(server, word):
     """One turn in a folder of its own. Its events go to the terminal; its reply is returned."""
-    variables, config = server.provider("chat-completions")
+    variables, config = server.provider("ollama")
     env = {name: value for name, value in os.environ.items() if not name.startswith("AMPLIFIER_")}
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, FILE).write_text(f"{word}\n")

@@ -10,7 +10,7 @@ from tests.real_model.server import FILE, QUESTION, made_up_word
 pytestmark = pytest.mark.xdist_group("ollama")
 
 
-@pytest.mark.parametrize("provider", ["anthropic", "chat-completions"])
+@pytest.mark.parametrize("provider", ["ollama", "anthropic", "openai", "vllm", "chat-completions"])
 def test_a_real_model_reads_a_file_and_reports_its_word(agent, ollama, provider):
     word = made_up_word(random.Random(provider))
     agent.program.write(FILE, f"{word}\n")

@@ -1,0 +1,26 @@
+"""The Responses wire as Azure hosts it."""
+
+import re
+
+from amplifier_agent.providers.responses import ResponsesWire
+from amplifier_agent.providers.wire import ModelInfo
+
+
+class AzureWire(ResponsesWire):
+    @property
+    def root(self) -> str:
+        # The portal shows both a resource's address and whole request URLs to copy.
+        resource = re.sub(r"(?<!/)/openai(/.*)?$|/?\?.*", "", self.endpoint.base_url)
+        return f"{resource}/openai/v1"
+
+    def headers(self) -> dict[str, str]:
+        is_entra_token = self.endpoint.key.startswith("eyJ")
+        return super().headers() | ({} if is_entra_token else {"api-key": self.endpoint.key})
+
+    def models(self) -> list[ModelInfo]:
+        """A key cannot list deployments, so only one that the config names is known."""
+        name = self.endpoint.model
+        return [ModelInfo(name, name)] if self.endpoint.model_was_chosen else []
+
+
+WIRE = AzureWire

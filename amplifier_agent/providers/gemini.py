@@ -1,0 +1,224 @@
+"""Google's generateContent wire."""
+
+import re
+from urllib.parse import quote
+
+from amplifier_agent.core.events import TextDelta, ThinkingDelta
+from amplifier_agent.core.jsonio import Json
+from amplifier_agent.core.messages import Image, Message, Part, Text, Thinking, ToolCall, Usage
+from amplifier_agent.providers.failures import Failure, failure_in_stream
+from amplifier_agent.providers.options import invalid
+from amplifier_agent.providers.wire import (
+    Call,
+    ModelInfo,
+    OnDelta,
+    Prompt,
+    Reader,
+    Wire,
+    count,
+    encode_runs,
+    present,
+    tool_call,
+)
+
+# An effort as a level for Gemini 3 and later, and as a budget of tokens for Gemini 2.5.
+_EFFORTS = {
+    "none": ("MINIMAL", 0),
+    "minimal": ("MINIMAL", 512),
+    "low": ("LOW", 4096),
+    "medium": ("MEDIUM", 12_288),
+    "high": ("HIGH", 24_576),
+    "xhigh": ("HIGH", 24_576),
+    "max": ("HIGH", 24_576),
+}
+_REFUSALS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "LANGUAGE")
+_SIGNATURE = "thoughtSignature"
+_UNSIGNED = "skip_thought_signature_validator"  # Google's stand-in, for other models' calls.
+
+
+class GeminiWire(Wire):
+    usual_window = 1_000_000
+
+    def configure(self) -> None:
+        options = self.options
+        self._model = self.endpoint.model.removeprefix("models/")
+        self._is_old = bool(re.match(r"gemini-[12]\b", self._model))
+        temperature = options.number("temperature")
+        self.settings = present(
+            maxOutputTokens=options.integer("max_output_tokens", "max_tokens"),
+            # Below their own default, later models are known to loop.
+            temperature=0.7 if temperature is None and self._is_old else temperature,
+            thinkingConfig=self._thinking(),
+        )
+        self._send_signatures = True
+
+    def _thinking(self) -> Json:
+        if not (effort := self.options.text("reasoning_effort", "effort").lower()):
+            return {"includeThoughts": True}
+        if effort not in _EFFORTS:
+            raise invalid("effort", f"one of {', '.join(_EFFORTS)}")
+        level, budget = _EFFORTS[effort]
+        if self._is_old:
+            return {"includeThoughts": bool(budget), "thinkingBudget": budget}
+        return {"includeThoughts": True, "thinkingLevel": level}
+
+    @property
+    def root(self) -> str:
+        return f"{self.endpoint.base_url.removesuffix('/v1beta')}/v1beta"
+
+    def headers(self) -> dict[str, str]:
+        return {"x-goog-api-key": self.endpoint.key}
+
+    def call(self, prompt: Prompt) -> Call:
+        body: Json = {"generationConfig": dict(self.settings)}
+        body["systemInstruction"] = {"parts": [{"text": prompt.system}]}
+        if prompt.tools:
+            declarations = [
+                {"name": name, "description": description, "parametersJsonSchema": parameters}
+                for name, description, parameters in prompt.tools
+            ]
+            body["tools"] = [{"functionDeclarations": declarations}]
+        body["contents"] = encode_runs(prompt, self._content)
+        method = "streamGenerateContent?alt=sse" if self.streaming else "generateContent"
+        return Call(f"{self.root}/models/{quote(self._model, '')}:{method}", self.headers(), body)
+
+    def _content(self, run: list[Message]) -> Json:
+        if run[0].role == "assistant":
+            return {"role": "model", "parts": self._reply(run[0])}
+        return {"role": "user", "parts": self._inputs(run)}
+
+    def _reply(self, message: Message) -> list[Json]:
+        parts: list[Json] = []
+        for part in message.parts:
+            if isinstance(part, Image):
+                continue
+            signed = (self._send_signatures and part.vendor) or {}
+            if isinstance(part, ToolCall):
+                call = {"id": part.id, "name": part.name, "args": part.arguments}
+                parts.append({"functionCall": call, **signed})
+            elif isinstance(part, Text) and (part.text or signed):
+                parts.append({"text": part.text, **signed})
+            elif signed:
+                parts.append({"text": part.text, "thought": True, **signed})
+        # Of parallel calls, the first alone is signed.
+        first_call = next((part for part in parts if "functionCall" in part), None)
+        if first_call and not self._is_old:
+            first_call.setdefault(_SIGNATURE, _UNSIGNED)
+        return parts
+
+    def _inputs(self, run: list[Message]) -> list[Json]:
+        responses: list[Json] = []
+        others: list[Json] = []
+        for message in run:
+            images = [
+                {"inlineData": {"mimeType": i.media_type, "data": i.data}} for i in message.images
+            ]
+            if message.role == "user":
+                others += [{"text": message.text}, *images] if message.text else images
+                continue
+            outcome = {"error" if message.is_error else "output": message.text or "(an image)"}
+            response: Json = {"id": message.call_id, "name": message.tool_name, "response": outcome}
+            if self._is_old:  # Its results cannot hold images.
+                others += images
+            elif images:
+                response["parts"] = images
+            responses.append({"functionResponse": response})
+        return responses + others
+
+    def reader(self, on_delta: OnDelta) -> Reader:
+        return _Reader(on_delta)
+
+    def adapt(self, failure: Failure) -> bool:
+        if not failure.is_about_request:
+            return False
+        if self._send_signatures and failure.mentions("thought signature", "thought_signature"):
+            self._send_signatures = False
+            return True
+        ours = self.settings.get("thinkingConfig") == {"includeThoughts": True}
+        if ours and failure.mentions("thinking"):
+            del self.settings["thinkingConfig"]
+            return True
+        return False
+
+    def models(self) -> list[ModelInfo]:
+        entries = self.fetch_pages(
+            "models", {"pageSize": 1000}, "pageToken", lambda page: page.get("nextPageToken")
+        )
+        return [
+            ModelInfo(
+                name := entry["name"].removeprefix("models/"),
+                entry.get("displayName") or name,
+                count(entry, "inputTokenLimit") or None,
+                count(entry, "outputTokenLimit") or None,
+                ("tools", "streaming", "vision", *["thinking"] * bool(entry.get("thinking"))),
+            )
+            for entry in entries
+            if "generateContent" in entry.get("supportedGenerationMethods", ["generateContent"])
+        ]
+
+
+class _Passage:
+    """Text of one kind that arrives in pieces. A signature ends it."""
+
+    def __init__(self, kind: type[Text] | type[Thinking]) -> None:
+        self.kind = kind
+        self.pieces: list[str] = []
+        self.vendor: Json | None = None
+
+
+class _Reader(Reader):
+    def __init__(self, on_delta: OnDelta) -> None:
+        super().__init__(on_delta)
+        self._parts: list[_Passage | ToolCall] = []
+
+    def feed(self, event: Json) -> None:
+        if event.get("error"):
+            raise failure_in_stream(event)
+        if count(usage := event.get("usageMetadata"), "promptTokenCount"):
+            self.usage = Usage(
+                count(usage, "promptTokenCount"),
+                count(usage, "candidatesTokenCount") + count(usage, "thoughtsTokenCount"),
+                count(usage, "cachedContentTokenCount"),
+            )
+        if (event.get("promptFeedback") or {}).get("blockReason"):
+            self.stop = "refused"
+        for candidate in (event.get("candidates") or ())[:1]:
+            for part in (candidate.get("content") or {}).get("parts") or ():
+                self._take(part)
+            if reason := candidate.get("finishReason"):
+                self._stopped(reason)
+
+    def _take(self, part: Json) -> None:
+        vendor = {_SIGNATURE: part[_SIGNATURE]} if part.get(_SIGNATURE) else None
+        if call := part.get("functionCall"):
+            self._parts.append(
+                tool_call(call.get("id"), call.get("name"), call.get("args"), vendor)
+            )
+            return
+        kind = Thinking if part.get("thought") else Text
+        if text := part.get("text") or "":
+            self.on_delta(ThinkingDelta(text) if kind is Thinking else TextDelta(text))
+        elif not vendor:
+            return
+        last = self._parts[-1] if self._parts else None
+        if not isinstance(last, _Passage) or last.kind is not kind or last.vendor:
+            self._parts.append(last := _Passage(kind))
+        last.pieces.append(text)
+        last.vendor = vendor
+
+    def _stopped(self, reason: str) -> None:
+        if reason in ("STOP", "MAX_TOKENS"):
+            self.stop = "done" if reason == "STOP" else "length"
+        elif reason.endswith(_REFUSALS):
+            self.stop = "refused"
+        else:  # A malformed call, for one. The next try usually succeeds.
+            raise Failure(500, f"the reply ended with {reason}")
+
+    def parts(self) -> list[Part]:
+        return [
+            part.kind("".join(part.pieces), part.vendor) if isinstance(part, _Passage) else part
+            for part in self._parts
+        ]
+
+
+WIRE = GeminiWire

@@ -1,0 +1,101 @@
+"""Asking providers which models they offer."""
+
+import re
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from amplifier_agent.core.config import ProviderChoice
+from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.jsonio import Json
+from amplifier_agent.core.network import Network
+from amplifier_agent.providers.endpoint import resolve_endpoint
+from amplifier_agent.providers.failures import Failure, reading
+from amplifier_agent.providers.prices import undated
+from amplifier_agent.providers.vendors import VENDORS
+from amplifier_agent.providers.wire import ModelInfo, Wire, load_wire
+
+DEFAULT_SECONDS = 15.0
+
+_NOT_FOR_CHAT = re.compile(
+    r"embed|whisper|dall-e|moderation|transcribe|realtime|rerank|\b(tts|image|audio|sora)\b"
+)
+_VERSION = re.compile(r"(?<![a-z])\d+(?![a-z\d])")
+
+
+class Listing(NamedTuple):
+    provider: str
+    status: Literal["ok", "credentials_missing", "error"]
+    models: Sequence[ModelInfo] = ()
+    error: AgentError | None = None
+
+
+def list_models(
+    choices: Sequence[ProviderChoice], env: Mapping[str, str], seconds: float = DEFAULT_SECONDS
+) -> list[Listing]:
+    """One listing for each choice, asked side by side. It never raises, nor outlasts `seconds`."""
+    late = AgentError("provider_unreachable", f"No answer in {seconds:g} s.", "Try again later.")
+    listings = [Listing(choice.module, "error", error=late) for choice in choices]
+
+    def ask(index: int) -> None:
+        listings[index] = _listing(choices[index], network, env)
+
+    with Network(env) as network:
+        threads = [threading.Thread(target=ask, args=[n], daemon=True) for n in range(len(choices))]
+        for thread in threads:
+            thread.start()
+        deadline = time.monotonic() + seconds
+        for thread in threads:
+            thread.join(max(deadline - time.monotonic(), 0))
+        answered = list(listings)
+        network.abort()
+    return answered
+
+
+def latest(models: Sequence[ModelInfo]) -> list[ModelInfo]:
+    """Of models whose names differ only in their version or date, the newest."""
+
+    def version(info: ModelInfo) -> list[int]:
+        return [int(number) for number in _VERSION.findall(undated(info.id))]
+
+    newest: dict[str, ModelInfo] = {}
+    for info in models:
+        family = "-".join(re.findall(r"[^\W_]+", _VERSION.sub("", info.id)))
+        newest[family] = max(newest.get(family, info), info, key=version)
+    return [info for info in models if info in newest.values()]
+
+
+def among_others(provider: str, info: ModelInfo) -> ModelInfo:
+    """Its names in a list of several providers' models, where a reseller's would collide."""
+    if not (reseller := VENDORS[provider].reseller):
+        return info
+    return info._replace(
+        id=f"{provider}/{info.id}", display_name=f"{info.display_name} ({reseller})"
+    )
+
+
+def as_json(info: ModelInfo) -> Json:
+    defaults = {"max_tokens": info.max_output_tokens} if info.max_output_tokens else {}
+    return {**info._asdict(), "capabilities": list(info.capabilities), "defaults": defaults}
+
+
+def _listing(choice: ProviderChoice, network: Network, env: Mapping[str, str]) -> Listing:
+    try:
+        choice = choice.with_settings(login_on_mount=False)
+        models = _ask(load_wire(resolve_endpoint(choice, env), network, env))
+    except Exception as problem:
+        error = AgentError.wrap(problem)
+        missing = error.code == "provider_not_configured"
+        return Listing(choice.module, "credentials_missing" if missing else "error", error=error)
+    return Listing(choice.module, "ok", models)
+
+
+def _ask(wire: Wire) -> list[ModelInfo]:
+    while True:
+        try:
+            with reading("a list of models"):
+                return [info for info in wire.models() if not _NOT_FOR_CHAT.search(info.id)]
+        except Failure as failure:
+            if failure.status != 401 or not wire.adapt(failure):
+                raise wire.error(failure) from None

@@ -1,0 +1,170 @@
+"""Ollama's own wire: the only one of its four on which a prompt that is too long is an error."""
+
+import re
+from contextlib import suppress
+
+from amplifier_agent.core.cancel import CancelToken
+from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.events import Listener, Progress, TextDelta, ThinkingDelta
+from amplifier_agent.core.jsonio import Json
+from amplifier_agent.core.messages import Message, Part, Text, Thinking, Usage
+from amplifier_agent.providers.failures import Failure, failure_in_stream
+from amplifier_agent.providers.wire import (
+    Call,
+    ModelInfo,
+    OnDelta,
+    Prompt,
+    Reader,
+    Wire,
+    count,
+    encode_runs,
+    present,
+    tool_call,
+)
+
+_SMALL_WINDOW = 8192
+_PULL_SECONDS = 3600
+
+
+class OllamaWire(Wire):
+    def configure(self) -> None:
+        options = self.options
+        self._chosen_window = options.integer("num_ctx") or options.integer("context_window")
+        self._sampling = present(
+            num_predict=options.integer("max_tokens"),
+            temperature=options.number("temperature"),
+            top_p=options.number("top_p"),
+            seed=options.integer("seed"),
+        )
+        # Without the first two, Ollama answers 200 and silently drops the start of the prompt.
+        self.settings = present(truncate=False, shift=False, keep_alive=options.value("keep_alive"))
+        self._is_prepared = False
+
+    @property
+    def root(self) -> str:
+        return re.sub(r"(?<!/)/(v1|api)$", "", self.endpoint.base_url)
+
+    @property
+    def context_window(self) -> int:
+        return self._chosen_window or self.usual_window
+
+    def prepare(self, emit: Listener, cancel: CancelToken) -> None:
+        if self._is_prepared:
+            return
+        info = self._own_info(emit)
+        self.usual_window = info.context_window or _SMALL_WINDOW
+        self.takes_images = "vision" in info.capabilities or not info.capabilities
+        if "thinking" in info.capabilities:
+            effort = self.options.text("reasoning_effort", "effort").lower()
+            wanted = self.options.flag("enable_thinking", True) and effort != "none"
+            takes_level = "gpt-oss" in info.id and effort in ("low", "medium", "high")
+            self.settings["think"] = effort if wanted and takes_level else wanted
+        self._is_prepared = True
+
+    def _own_info(self, emit: Listener) -> ModelInfo:
+        model = self.endpoint.model
+        try:
+            return self._describe(model)
+        except Failure as failure:
+            if failure.status != 404:
+                raise
+            if not failure.mentions("model"):  # A gateway that passes only /api/chat on.
+                return ModelInfo(model, model)
+        if not self.options.flag("auto_pull"):
+            raise AgentError(
+                "provider_error",
+                f"Ollama does not have the model {model}.",
+                f"Run `ollama pull {model}`, or name another in provider.config.default_model.",
+            )
+        emit(Progress(f"Pulling {model}"))
+        self.fetch("/api/pull", json={"model": model, "stream": False}, seconds=_PULL_SECONDS)
+        return self._describe(model)
+
+    def _describe(self, model: str) -> ModelInfo:
+        shown = self.fetch("/api/show", json={"model": model})
+        facts = shown.get("model_info") or {}
+        trained = next((count(facts, key) for key in facts if key.endswith(".context_length")), 0)
+        tuned = re.search(r"^num_ctx\s+(\d+)", shown.get("parameters") or "", re.MULTILINE)
+        window = int(tuned[1]) if tuned else trained
+        return ModelInfo(model, model, window or None, None, tuple(shown.get("capabilities") or ()))
+
+    def call(self, prompt: Prompt) -> Call:
+        body: Json = {"model": self.endpoint.model, **self.settings, "stream": self.streaming}
+        body["options"] = {**self._sampling, "num_ctx": self.context_window}
+        if prompt.tools:
+            body["tools"] = [{"type": "function", "function": t._asdict()} for t in prompt.tools]
+        body["messages"] = [{"role": "system", "content": prompt.system}]
+        for messages in encode_runs(prompt, lambda run: list(map(_message, run))):
+            body["messages"] += messages
+        return Call(f"{self.root}/api/chat", self.headers(), body)
+
+    def reader(self, on_delta: OnDelta) -> Reader:
+        return _Reader(on_delta)
+
+    def adapt(self, failure: Failure) -> bool:
+        """A model's whole window may need more memory than the machine has."""
+        can_shrink = not self._chosen_window and self.usual_window > _SMALL_WINDOW
+        if can_shrink and failure.mentions("more system memory", "out of memory"):
+            self.usual_window = max(self.usual_window // 2, _SMALL_WINDOW)
+            return True
+        return False
+
+    def models(self) -> list[ModelInfo]:
+        infos = []
+        for entry in self.fetch("/api/tags")["models"] or ():
+            info = ModelInfo(entry["name"], entry["name"])
+            with suppress(Failure):
+                info = self._describe(info.id)
+            infos.append(info)
+        return [info for info in infos if "embedding" not in info.capabilities]
+
+
+def _message(message: Message) -> Json:
+    calls = [
+        {"id": call.id, "function": {"name": call.name, "arguments": call.arguments}}
+        for call in message.calls
+    ]
+    return present(
+        role=message.role,
+        content=message.text or (None if calls else "(an image)"),
+        thinking=message.thinking or None,
+        images=[image.data for image in message.images] or None,
+        tool_calls=calls or None,
+        tool_name=message.tool_name or None,
+        tool_call_id=message.call_id or None,
+    )
+
+
+class _Reader(Reader):
+    def __init__(self, on_delta: OnDelta) -> None:
+        super().__init__(on_delta)
+        self._thinking: list[str] = []
+        self._text: list[str] = []
+        self._calls: list[Part] = []
+
+    def feed(self, event: Json) -> None:
+        if event.get("error"):
+            raise failure_in_stream(event)
+        message = event.get("message") or {}
+        if thought := message.get("thinking"):
+            self._thinking.append(thought)
+            self.on_delta(ThinkingDelta(thought))
+        if text := message.get("content"):
+            self._text.append(text)
+            self.on_delta(TextDelta(text))
+        for call in message.get("tool_calls") or ():
+            function = call["function"]
+            self._calls.append(
+                tool_call(call.get("id"), function["name"], function.get("arguments"))
+            )
+        if event.get("done"):
+            self.usage = Usage(count(event, "prompt_eval_count"), count(event, "eval_count"))
+            self.stop = "length" if event.get("done_reason") == "length" else "done"
+            self.ended = True
+
+    def parts(self) -> list[Part]:
+        said: list[Text | Thinking] = [Thinking("".join(self._thinking)), Text("".join(self._text))]
+        return [*(part for part in said if part.text), *self._calls]
+
+
+WIRE = OllamaWire
