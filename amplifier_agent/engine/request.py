@@ -33,6 +33,7 @@ class TurnRequest(NamedTuple):
     environment: Environment | None = None  # None: this machine.
     outside_tools: bool = True  # The web and MCP, which act outside `environment`.
     cancel: CancelToken | None = None
+    secrets: Sequence[str] = ()  # Blanked out of what tools answer, as the provider's key is.
 
 
 class Outcome(NamedTuple):

@@ -47,7 +47,7 @@ class Workshop(NamedTuple):
         context = Context(
             self.environment, self.cancel, self.request.env, {IN_SUB_AGENT: sub_agent}
         )
-        keys = keys_to_hide(self.child_env, self.model.endpoint)
+        keys = [*keys_to_hide(self.child_env, self.model.endpoint), *self.request.secrets]
         toolbox = Toolbox(tools, context, self.approval, self.mode, keys, self.emit)
         return Agent(self.model, system, toolbox, conversation, self.budget, self.emit, self.cancel)
 

@@ -23,8 +23,13 @@ COMPACTION = "compaction.json"
 LOCK = ".lock"
 
 # "new" begins a conversation and keeps an earlier one of that id; "fresh" deletes the earlier one.
-Start = Literal["new", "resume", "fresh"]
+# "resume" looks for the conversation in every workspace, "resume_here" only in the one named.
+Start = Literal["new", "resume", "resume_here", "fresh"]
 Warn = Callable[[Warned], None]
+
+
+class SessionBusy(AgentError):
+    """Another turn holds the session."""
 
 
 class SessionChoice(NamedTuple):
@@ -34,7 +39,7 @@ class SessionChoice(NamedTuple):
 
 
 class Session:
-    """Takes the lock on `folder`, and loads its conversation if `start` is "resume"."""
+    """Takes the lock on `folder`, and loads its conversation if `start` resumes it."""
 
     def __init__(self, folder: str, start: Start, warn: Warn) -> None:
         self.folder = folder
@@ -120,7 +125,7 @@ def hold_session(folder: str) -> ExitStack:
     try:
         stack.enter_context(locked(f"{folder}/{LOCK}", LOCK_SECONDS))
     except TimeoutError:
-        raise AgentError(
+        raise SessionBusy(
             "invalid_session",
             f"The session {os.path.basename(folder)} is in use by another turn.",
             "Wait for that turn to end, or use another session id.",
