@@ -1,0 +1,34 @@
+"""The server's log, on stderr."""
+
+import logging
+
+from amplifier_agent.core.clock import timestamp
+from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.events import Event, FromAgent, ToolStarted, Warned
+from amplifier_agent.core.text import one_line
+
+log = logging.getLogger("amplifier_agent.server")
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return f"{timestamp()} [{record.levelname.lower()}] {one_line(record.getMessage(), 2000)}"
+
+
+def start_logging(level: str) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter())
+    log.addHandler(handler)
+    log.setLevel(level.upper())
+
+
+def log_event(event: Event) -> None:
+    inner = event.event if isinstance(event, FromAgent) else event
+    if isinstance(inner, Warned):
+        log.warning(inner.message)
+    elif isinstance(inner, ToolStarted):
+        log.debug(f"Calling {inner.call.name}")
+
+
+def in_full(error: AgentError) -> str:
+    return f"{error.message} {error.remediation or ''}".strip()

@@ -1,0 +1,68 @@
+"""From the body and headers of a chat completion to a request for a turn."""
+
+import re
+from collections.abc import Iterator
+from email.message import Message as Headers
+
+from amplifier_agent.core.config import ProviderChoice
+from amplifier_agent.core.messages import ToolSpec
+from amplifier_agent.engine.request import TurnRequest
+from amplifier_agent.server.fields import Fields
+from amplifier_agent.server.history import read_dialogue
+from amplifier_agent.server.refusal import Refusal
+from amplifier_agent.server.sessions import named_session
+from amplifier_agent.server.site import Site
+from amplifier_agent.tools.base import Tool
+
+_MODE_PREFIX = "mode-"
+
+
+def wants_stream(body: Fields, headers: Headers) -> bool:
+    if body.values.get("stream") is None:
+        return "text/event-stream" in headers.get("Accept", "").lower()
+    return bool(body.get("stream", bool))
+
+
+def build_request(body: Fields, headers: Headers, site: Site) -> TurnRequest:
+    provider, model_mode = _provider_and_mode(body, site)
+    dialogue = read_dialogue(body, site.skills())
+    return TurnRequest(
+        dialogue.prompt,
+        site.settings.cwd,
+        site.env,
+        site.config._replace(provider=provider),
+        approval="no" if site.config.approval_mode == "no" else "yes",
+        session=named_session(headers, site.settings.workspace),
+        history=dialogue.history,
+        mode=dialogue.mode or model_mode,
+        tools=list(_client_tools(body)),
+        secrets=[site.settings.api_key],
+    )
+
+
+def _provider_and_mode(body: Fields, site: Site) -> tuple[ProviderChoice, str | None]:
+    label = site.settings.model_id
+    if not (model := body.get("model", str)):
+        raise body.must_be("model", f"{label!r} or an id from GET /v1/models")
+    if provider := site.catalog.find(model):
+        return provider, None
+    if model == label:
+        return site.catalog.default, None
+    if model.startswith(_MODE_PREFIX):
+        return site.catalog.default, model.removeprefix(_MODE_PREFIX)
+    raise unknown_model(model, 400)
+
+
+def unknown_model(model: str, status: int) -> Refusal:
+    message = f"The model {model[:200]!r} is not served. GET /v1/models lists those that are."
+    return Refusal(status, "unknown_model", message)
+
+
+def _client_tools(body: Fields) -> Iterator[Tool]:
+    for entry in body.each("tools"):
+        if entry.get("type", str) in ("function", ""):
+            function = entry.inner("function")
+            if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name := function.get("name", str)):
+                raise function.must_be("name", "1 to 64 letters, digits, underscores and hyphens")
+            schema = {"type": "object", "properties": {}, **function.get("parameters", dict)}
+            yield Tool(ToolSpec(name, function.get("description", str), schema), run=None)

@@ -1,0 +1,106 @@
+"""`state/serve.json`: how `status`, `stop` and `restart` find the server."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+from amplifier_agent.core.clock import timestamp
+from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.files import locked, make_private_folder, write_atomic
+from amplifier_agent.core.jsonio import Json, dumps, load_file
+from amplifier_agent.server.identity import command_line, process_start
+from amplifier_agent.server.settings import DEFAULT_LOG_LEVEL, DEFAULT_MODEL_ID, Settings
+from amplifier_agent.store.paths import agent_home
+
+SCHEMA_VERSION = 1
+
+
+class State(NamedTuple):
+    pid: int
+    process_start: str | None  # Microsoft's engine does not record it.
+    started_at: str
+    providers_summary: Json
+    settings: Settings
+
+    @staticmethod
+    def of_this_process(settings: Settings, providers_summary: Json) -> "State":
+        pid = os.getpid()
+        return State(pid, process_start(pid), timestamp(), providers_summary, settings)
+
+    def may_be_running(self) -> bool:
+        start = process_start(self.pid)
+        return start is not None and self.process_start in (None, start)
+
+    def is_running(self) -> bool:
+        """Whether the pid is surely still this server's, so that it is safe to signal."""
+        if self.process_start is None and "serve chat-completions" not in command_line(self.pid):
+            return False
+        return self.may_be_running()
+
+
+class StateFile:
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self.folder = f"{agent_home(env)}/state"
+        self.path = f"{self.folder}/serve.json"
+        self._lock_path = f"{self.folder}/serve.lock"
+
+    def read(self) -> State | None:
+        try:
+            return self._decode(load_file(self.path))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except ValueError as error:
+            raise AgentError(
+                "runtime",
+                f"The server's state file {self.path} is damaged: {error}.",
+                "Delete it. If a server is running, end it with `kill`.",
+            ) from error
+
+    def write(self, state: State) -> None:
+        record = {"schema_version": SCHEMA_VERSION, **state._asdict(), **asdict(state.settings)}
+        del record["settings"]
+        make_private_folder(self.folder)
+        with suppress(PermissionError):  # A mounted folder may be another user's.
+            os.chmod(self.folder, 0o700)
+        with locked(self._lock_path):
+            write_atomic(self.path, f"{dumps(record)}\n".encode())
+
+    def remove(self, state: State) -> None:
+        """Unless a later server has put its own record there."""
+        with suppress(FileNotFoundError, AgentError), locked(self._lock_path):
+            if self.read() == state:
+                os.unlink(self.path)
+
+    def _decode(self, record: Any) -> State:
+        if not isinstance(record, dict):
+            raise ValueError("it holds no JSON object")
+
+        def get(name: str, kind: type, *default: Any) -> Any:
+            if default and record.get(name) is None:
+                return default[0]
+            if type(record.get(name)) is not kind:
+                raise ValueError(f"{name} is missing or of the wrong type")
+            return record[name]
+
+        if (version := get("schema_version", int)) > SCHEMA_VERSION:
+            raise AgentError(
+                "runtime",
+                f"{self.path} was written by a newer release (schema version {version}).",
+                "Run `amplifier-agent update`.",
+            )
+        if get("pid", int) <= 0:  # `kill` would take it for a whole group.
+            raise ValueError("pid is not a process id")
+        settings = Settings(
+            get("host", str),
+            get("port", int),
+            get("api_key", str),
+            get("workspace", str, ""),
+            get("host_config_path", str, None),
+            get("cwd", str, "."),
+            get("model_id", str, DEFAULT_MODEL_ID),
+            get("log_level", str, DEFAULT_LOG_LEVEL),
+        )
+        start, summary = get("process_start", str, None), get("providers_summary", dict, {})
+        return State(record["pid"], start, get("started_at", str, ""), summary, settings)

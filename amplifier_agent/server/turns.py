@@ -1,0 +1,74 @@
+"""The turns that are running, each on a thread of its own."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from queue import SimpleQueue
+
+from amplifier_agent.core.cancel import CancelToken
+from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.events import Event
+from amplifier_agent.engine.request import Outcome, TurnRequest
+from amplifier_agent.engine.turn import run_turn
+from amplifier_agent.server.refusal import COME_BACK, Refusal, shutting_down
+from amplifier_agent.server.sessions import OpenSessions
+
+MAX_TURNS = 256
+
+# A turn's events and then its outcome, or else the reason why it could not start.
+News = Event | Outcome | AgentError
+
+
+class Turns:
+    def __init__(self) -> None:
+        self._running: set[CancelToken] = set()
+        self._changed = threading.Condition()
+        self._closed = False
+        self._sessions = OpenSessions()
+
+    @contextmanager
+    def running(self, request: TurnRequest) -> Iterator[SimpleQueue[News]]:
+        """Start a turn. Leaving the block cancels it, and waits until its children have ended."""
+        news: SimpleQueue[News] = SimpleQueue()
+        with self._place() as cancel:
+            arguments = request._replace(cancel=cancel), news
+            thread = threading.Thread(target=self._run, args=arguments, daemon=True)
+            thread.start()
+            try:
+                yield news
+            finally:
+                cancel.cancel()
+                thread.join()
+
+    def close(self, seconds: float) -> None:
+        """Cancel every turn, and give them this long to tidy up and tell their clients."""
+        with self._changed:
+            self._closed = True
+            for cancel in self._running:
+                cancel.cancel()
+            self._changed.wait_for(lambda: not self._running, seconds)
+
+    @contextmanager
+    def _place(self) -> Iterator[CancelToken]:
+        with self._changed:
+            if self._closed:
+                raise shutting_down()
+            if len(self._running) >= MAX_TURNS:
+                message = f"{MAX_TURNS} turns are running, which is the limit. Try again shortly."
+                raise Refusal(429, "too_many_turns", message, COME_BACK)
+            self._running.add(cancel := CancelToken())
+        try:
+            yield cancel
+        finally:
+            with self._changed:
+                self._running.remove(cancel)
+                self._changed.notify_all()
+
+    def _run(self, request: TurnRequest, news: SimpleQueue[News]) -> None:
+        end: News
+        try:
+            with self._sessions.claim(request.session) as session:
+                end = run_turn(request._replace(session=session), news.put)
+        except BaseException as error:  # Whatever it is, a client is waiting to hear.
+            end = AgentError.wrap(error)
+        news.put(end)
