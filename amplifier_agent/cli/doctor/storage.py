@@ -1,0 +1,57 @@
+"""Checks of the places that we write to."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from amplifier_agent.cli.doctor.findings import FAIL, INFO, OK, Env, Findings
+from amplifier_agent.core.errors import AgentError
+from amplifier_agent.store import prepared
+from amplifier_agent.store.paths import HOME_VARIABLE, agent_home
+
+
+def root(name: str, env: Env) -> Findings:
+    from amplifier_agent.core.files import write_atomic
+
+    with scratch(name, env) as folder:
+        write_atomic(f"{folder}/trial", b"trial")
+    yield OK, f"{agent_home(env)}/{name} is writable"
+
+
+def sessions(env: Env) -> Findings:
+    from amplifier_agent.core.messages import user_says
+    from amplifier_agent.store.session import Session
+
+    message = user_says("Is this kept?")
+    with scratch("state", env) as folder:
+        written = Session(folder, "new", lambda warning: None)
+        written.append(message)
+        written.close()
+        read = Session(folder, "resume", lambda warning: None)
+        read.close()
+    if [found.text for found in read.messages] == [message.text]:
+        yield OK, "a trial session was written and read back"
+    else:
+        yield FAIL, "a trial session came back changed"
+
+
+def cache(required: bool, env: Env) -> Findings:
+    if prepared.is_primed(env):
+        yield OK, prepared.cache_folder(env)
+    else:
+        yield FAIL if required else INFO, "missing or damaged. Run `amplifier-agent prepare`."
+
+
+@contextmanager
+def scratch(name: str, env: Env) -> Iterator[str]:
+    """A temporary folder in that root, or where it would be made: `migrate` needs it absent."""
+    wanted = place = f"{agent_home(env)}/{name}"
+    while not os.path.lexists(place):
+        place = os.path.dirname(place)
+    try:
+        with tempfile.TemporaryDirectory(prefix=".amplifier-doctor-", dir=place) as folder:
+            yield folder
+    except OSError as error:
+        remedy = f"Point {HOME_VARIABLE} at a writable folder with free space."
+        raise AgentError("runtime", f"Cannot write to {wanted}: {error.strerror}", remedy) from error
