@@ -156,10 +156,10 @@ def test_two_at_once(program, releases):
 def test_a_running_turn_finishes(agent, program, releases):
     def update_meanwhile(request):
         update(program)
-        return calls("read_file", file_path="a") + calls("bash", command="echo still here")
+        return calls("grep", pattern="her") + calls("bash", command="echo still here")
 
     program.write("a", "heron")
     agent.model.script(update_meanwhile, says("Done."))
     assert agent.run().envelope["reply"] == "Done." and version(program) == NEW
-    read, ran = agent.model.requests[-1].results
-    assert "heron" in read and "still here" in ran
+    found, ran = agent.model.requests[-1].results
+    assert "heron" in found and "still here" in ran
