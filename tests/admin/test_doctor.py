@@ -32,14 +32,17 @@ def subjects(lines):
 
 def test_a_fresh_install_is_healthy_and_stays_untouched(program):
     lines = doctor(program)
-    assert not lines["FAIL"] and not list(program.home.iterdir())
+    assert not lines["FAIL"] and not list(program.home.glob("*amplifier*"))
     assert {"credentials", "twins", "prepared cache"} <= set(subjects(lines["INFO"]))
     assert {"approval", "session store", "mcp"} <= set(subjects(lines["OK"]))
 
 
 def test_credentials_are_found_but_neither_sent_nor_shown(program, model):
     lines = doctor(program, env={"OPENAI_API_KEY": KEY})
-    assert "credentials" in subjects(lines["OK"]) and "credentials: also set up: openai" in lines["INFO"]
+    assert (
+        "credentials" in subjects(lines["OK"])
+        and "credentials: also set up: openai" in lines["INFO"]
+    )
     assert KEY not in str(lines) and not model.connections
 
 

@@ -54,4 +54,6 @@ def scratch(name: str, env: Env) -> Iterator[str]:
             yield folder
     except OSError as error:
         remedy = f"Point {HOME_VARIABLE} at a writable folder with free space."
-        raise AgentError("runtime", f"Cannot write to {wanted}: {error.strerror}", remedy) from error
+        raise AgentError(
+            "runtime", f"Cannot write to {wanted}: {error.strerror}", remedy
+        ) from error
