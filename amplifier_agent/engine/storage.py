@@ -9,6 +9,7 @@ from amplifier_agent.core.errors import AgentError, describe_os_error
 from amplifier_agent.core.events import Listener, Warned
 from amplifier_agent.core.messages import Message
 from amplifier_agent.engine.workshop import Workshop
+from amplifier_agent.store.asides import Asides
 from amplifier_agent.store.paths import HOME_VARIABLE
 from amplifier_agent.store.session import Session, open_session
 
@@ -38,6 +39,8 @@ def attach_session(
         if request.history is not None:
             _adopt(session, request.history)
         session.describe(cwd=os.path.realpath(request.cwd), model=endpoint.origin)
+        known = session.messages if request.history is None else request.history
+        listeners.append(Asides(session.folder, len(known)))
         if request.config.raw_payloads or endpoint.options.flag("raw"):
             from amplifier_agent.store.journal import Journal
 

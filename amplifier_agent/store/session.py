@@ -20,6 +20,7 @@ LOCK_SECONDS = 5
 TRANSCRIPT = "transcript.jsonl"
 METADATA = "metadata.json"
 COMPACTION = "compaction.json"
+ASIDES = "asides.jsonl"
 LOCK = ".lock"
 
 # "new" begins a conversation and keeps an earlier one of that id; "fresh" deletes the earlier one.
@@ -60,6 +61,8 @@ class Session:
     def _set_aside(self) -> None:
         with suppress(FileNotFoundError):
             os.unlink(f"{self.folder}/{COMPACTION}")
+        if os.path.exists(f"{self.folder}/{ASIDES}"):
+            keep_under_new_name(f"{self.folder}/{ASIDES}")
         with suppress(FileNotFoundError):
             if os.stat(f"{self.folder}/{TRANSCRIPT}").st_size:
                 keep_under_new_name(f"{self.folder}/{TRANSCRIPT}")

@@ -1,0 +1,144 @@
+"""One task, with nobody to ask."""
+
+import os
+import sys
+from argparse import Namespace
+
+from amplifier_agent import __version__
+from amplifier_agent.cli.code.flags import DEFAULT_MAX_TURNS
+from amplifier_agent.cli.code.inputs import as_skill_call, read_image, read_task
+from amplifier_agent.cli.code.screen import Screen
+from amplifier_agent.cli.code.settings import base_request
+from amplifier_agent.cli.code.turns import Recorder, start_turn
+from amplifier_agent.cli.code.view import View
+from amplifier_agent.cli.new_file import check_destination, publish
+from amplifier_agent.cli.wording import spending
+from amplifier_agent.core.cancel import CancelToken
+from amplifier_agent.core.errors import AgentError, describe_os_error
+from amplifier_agent.core.events import Event, Listener, TurnEnded, TurnStarted
+from amplifier_agent.core.jsonio import Json, dumps
+from amplifier_agent.core.messages import user_says
+from amplifier_agent.engine.budget import TURNS_VARIABLE
+from amplifier_agent.engine.notices import Notices
+from amplifier_agent.engine.request import Outcome, TurnRequest
+from amplifier_agent.engine.turn import Drive, Turn
+from amplifier_agent.store.journal import Writer
+from amplifier_agent.store.prepared import prime_if_missing
+from amplifier_agent.tools.base import Question
+
+_ON_YOUR_OWN = (
+    "# Unattended work\n\nNobody is there to answer, so never ask a question or wait for a "
+    "go-ahead. Decide for yourself, finish the task, and verify the result before you sum up."
+)
+# By the error's code. Any other failure of a turn that had started is 1.
+_EXIT_STATUS = {"limit_reached": 0}
+
+
+def do_task(flags: Namespace) -> int:
+    notes = Screen(sys.stderr)
+    view = View(notes if flags.output_schema else Screen(sys.stdout), notes, brief=False)
+    try:
+        outcome = _work(flags, _json_lines() if flags.json else view, notes)
+    except AgentError as error:
+        if flags.json:
+            _print_event("error", {"code": error.code, "message": str(error), "recoverable": False})
+        raise
+    if outcome.interrupted:
+        raise KeyboardInterrupt
+    status = _EXIT_STATUS.get(outcome.error.code, 1) if outcome.error else 0
+    if outcome.error:
+        status = status or int(bool(flags.output_schema))  # There, 0 promises an answer.
+        notes.problem(outcome.error, "error" if status else "stopped")
+    elif flags.output_schema and not flags.json:
+        print(outcome.reply, flush=True)
+    notes.line(spending(outcome.usage), "dim")
+    prime_if_missing(os.environ)
+    return status
+
+
+def _work(flags: Namespace, display: Listener, notes: Screen) -> Outcome:
+    trajectory = None
+    if flags.trajectory is not None:
+        trajectory = check_destination("--trajectory", flags.trajectory, os.environ)
+    request, drive = _prepare(flags)
+
+    def listen(event: Event) -> None:
+        if isinstance(event, TurnStarted):
+            notes.line(f"{flags.program} {__version__}, {event.provider}/{event.model}", "dim")
+            notes.line(f"Session: {event.session_id}", "dim")
+            notes.line(f"Journal: {recorder.path or 'none'}", "dim")
+        display(event)
+
+    recorder = Recorder(flags.program, request.env, listen)
+    recorder.entries = [] if trajectory else None
+    try:
+        return start_turn(flags, request, recorder, drive)
+    finally:
+        if trajectory:
+            _write_trajectory(trajectory, recorder, flags.program)
+
+
+def _prepare(flags: Namespace) -> tuple[TurnRequest, Drive]:
+    """Mistakes on the command line are found before credentials are looked for."""
+    drive: Drive = Turn.begin
+    instructions = _ON_YOUR_OWN
+    if flags.output_schema is not None:
+        from amplifier_agent.cli.code.answer_schema import AnswerSchema
+
+        schema = AnswerSchema(flags.output_schema)
+        drive, instructions = schema.drive, f"{instructions}\n\n{schema.instructions}"
+    images = [read_image(path, os.environ) for path in flags.image or ()]
+    task = read_task(flags)
+    request, cancel = base_request(flags), CancelToken()
+
+    def ask(question: Question) -> bool:  # Only a config's approval block leads here.
+        from amplifier_agent.cli.asking import ask_on_terminal
+
+        return ask_on_terminal(question, cancel)
+
+    usual_turns = None if request.env.get(TURNS_VARIABLE, "").strip() else DEFAULT_MAX_TURNS
+    request = request._replace(
+        prompt=user_says(as_skill_call(task, request) or task, *images),
+        ask=ask if sys.stdin.isatty() else None,
+        instructions=instructions,
+        max_turns=flags.max_turns or usual_turns,
+        cancel=cancel,
+    )
+    return request, drive
+
+
+def _write_trajectory(path: str, recorder: Recorder, program: str) -> None:
+    from amplifier_agent.store.chronicle import Chronicle
+    from amplifier_agent.store.trajectory import as_atif
+
+    chronicle = Chronicle(Writer(program))
+    for entry in recorder.entries or ():
+        chronicle.add(entry)
+    try:
+        if chronicle.session_id:  # Otherwise the run never started.
+            publish(path, as_atif(chronicle))
+    except OSError as error:
+        problem = f"The trajectory was not written. {describe_os_error(error)}."
+        remedy = recorder.path and f"`amplifier-agent sessions export {recorder.path}` prints it."
+        raise AgentError("runtime", problem, remedy) from error
+
+
+def _json_lines() -> Listener:
+    """The events that `run --display ndjson` shows, between a first and a last of our own."""
+    notices = Notices(_print_event)
+
+    def listen(event: Event) -> None:
+        if isinstance(event, TurnStarted):
+            source = {"provider": event.provider, "model": event.model}
+            _print_event("turn/started", {"sessionId": event.session_id, **source})
+        notices(event)
+        if isinstance(event, TurnEnded):
+            from amplifier_agent.store.chronicle import status_of
+
+            _print_event("turn/ended", {"status": status_of(event)})
+
+    return listen
+
+
+def _print_event(kind: str, fields: Json) -> None:
+    Screen(sys.stdout).line(dumps({"method": kind, "params": fields}))

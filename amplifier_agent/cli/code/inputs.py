@@ -1,0 +1,66 @@
+"""The task and the pictures that a user hands over."""
+
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Mapping
+
+from amplifier_agent.bundle.places import SKILL_MARKER
+from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.messages import Image
+from amplifier_agent.engine.request import TurnRequest
+from amplifier_agent.store.paths import expand_user
+
+MAX_TASK_BYTES = 32 << 20
+
+
+def read_task(flags: Namespace) -> str:
+    task = _read(flags.prompt_file) if flags.prompt is None else str(flags.prompt)
+    if not task.strip():
+        remedy = "Give one with -p, --prompt-file or a pipe, or start in a terminal to converse."
+        raise AgentError("argv_prompt_empty", "The task is empty.", remedy)
+    return task.strip()
+
+
+def _read(path: str | None) -> str:
+    source = sys.stdin.fileno() if path is None else expand_user(path, os.environ)
+    try:
+        with open(source, "rb", closefd=path is not None) as file:
+            data = file.read(MAX_TASK_BYTES + 1)
+        if len(data) > MAX_TASK_BYTES:
+            reason = f"it is larger than the limit of {MAX_TASK_BYTES >> 20} MiB"
+        elif b"\0" in data:
+            reason = "it is binary, or saved as UTF-16"
+        else:
+            return data.decode("utf-8-sig").replace("\r\n", "\n")
+    except OSError as error:
+        reason = str(error.strerror)
+    except UnicodeDecodeError as error:
+        reason = f"byte {error.start} is not UTF-8"
+    raise AgentError(
+        "argv_prompt_file_unreadable",
+        f"Cannot read the task from {'stdin' if path is None else path}: {reason}.",
+        "The task must be readable text in UTF-8.",
+    )
+
+
+def read_image(path: str, env: Mapping[str, str]) -> Image:
+    from amplifier_agent.core.images import MAX_IMAGE_BYTES, to_image
+
+    try:
+        with open(expand_user(path, env), "rb") as file:
+            return to_image(file.read(MAX_IMAGE_BYTES + 1))
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise AgentError("argv_image_unreadable", f"Cannot attach {path}: {reason}.") from error
+
+
+def as_skill_call(text: str, request: TurnRequest) -> str | None:
+    """What the engine takes for `/NAME ARGUMENTS`, if there is a skill of that name."""
+    if not text.startswith("/"):
+        return None
+    from amplifier_agent.bundle.skills import Skills
+
+    # The turn itself warns of skills that it cannot read.
+    skills = Skills(request.config, request.cwd, request.env, lambda warning: None)
+    return f"{SKILL_MARKER} {text[1:]}" if skills.find(text.split()[0][1:]) else None

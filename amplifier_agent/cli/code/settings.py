@@ -1,0 +1,142 @@
+"""From the flags and the surroundings to what all of a sitting's turns have in common."""
+
+import os
+from argparse import ArgumentTypeError, Namespace
+from collections.abc import Mapping
+
+from amplifier_agent.cli.code.flags import positive_integer
+from amplifier_agent.core.config import (
+    DEFAULT_PROVIDER,
+    PROVIDER_NAMES,
+    HostConfig,
+    ProviderChoice,
+    load_config,
+)
+from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.jsonio import load_file
+from amplifier_agent.engine.request import TurnRequest
+from amplifier_agent.providers.access import find_access
+from amplifier_agent.providers.endpoint import resolve_endpoint
+from amplifier_agent.store.journal import NANO
+from amplifier_agent.store.paths import user_home, working_directory
+from amplifier_agent.store.session import SessionChoice
+from amplifier_agent.store.workspaces import workspace_name
+
+# These are set for other purposes, and do not say that the user wants code sent to Copilot.
+_GITHUB_TOKENS = ("GH_TOKEN", "GITHUB_TOKEN")
+
+
+def base_request(flags: Namespace) -> TurnRequest:
+    """A request that still lacks its prompt."""
+    env = {**_settings_file(os.environ), **os.environ}
+    config = load_config(flags.config, env)
+    cwd = working_directory(None, env)
+    usual = config.approval_mode or ("prompt" if flags.interactive else "yes")
+    session = _session(flags, workspace_name(None, cwd, env), env)
+    provider = choose_provider(flags.provider, flags.model, flags, config, env)
+    return TurnRequest(
+        None,
+        cwd,
+        env,
+        config._replace(provider=provider),
+        "yes" if flags.yes else "no" if flags.no else usual,
+        session=session,
+        mode=flags.mode,
+        max_cost=flags.max_cost,
+    )
+
+
+def choose_provider(
+    name: str | None,
+    model: str | None,
+    flags: Namespace,
+    config: HostConfig,
+    env: Mapping[str, str],
+) -> ProviderChoice:
+    """Flags beat the config, which beats the ANTHROPIC_* variables."""
+    if not name and config.document.get("provider") is not None:
+        name = config.provider.module
+    if not name and flags.program == NANO:  # Its users never asked for another provider.
+        name = DEFAULT_PROVIDER
+    choice = _configured(name, config) if name else _first_with_credentials(config, env)
+    max_tokens = flags.max_tokens
+    if choice.module == "anthropic":
+        if not (choice.config.get("default_model") or choice.config.get("model")):
+            model = model or env.get("ANTHROPIC_MODEL", "").strip()
+        if not choice.config.get("max_tokens"):
+            max_tokens = max_tokens or _max_tokens(env)
+    return choice.with_settings(
+        default_model=model or None, reasoning_effort=flags.effort, max_tokens=max_tokens
+    )
+
+
+def _configured(name: str, config: HostConfig) -> ProviderChoice:
+    named = [config.provider] * (config.document.get("provider") is not None)
+    choices = (*named, *config.providers.values())
+    return next((choice for choice in choices if choice.module == name), ProviderChoice(name))
+
+
+def _first_with_credentials(config: HostConfig, env: Mapping[str, str]) -> ProviderChoice:
+    rows = ""
+    for name in PROVIDER_NAMES:
+        access = find_access(name, env)
+        if access.resolvable and access.variable not in _GITHUB_TOKENS:
+            return _configured(name, config)
+        how = f"Pass --provider {name}." if access.resolvable else access.remedy
+        rows += f"\n  {name:<18}{how} {access.warning}".rstrip()
+    raise AgentError(
+        "provider_not_configured",
+        f"No provider is set up. These were looked for:{rows}",
+        "The shortest way: export ANTHROPIC_API_KEY=... or, for a model on this machine, "
+        "add --provider ollama --model NAME.",
+    )
+
+
+def model_label(request: TurnRequest) -> str:
+    """Raises `AgentError` if the provider cannot be used."""
+    return resolve_endpoint(request.config.provider, request.env).origin
+
+
+def _max_tokens(env: Mapping[str, str]) -> int | None:
+    try:
+        given = env.get("ANTHROPIC_MAX_TOKENS", "").strip()
+        return positive_integer(given) if given else None
+    except ArgumentTypeError as error:
+        problem = f"ANTHROPIC_MAX_TOKENS: {error}."
+        raise AgentError("config_invalid_type", problem, "Correct it, or unset it.") from None
+
+
+def _settings_file(env: Mapping[str, str]) -> dict[str, str]:
+    """The ANTHROPIC_* variables in nanoPyCodeAgent's settings."""
+    path = f"{user_home(env)}/.{NANO}/settings.json"
+    if not os.path.exists(path):
+        return {}
+    try:
+        settings = load_file(path)
+        variables = settings.get("env", {}) if isinstance(settings, dict) else None
+        if not isinstance(variables, dict):
+            raise ValueError("it and its env must be JSON objects")
+    except (OSError, ValueError) as error:
+        problem = f"Cannot read {path}: {getattr(error, 'strerror', None) or error}."
+        remedy = 'Write it as {"env": {"ANTHROPIC_MODEL": "..."}}, or delete it.'
+        raise AgentError("config_unreadable", problem, remedy) from error
+    return {
+        name: value.strip()
+        for name, value in variables.items()
+        if name.startswith("ANTHROPIC_") and isinstance(value, str) and value.strip()
+    }
+
+
+def _session(flags: Namespace, workspace: str, env: Mapping[str, str]) -> SessionChoice:
+    if flags.resume is None and not flags.latest:
+        return SessionChoice(workspace)
+    from amplifier_agent.store.shelf import find_stored, stored_sessions
+
+    if flags.resume is not None:
+        stored = find_stored(flags.resume, stored_sessions(env), workspace)
+    elif earlier := stored_sessions(env, workspace):
+        stored = earlier[0]
+    else:
+        problem = "This folder has no session to continue."
+        raise AgentError("argv_session_unknown", problem, "Leave out --continue to start one.")
+    return SessionChoice(stored.workspace, stored.id, "resume")

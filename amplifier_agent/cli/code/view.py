@@ -1,0 +1,89 @@
+"""A turn's events, as people read them."""
+
+from amplifier_agent.cli.code.screen import Screen
+from amplifier_agent.cli.wording import gist, headline
+from amplifier_agent.core import events
+from amplifier_agent.core.messages import Message, ToolCall
+from amplifier_agent.core.text import clip
+
+_ECHOED_CHARACTERS = 4000
+_DIFF_ROWS = 40
+_CHECK_ROWS = 10
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+
+
+class View:
+    """A `brief` view gives a call two rows. The other kind is a log, which echoes its result."""
+
+    def __init__(self, out: Screen, notes: Screen, brief: bool) -> None:
+        self.approved_diff = ""  # It was shown with the question, and once is enough.
+        self._out = out
+        self._notes = notes
+        self._brief = brief
+        self._latest_call: ToolCall | None = None
+
+    def __call__(self, event: events.Event) -> None:
+        who = ""
+        if isinstance(event, events.FromAgent):
+            who, event = f"({event.agent}) ", event.event
+        match event:
+            case events.TextDelta(text) if not who:
+                self._out.write(text)
+            case events.MessageAdded() | events.TurnEnded() if not who:
+                self._out.end_line()
+            case events.ToolStarted(call):
+                self._latest_call = call
+                self._say(f"● {who}{call.name} {gist(call)}", "cyan")
+            case events.ToolCompleted(call, result, change):
+                self._result("" if call is self._latest_call else f"{who}{call.name}: ", result)
+                self._latest_call = None
+                if change and self._brief:
+                    self._change(change)
+            case events.CheckFinished(_, passed, output):
+                self._out.line(headline(event), "green" if passed else "red")
+                if not passed and output.strip():
+                    lines = clip(output, _ECHOED_CHARACTERS).strip("\n").split("\n")
+                    for line in lines[-_CHECK_ROWS:] if self._brief else lines:
+                        self._say(f"    {line}", "dim")
+            case events.Progress(words):
+                self._note(who + words, "dim")
+            case events.Compacted():
+                self._note(who + headline(event), "dim")
+            case events.Warned(_, words):
+                self._note(f"[warning] {who}{words}", "yellow")
+
+    def _say(self, text: str, style: str) -> None:
+        if self._brief:
+            self._out.row(text, style)
+        else:
+            self._out.line(clip(text, _ECHOED_CHARACTERS + 200), style)
+
+    def _note(self, text: str, style: str) -> None:
+        self._out.end_line()
+        self._notes.line(text, style)
+
+    def _result(self, label: str, result: Message) -> None:
+        style = "red" if result.is_error else "dim"
+        if not self._brief:
+            text = clip(result.text, _ECHOED_CHARACTERS).strip("\n").replace("\n", "\n    ")
+            self._out.line(f"  └ {label}{text}", style)
+            return
+        lines = result.text.strip().split("\n")
+        count = f"({len(lines):,} lines) " if len(lines) > 1 else ""
+        # A command says last how it went; the other tools begin with what matters.
+        telling = lines[-1] if result.tool_name == "bash" else lines[0]
+        self._out.row(f"  └ {label}{count}{telling.strip()}", style)
+
+    def _change(self, change: events.FileChange) -> None:
+        from amplifier_agent.tools.changes import diff_of
+
+        diff, shown, self.approved_diff = diff_of(change), self.approved_diff, ""
+        lines = diff.split("\n") if diff and diff != shown else []
+        for line in lines[:_DIFF_ROWS]:
+            self._out.row(f"    {line}".removesuffix("\r"), diff_style(line))
+        if len(lines) > _DIFF_ROWS:
+            self._out.row(f"    … and {len(lines) - _DIFF_ROWS:,} more lines", "dim")
+
+
+def diff_style(line: str) -> str:
+    return _DIFF_STYLES.get(line[:1], "dim")

@@ -1,0 +1,63 @@
+"""A conversation as text for a terminal, and as Markdown."""
+
+import re
+from collections.abc import Iterator
+
+from amplifier_agent.cli.sessions.outline import Block, Section, facts, outline
+from amplifier_agent.core.text import clip, printable
+from amplifier_agent.store.chronicle import Chronicle
+
+_SHOWN_CHARACTERS = 600  # Of a tool's output in a terminal. An export has all of it.
+
+
+def as_text(chronicle: Chronicle) -> str:
+    lines = [f"Session {chronicle.session_id}"]
+    lines += (f"{name}: {value}" for name, value in facts(chronicle).items())
+    for section in outline(chronicle):
+        lines += ["", *_text(section, "")]
+    return printable("\n".join(lines)) + "\n"
+
+
+def _text(section: Section, indent: str) -> Iterator[str]:
+    yield indent + _heading(section)
+    for item in section.content:
+        if not isinstance(item, Block):
+            yield f"{indent}  [{item.media_type}]"
+        elif item.kind != "input":
+            text = item.text if item.kind == "text" else clip(item.text, _SHOWN_CHARACTERS)
+            yield from (f"{indent}  {line}" for line in text.strip("\n").split("\n"))
+    for child in section.children:
+        if child.kind != "thinking":
+            yield from _text(child, f"{indent}  ")
+
+
+def as_markdown(chronicle: Chronicle) -> str:
+    parts = [f"# Session {_inline(chronicle.session_id)}"]
+    parts.append("\n".join(f"- {name}: {_inline(v)}" for name, v in facts(chronicle).items()))
+    for section in outline(chronicle):
+        parts += _markdown(section, 2)
+    return printable("\n\n".join(parts)) + "\n"
+
+
+def _markdown(section: Section, level: int) -> Iterator[str]:
+    yield f"{'#' * min(level, 6)} {_inline(_heading(section))}"
+    for item in section.content:
+        if isinstance(item, Block):
+            # Even messages are fenced, or a viewer would fetch their pictures and run their HTML.
+            fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", item.text))])
+            language = "diff" if item.kind == "diff" else "text"
+            yield "\n".join([fence + language, item.text.strip("\n"), fence])
+        else:
+            yield f"({_inline(item.media_type)})"
+    for child in section.children:
+        yield from _markdown(child, level + 1)
+
+
+def _heading(section: Section) -> str:
+    failed = "failed" if section.failed and section.kind in ("call", "agent") else ""
+    remarks = ", ".join(filter(None, (failed, section.figures)))
+    return f"{section.title} ({remarks})" if remarks else section.title
+
+
+def _inline(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>&~#|!$]", r"\\\g<0>", " ".join(text.split()))
