@@ -41,7 +41,8 @@ class Check(NamedTuple):
 
     @property
     def hash(self) -> str:
-        return f"sha256:{digest(*self)}"
+        """Covers all that decides whether the check passes."""
+        return f"sha256:{digest(self.id, self.command, self.exit_code)}"
 
 
 class Gate(NamedTuple):
@@ -134,7 +135,14 @@ class Definitions:
         return Rule(name, source, summary, content, level, self.tags.normalise(tags))
 
     def _selector(self, select: Json) -> Selector:
-        return Selector(**select)._replace(tags_any=self.tags.normalise(select.get("tags_any", ())))
+        written = select.get("tags_any", ())
+        tags = {*self.tags.normalise(written), *self._own_tags.normalise(written)}
+        return Selector(**select)._replace(tags_any=sorted(tags))
+
+    @cached_property
+    def _own_tags(self) -> Tags:
+        """Naming another tags file must not free a task from a gate that is selected by tag."""
+        return Definitions(self.root).tags if "tags" in self._named else self.tags
 
     def _gate(self, entry: Json, source: str) -> Gate:
         gate = Gate(entry["key"], entry.get("summary", ""), self._selector(entry["select"]), source)

@@ -84,6 +84,8 @@ class Whole(NamedTuple):
     most: int
 
     def read(self, value: Any, place: Place) -> int:
+        if place.spellings is not None and re.fullmatch("[0-9]{1,9}", str(value)):
+            value = int(value)
         fits = type(value) in (int, float) and self.least <= value <= self.most and value % 1 == 0
         place.require(fits, f"must be a whole number from {self.least} to {self.most}")
         return int(value)
@@ -94,6 +96,8 @@ class Whole(NamedTuple):
 
 class Switch:
     def read(self, value: Any, place: Place) -> bool:
+        if place.spellings is not None and isinstance(value, str):
+            value = {"true": True, "false": False}.get(lower(value))
         place.require(isinstance(value, bool), "must be true or false")
         return bool(value)
 

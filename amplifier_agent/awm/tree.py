@@ -72,11 +72,15 @@ class LocalTree:
             states = self.states({*known, *self.walk()})
             return Changes({p: now for p, now in states.items() if now != known.get(p, DELETED)})
         status = self.git.status()
-        blobs = status.suspects | self.git.between(baseline["head"], status.head)
+        committed = self.git.between(baseline["head"], status.head)
+        blobs = status.suspects | committed
+        # Restoring a file in the folder does not take its change out of the commits.
+        masked = committed.keys() & status.suspects.keys()
         files = {
             path: now
             for path, now in self.states({*known, *blobs}).items()
-            if (now != known[path] if path in known else not self._holds(path, now, blobs[path]))
+            if path in masked
+            or (now != known[path] if path in known else not self._holds(path, now, blobs[path]))
         }
         uncommitted = sorted(status.suspects.keys() - self.never_changes)
         return Changes(files, uncommitted, status.head, status.branch)

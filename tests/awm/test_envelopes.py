@@ -70,6 +70,11 @@ def test_invalid_requests(folder, text, code, named):
     assert json.loads(validated.stdout) == {"ok": False, "error": reply["error"]}
 
 
+def test_input_that_cannot_be_read(folder):
+    with open(folder.program.home / "write-only", "w") as stream:
+        assert folder.error("run", stdin=stream)["code"] == "READ_FAILED"
+
+
 def test_validate_does_nothing(folder):
     path = folder.write(folder.program.home / "in.json", "\ufeff" + request("init"))
 

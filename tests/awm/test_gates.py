@@ -126,6 +126,25 @@ def test_committing_so_that_the_tree_looks_clean(awm):
     assert error["code"] == "INVALID_INPUT"
 
 
+def test_committing_a_change_and_restoring_the_file(awm):
+    awm.open()
+    awm.write("other.txt", "changed\n")
+    awm.commit()
+    awm.write("other.txt", "other\n")
+
+    assert list(violations(awm)) == ["other.txt"]
+    awm.commit()
+    assert awm.done()["accepted"]
+
+
+def test_naming_a_tags_file_that_unbinds_a_gate(awm):
+    awm.gates({"key": "proofread", "select": {"tags_any": ["readme"]}})
+    awm.open(text="Update the docs")
+    tags = awm.write("../tags.yaml", "version: awm.tags.v1\ncanonical_tags: {other: [readme]}")
+
+    assert not awm.done("--tags-file", tags)["accepted"]
+
+
 @pytest.mark.parametrize("mark", ["--assume-unchanged", "--skip-worktree"])
 def test_telling_git_to_overlook_a_file(awm, mark):
     awm.open()

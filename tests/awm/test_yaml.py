@@ -4,7 +4,7 @@ import pytest
 
 TESTS = """\
 version: awm.tests.v1
-defaults: {cwd: src, timeout_sec: 0}
+defaults: {cwd: src, timeout_sec: "0"}
 tests:
   - id: Unit
     summary: 2024-01-01
@@ -13,6 +13,7 @@ tests:
       env: {A: true, B: }
     select:
       phases: [Execute]
+      always_run: "False"
 """
 A_TEST = "version: awm.tests.v1\ntests:\n  - id: a\n    summary: s\n    command: {argv: [x]}\n"
 A_GATE = "version: awm.workflows.v1\ncompletion:\n  required_tasks:\n    - key: k\n"

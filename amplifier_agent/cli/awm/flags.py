@@ -43,7 +43,7 @@ def add_payload_flags(parser: argparse.ArgumentParser, payload: Record) -> None:
                 f"--{field.source}-{form}",
                 dest=f"{name}_{form}",
                 metavar="PATH" if form == "file" else "JSON",
-                help=f"{subject} {'in JSON ' if _is_json(field) else ''}{how}.",
+                help=f"{subject} {'in JSON, ' if _is_json(field) else ''}{how}.",
             )
 
 
@@ -110,10 +110,15 @@ def _add_flag(parser: argparse.ArgumentParser, flag: str, name: str, field: Fiel
         dest=name,
         action="append" if repeats else "store",
         type=int if isinstance(item, Whole) else str,
-        metavar="N" if isinstance(item, Whole) else flag.rpartition("-")[2].upper(),
+        metavar="N" if isinstance(item, Whole) else _placeholder(flag),
         help=note + (" Repeatable." if repeats else ""),
     )
     return None
+
+
+def _placeholder(flag: str) -> str:
+    words = flag.upper().split("-")
+    return "PATH" if {"FILE", "PATH", "ROOT"} & set(words) else words[-1]
 
 
 def _is_json(field: Field) -> bool:

@@ -75,7 +75,7 @@ def add_envelope_flags(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     try:
-        request = envelope.parse_json(read_input(options.path))
+        request = _read_envelope(options.path)
     except AwmError as error:
         return _print(envelope.failure(error))
     return _print(envelope.answer(request, os.environ))
@@ -83,10 +83,19 @@ def run(options: argparse.Namespace) -> int:
 
 def validate(options: argparse.Namespace) -> int:
     try:
-        envelope.read_request(envelope.parse_json(read_input(options.path)))
+        envelope.read_request(_read_envelope(options.path))
     except AwmError as error:
         return _print({"ok": False, "error": {"code": error.code, "message": error.message}})
     return _print({"ok": True})
+
+
+def _read_envelope(path: str) -> object:
+    try:
+        return envelope.parse_json(read_input(path))
+    except UsageError as error:
+        if path == "-":
+            raise AwmError("READ_FAILED", str(error)) from error
+        raise
 
 
 def _payload(command: str, options: argparse.Namespace) -> Json:
