@@ -48,13 +48,13 @@ class Session:
         path = os.path.relpath(os.path.realpath(full), os.path.realpath(self.project.root))
         return "" if path.partition("/")[0] == ".." else path
 
-    def unreported(self) -> list[str]:
-        """The files changed in this session whose present state no run has recorded."""
+    def unreported(self) -> dict[str, str]:
+        """The files changed in this session, each with a state that no run has recorded."""
         changed = self.project.tree.changes(self.state["baseline"]).files
         with self.project.store() as store:
             runs = store.runs_since(self.state["began"])
         reported = {entry for run in runs for entry in run["files"].items()}
-        return sorted(path for path, _ in changed.items() - reported)
+        return dict(sorted(changed.items() - reported))
 
 
 def session_context(session: Session) -> Json | None:
@@ -62,7 +62,7 @@ def session_context(session: Session) -> Json | None:
 
 
 def prompt_guard(session: Session) -> Json | None:
-    if files := session.unreported():
+    if files := list(session.unreported()):
         return _tell("UserPromptSubmit", f"No awm run covers {name_some(files)} yet. {_CLOSE}")
     return _tell("UserPromptSubmit", f"If this request changes files: {_OPEN}")
 
@@ -103,8 +103,13 @@ def edit_state(session: Session) -> Json | None:
 
 
 def stop_guard(session: Session) -> Json | None:
-    # An agent that cannot finish must still be able to stop and say why.
-    if session.event.get("stop_hook_active") or not (files := session.unreported()):
+    unreported = session.unreported()
+    if session.event.get("stop_hook_active"):
+        # It could not finish, or the changes are someone else's. Asking every turn would not help.
+        session.remember(excused=unreported)
+        return None
+    excused = session.state.get("excused", {})
+    if not (files := [path for path, state in unreported.items() if excused.get(path) != state]):
         return None
     closing = _CLOSE.replace("<id>", session.state.get("receipt_id", "<id>"))
     return {"decision": "block", "reason": f"No awm run covers {name_some(files)}. {closing}"}

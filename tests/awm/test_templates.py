@@ -149,11 +149,13 @@ def test_claude_cannot_edit_before_context_nor_stop_before_done(awm):
 
     blocked = fire("Stop")
     assert blocked["decision"] == "block" and awm.receipt in blocked["reason"]
-    assert fire("Stop", stop_hook_active=True) == {}
     awm.verify()
     awm.done()
     assert fire("Stop") == {}
     awm.write("src/app.py", "three\n")
+    assert fire("Stop")["decision"] == "block"
+    assert fire("Stop", stop_hook_active=True) == fire("Stop") == {}
+    awm.write("src/app.py", "four\n")
     assert fire("Stop")["decision"] == "block"
     assert awm.raw("hook", "stop-guard", input="[").returncode == 1
 
