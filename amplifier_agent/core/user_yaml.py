@@ -1,5 +1,6 @@
 """Reading the YAML that users write, with the line of every value for error messages."""
 
+import re
 from typing import Any, NamedTuple
 
 import yaml
@@ -45,6 +46,10 @@ def parse_yaml(data: bytes | str) -> Document:
     except yaml.MarkedYAMLError as error:
         problem = ", ".join(filter(None, (error.context, error.problem)))
         mark = error.problem_mark or error.context_mark
+        # Pasted from a web page, it looks like a space, and the parser stumbles only later.
+        if pasted := re.search(rb"(?m)(^ *-?|:)\xc2\xa0", raw := _as_bytes(data)):
+            line = raw.count(b"\n", 0, pasted.start()) + 1
+            problem += f"; line {line} has a no-break space, which YAML does not take for a space"
         raise YamlError(problem, mark.line + 1 if mark else None) from error
     except yaml.reader.ReaderError as error:
         raise YamlError(f"{error.reason} at byte {error.position}; save it as UTF-8") from error
@@ -52,6 +57,10 @@ def parse_yaml(data: bytes | str) -> Document:
         raise
     except (ValueError, KeyError, AttributeError) as error:  # Such as the date 2026-13-45.
         raise YamlError(f"a value cannot be read ({error}); put it in quotes") from error
+
+
+def _as_bytes(data: bytes | str) -> bytes:
+    return data if isinstance(data, bytes) else data.encode(errors="replace")
 
 
 class _Loader(yaml.SafeLoader):

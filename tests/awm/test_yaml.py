@@ -34,6 +34,12 @@ def test_values_are_taken_as_typed(awm, save):
     assert (result["test_id"], result["stdout_excerpt"]) == ("unit", "3.10 no 010 true src")
 
 
+def test_a_no_break_space_is_named(awm):
+    awm.write(".awm/awm-tests.yaml", A_TEST.replace("id: ", "id:\xa0"))
+
+    assert "line 3 has a no-break space" in awm.error("verify", "--phase=plan")["message"]
+
+
 @pytest.mark.parametrize(
     ("kind", "text", "expected"),
     [
