@@ -55,6 +55,8 @@ def test_the_whole_loop_by_envelopes(awm):
             "INVALID_PAYLOAD",
             "both",
         ),
+        (request("done", {"outcome": "x" * 1601}), "INVALID_PAYLOAD", "1600"),
+        (request("verify", {"files_changed": ["f"] * 100_001}), "INVALID_PAYLOAD", "100000"),
         (request("export", {"format": "json"}), "INVALID_PAYLOAD", "exactly one"),
     ],
     ids=lambda value: value.strip()[-20:],

@@ -76,6 +76,9 @@ def test_a_no_break_space_is_named(awm):
             "version: awm.tags.v1\ncanonical_tags:\n  a: b\n",
             "line 3: canonical_tags.a must",
         ),
+        ("workflows", A_GATE + "    - key: k\n" * 128, "line 3: completion.required_tasks is over"),
+        ("tests", A_TEST.replace("[x]", str(["x"] * 257)), "line 5: tests[0].command.argv is over"),
+        ("rules", A_RULE + "  - title: t\n" * 10_000, "line 2: rules is over"),
     ],
     ids=lambda value: value[-30:],
 )
