@@ -8,6 +8,7 @@ from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.user_yaml import MAX_BYTES, Document, KeyPath, YamlError, parse_yaml
 from amplifier_agent.twin.variables import Variables, references, substitute
 
+MAX_TEXT = 4 << 20
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -19,9 +20,12 @@ class File(NamedTuple):
     @staticmethod
     def parse(name: str, data: bytes) -> "File":
         try:
-            return File(name, data, parse_yaml(data))
+            document = parse_yaml(data)
+            if sum(map(len, document.spellings.values())) > MAX_TEXT:
+                raise YamlError(f"its aliases expand past the limit of {MAX_TEXT >> 20} MiB")
         except YamlError as error:
             raise AgentError("twin_invalid", f"{name}, {error}") from error
+        return File(name, data, document)
 
     @staticmethod
     def read(path: str) -> "File":
@@ -145,7 +149,11 @@ class Node:
         return self.number(1, 65535, default)
 
     def settings(self) -> dict[str, str]:
-        return {name: node.text("") for name, node in self.pairs()}
+        return {name: node._setting() for name, node in self.pairs()}
+
+    def _setting(self) -> str:
+        text = self.text("")
+        return text.lower() if isinstance(self._value, bool) else text
 
     def plain(self) -> Any:
         """The value as JSON could hold it."""

@@ -16,8 +16,9 @@ def remove_tree(path: str) -> None:
         # Files of the twin's other users yield only to the root of a like user namespace.
         [*helper_command("twin.namespaces.ids"), *remove],
     ]
+    env = {**os.environ, "PATH": f"{os.defpath}:{os.environ.get('PATH', '')}"}
     for argv in attempts:
-        result = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, cwd="/")
+        result = subprocess.run(argv, env=env, input=b"", capture_output=True, cwd="/")
         if not os.path.lexists(path):
             return
     reason = result.stderr[-500:].decode(errors="replace").strip()

@@ -78,7 +78,12 @@ def load(folder: str) -> Record | None:
     if version > FORMAT:
         message = f"The twin {bare.id} was made by a newer release (format {version})."
         raise AgentError("twin_too_new", message, "Run `amplifier-agent update`.")
-    return bare._replace(**{name: fields[name] for name in Record._fields[2:] if name in fields})
+    usable = {
+        name: fields[name]
+        for name, default in Record._field_defaults.items()
+        if isinstance(fields.get(name), list if default == () else type(default))
+    }
+    return bare._replace(**usable)
 
 
 def save(record: Record) -> None:

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import os
+import subprocess
 import threading
 from contextlib import contextmanager
 from functools import partial
@@ -83,6 +84,15 @@ class Handler(SimpleHTTPRequestHandler):
             text = bytes(byte ^ start[2 + n % 4] for n, byte in enumerate(masked))
             self.wfile.write(bytes([0x81, len(text)]) + text.upper())
         self.close_connection = True
+
+
+def publish(folder):
+    """Make a folder a repository, which a server of its parent offers as /files/NAME.git."""
+    script = """git init -qb main && git add . && git -c user.name=t -c user.email=t@t commit -qm t
+        git clone -q --bare . "$1" && git -C "$1" update-server-info"""
+    subprocess.run(
+        ["sh", "-ec", script, "sh", f"../files/{folder.name}.git"], cwd=folder, check=True
+    )
 
 
 @contextmanager

@@ -78,13 +78,6 @@ def make_wheel(folder, name, version):
     return Path(wheel.filename)
 
 
-def make_repository(folder):
-    make_wheel(folder / "cart", "built", "2.0")
-    script = """git init -qb main && git add . && git -c user.name=t -c user.email=t@t commit -qm t
-        git clone -q --bare . ../files/cart.git && git -C ../files/cart.git update-server-info"""
-    subprocess.run(["sh", "-ec", script], cwd=folder / "cart", check=True)
-
-
 def make_identity(folder, name):
     key, certificate = folder / f"{name}.key", folder / f"{name}.crt"
     words = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj"
@@ -98,7 +91,7 @@ def make_identity(folder, name):
 @pytest.fixture(scope="module")
 def twin(lasting_site):
     site, folder = lasting_site, lasting_site.project
-    make_repository(folder)
+    origin.publish(make_wheel(folder / "cart", "built", "2.0").parent)
     os.utime(make_wheel(folder / "wheels", "local_one", "9.0"), (0, 0))
     make_wheel(folder / "wheels", "local_one", "1.0")
     site.write("mock/server.py", Path(origin.__file__).read_text())

@@ -49,9 +49,9 @@ def hand_over(path, user):
 
 
 @contextmanager
-def open_folder(user=None):
+def open_folder(user=None, parent=None):
     """A scratch folder that, unlike pytest's, another user can enter."""
-    folder = Path(tempfile.mkdtemp(prefix="twin-test-")).resolve()
+    folder = Path(tempfile.mkdtemp(prefix="twin-test-", dir=parent)).resolve()
     folder.chmod(0o755)
     hand_over(folder, user)
     try:

@@ -36,6 +36,8 @@ def enter(folder: str, layout: Layout, rootless: bool, many_users: bool) -> None
         if not os.path.lexists(path):
             os.mkdir(path)
             os.chmod(path, mode)
+    if not os.access("/root", os.W_OK | os.X_OK):  # Without root, in a system that root owns.
+        _hide("/root", f"{host}{folder}/layers/home")
     _mount_kernel_folders(host)
     for number, mount in sorted(enumerate(layout.mounts), key=lambda m: m[1].path.count("/")):
         _add(mount, host, host + folder, number, layout, rootless)

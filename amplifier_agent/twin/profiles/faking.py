@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from amplifier_agent.twin.documents import Node
 from amplifier_agent.twin.profiles.model import Checkout, Mock, Package, Rewrites
+from amplifier_agent.twin.proxy.messages import parse_url
 from amplifier_agent.twin.proxy.routes import Rule, is_host_name
 
 _MODES = ("prefix", "boundary")
@@ -48,11 +49,10 @@ def _read_rule(entry: Node, mode: str) -> Rule:
 
 def _is_web_address(text: str) -> bool:
     try:
-        url = urlsplit(text)
-        usable = url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
+        parse_url(text)
+        return urlsplit(text).scheme in ("http", "https") and not re.search(r"[^!-~]", text)
     except ValueError:
         return False
-    return usable and not re.search(r"[^!-~]", text)
 
 
 def _warn_of_loose_prefixes(rules: list[Rule], entries: list[Node]) -> None:
