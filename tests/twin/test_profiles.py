@@ -180,6 +180,7 @@ url_rewrites:
     ("image", "flag", "backend", "used"),
     [
         ("host", None, "namespaces", "host"),
+        ("Host", None, "namespaces", "host"),
         ("./usr", None, "namespaces", "/usr"),
         ("usr", "namespaces", "namespaces", "/usr"),
         ("host", "incus", "incus", "host"),

@@ -55,14 +55,15 @@ def read_update(root: Node) -> Update | None:
 def _read_image(base: Node, folder: str, backend: str | None) -> tuple[str, str]:
     node = base["image"]
     image = node.complete_text().strip()
+    is_host = image.lower() == HOST
     is_path = image.startswith(("/", ".", "~")) or bool(_TARBALL.search(image))
-    if (backend or (NAMESPACES if is_path or image == HOST else INCUS)) == INCUS:
+    if (backend or (NAMESPACES if is_path or is_host else INCUS)) == INCUS:
         if is_path or image.startswith("-"):
             raise node.error("names no Incus image", "Import it with `incus image import`.")
         return INCUS, image
     if base["config"]:
         base["config"].warn("is for Incus, and a namespace twin ignores it.")
-    if image == HOST:
+    if is_host:
         return NAMESPACES, HOST
     path = os.path.realpath(os.path.join(folder, os.path.expanduser(image)))
     if not os.path.exists(path) or path == "/":
