@@ -8,7 +8,6 @@ import subprocess
 import sys
 import threading
 import time
-import venv
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
@@ -37,7 +36,6 @@ print(block["text"])
 
 class Run(NamedTuple):
     milliseconds: float
-    mebibytes: float
     arrivals: list  # When each request came, in milliseconds.
 
     def step(self, first=1, last=None):
@@ -93,7 +91,7 @@ class Rig:
         self.folder = Path(folder)
         self.project = self.folder / "project"
         self.project.mkdir(parents=True)
-        subprocess.run([python, "-m", venv.__name__, "--without-pip", folder / "venv"], check=True)
+        subprocess.run([python, "-m", "venv", "--without-pip", folder / "venv"], check=True)
         self.python = self.folder / "venv/bin/python3"
         self.env = {
             "PATH": f"{self.python.parent}:/usr/bin:/bin",
@@ -106,13 +104,8 @@ class Rig:
         env = {**self.env, "ANTHROPIC_BASE_URL": model.url, **variables}
         quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
         start = time.perf_counter()
-        child = subprocess.Popen(argv, env=env, cwd=self.project, **quiet)
-        _, status, usage = os.wait4(child.pid, 0)
-        elapsed = (time.perf_counter() - start) * 1000
-        child.returncode = status
-        assert status == 0, f"{argv} failed"
-        unit = 1 << 20 if sys.platform == "darwin" else 1 << 10
-        return Run(elapsed, usage.ru_maxrss / unit, model.arrivals)
+        subprocess.run(argv, env=env, cwd=self.project, check=True, **quiet)
+        return Run((time.perf_counter() - start) * 1000, model.arrivals)
 
 
 def medians(rounds, *measures):

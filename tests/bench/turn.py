@@ -46,7 +46,7 @@ def main(folder):
         row("A turn of one reply, ms", 31, whole),
         row("The same over HTTPS, ms", 31, over_tls),
         row("A further tool step, ms", 11, lambda argv: rig.run(argv, model, steps=50).step()),
-        row("Steps 450 to 500, over steps 1 to 50", 3, slowing)[:3] + ("",),  # noqa: RUF005
+        (*row("Steps 450 to 500, over steps 1 to 50", 3, slowing)[:3], ""),
     )
     rig.run(TURN, model)
     print(f"First request: {model.first_size:,} bytes. File: {EXECUTABLE.stat().st_size:,} bytes.")
