@@ -102,6 +102,7 @@ def bytecode(site: Path) -> dict[str, bytes]:
     # A process of its own with a fixed seed, or the order within sets would vary between builds.
     options = ("-q", "-b", "-d", "site-packages", "--invalidation-mode=unchecked-hash")
     fixed = {"PYTHONHASHSEED": "0", "PYTHONOPTIMIZE": ""}
+    fixed["PYTHONNODEBUGRANGES"] = "1"  # Column numbers for tracebacks are a sixth of the file.
     call(sys.executable, "-S", "-m", "compileall", *options, site, **fixed)
     return {f"site-packages/{p.relative_to(site)}": p.read_bytes() for p in site.rglob("*.pyc")}
 

@@ -15,6 +15,13 @@ if sys.version_info < (3, 10):  # noqa: UP036
         os.execv(python, [python, "-IS", *sys.argv])
     sys.exit("amplifier-agent needs Python 3.10 or later. Install one and put it on PATH.")
 
+if not sys.flags.isolated:
+    # Started as `python3 FILE`: PYTHONPATH and installed packages must not shadow anything.
+    import os
+
+    library = os.path.dirname(os.__file__)
+    sys.path[:] = [library, *(p for p in sys.path if p.endswith("lib-dynload"))]
+
 import marshal
 import posix
 import zlib
@@ -72,7 +79,8 @@ class Importer:
         home = os.environ.get("AMPLIFIER_AGENT_HOME", "").strip() or "~/.amplifier-agent"
         path = f"{home}/cache/prepared/{self.archive.build}/{sys.implementation.cache_tag}.zip"
         try:
-            cache = Archive(os.path.expanduser(path))
+            # A user who has no home has `/`, and not a folder named ~ in the project.
+            cache = Archive(os.path.expanduser(path).removeprefix("~"))
         except (OSError, ValueError):
             return None
         return cache if cache.build == self.archive.build else None
@@ -111,12 +119,6 @@ class Importer:
 
 
 def start() -> None:
-    if not sys.flags.isolated:
-        # Started as `python3 FILE`: PYTHONPATH and installed packages must not shadow anything.
-        import os
-
-        library = os.path.dirname(os.__file__)
-        sys.path[:] = [library, *(p for p in sys.path if p.endswith("lib-dynload"))]
     path = sys.argv[0]
     sys.meta_path.insert(0, Importer(path if path[0] == "/" else f"{posix.getcwd()}/{path}"))
     from amplifier_agent.cli import main

@@ -7,6 +7,8 @@ from decimal import Decimal
 from typing import Any
 
 from amplifier_agent.api.functions import tool_from_function
+from amplifier_agent.checked import run_checked
+from amplifier_agent.checked.options import Options
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.config import HostConfig, load_config, parse_config
 from amplifier_agent.core.errors import AgentError, Cancelled
@@ -15,7 +17,6 @@ from amplifier_agent.core.images import to_image
 from amplifier_agent.core.messages import Usage, user_says
 from amplifier_agent.engine.notices import Notices
 from amplifier_agent.engine.request import TurnRequest
-from amplifier_agent.engine.turn import run_turn
 from amplifier_agent.store.paths import working_directory
 from amplifier_agent.store.session import SessionChoice
 from amplifier_agent.store.workspaces import workspace_name
@@ -37,6 +38,7 @@ class Result:
     reply: str
     session_id: str
     usage: Usage
+    changed_files: tuple[str, ...] = ()  # Known for a sandbox or twin only.
 
 
 class TurnError(AgentError):
@@ -64,6 +66,17 @@ def run(
     tools: Sequence[Callable[..., object]] = (),
     max_turns: int | None = None,
     max_cost: Decimal | float | None = None,
+    checks: Sequence[str] = (),
+    check_rounds: int | None = None,
+    check_timeout: int | None = None,
+    sandbox: bool = False,
+    twin: StrPath | None = None,
+    network: bool = False,
+    expose: Sequence[StrPath] = (),
+    outside_tools: bool = False,
+    apply: bool = True,
+    gate: bool = False,
+    scope_paths: Sequence[StrPath] = (),
     env: Mapping[str, str] | None = None,
     on_event: Callable[[Event], object] | None = None,
     cancel: CancelToken | None = None,
@@ -96,18 +109,37 @@ def run(
         tools=[tool_from_function(function) for function in tools],
         cancel=stop,
     )
-    notices = Notices(lambda *notice: on_event and callbacks.call(on_event, Event(*notice)))
+    options = Options(
+        _words("checks", checks),
+        check_rounds,
+        check_timeout,
+        sandbox,
+        os.fspath(twin or ""),
+        network,
+        _words("expose", expose),
+        outside_tools,
+        not apply,
+        gate,
+        _words("scope_paths", scope_paths),
+    )
+    changed: list[str] = []
+
+    def tell(kind: str, data: dict[str, Any]) -> None:
+        changed.extend(line[2:] for line in data.get("changes", {}).get("files", ()))
+        if on_event:
+            callbacks.call(on_event, Event(kind, data))
+
     try:
         # The caller's token may serve many turns, so this one's failure must not set it.
         with (cancel or CancelToken()).calling(stop.cancel):
-            outcome = run_turn(request, notices)
+            outcome = run_checked(request, options, Notices(tell))
     except Cancelled:
         raise _cancelled() from None
     finally:
         callbacks.raise_failure()
     if error := _cancelled() if outcome.interrupted else outcome.error:
         raise TurnError(error, outcome.session_id, outcome.usage) from error.__cause__
-    return Result(outcome.reply, outcome.session_id, outcome.usage)
+    return Result(outcome.reply, outcome.session_id, outcome.usage, tuple(changed))
 
 
 class _Callbacks:
@@ -152,6 +184,12 @@ def _approval(approve: object, config: HostConfig) -> str:
     if not (callable(approve) or isinstance(approve, bool)):  # The string "no" would be true.
         raise TypeError("approve must be True, False or a function")
     return "prompt" if callable(approve) else "yes" if approve else "no"
+
+
+def _words(name: str, values: Sequence[StrPath]) -> list[str]:
+    if isinstance(values, str):  # It would be taken letter by letter.
+        raise TypeError(f"{name} must be a list of strings")
+    return [os.fspath(value) for value in values]
 
 
 def _cancelled() -> AgentError:

@@ -2,7 +2,7 @@
 
 import json
 
-from amplifier_agent.core.events import CheckFinished, Compacted, TurnEnded
+from amplifier_agent.core.events import ChangesSettled, CheckFinished, Compacted, TurnEnded
 from amplifier_agent.core.messages import ToolCall, Usage
 
 FILE_TOOLS = ("write_file", "edit_file", "apply_patch")
@@ -30,7 +30,9 @@ def duration(milliseconds: int) -> str:
     return f"{minutes} min {seconds} s" if minutes else f"{milliseconds / 1000:.1f} s"
 
 
-def headline(event: CheckFinished | Compacted | TurnEnded) -> str:
+def headline(event: ChangesSettled | CheckFinished | Compacted | TurnEnded) -> str:
+    if isinstance(event, ChangesSettled):
+        return event.headline
     if isinstance(event, CheckFinished):
         return f"Check {'passed' if event.passed else 'failed'}: {event.command}"
     if isinstance(event, Compacted):

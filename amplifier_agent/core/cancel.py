@@ -1,9 +1,12 @@
 """One token that stops everything a turn has started."""
 
+import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 
 from amplifier_agent.core.errors import Cancelled, Terminated
 
@@ -55,8 +58,31 @@ def raise_on_signals() -> list[int]:
         if len(received) == 1:
             raise KeyboardInterrupt if number == signal.SIGINT else Terminated(number)
 
+    _deliver_promptly()
     signal.signal(signal.SIGINT, handle)
     signal.signal(signal.SIGTERM, handle)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Respect nohup.
         signal.signal(signal.SIGHUP, handle)
     return received
+
+
+@cache
+def _deliver_promptly() -> None:
+    """Wake the main thread after a signal, so that its handler is sure to run.
+
+    Python runs handlers between instructions. A signal that comes just before a blocking call, or
+    goes to another thread, would otherwise wait for that call to end.
+    """
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    signal.signal(signal.SIGURG, lambda number, frame: None)
+    main = threading.get_ident()
+
+    def nudge() -> None:
+        while numbers := os.read(reader, 64):
+            if set(numbers) - {signal.SIGURG}:
+                time.sleep(0.05)
+                signal.pthread_kill(main, signal.SIGURG)
+
+    threading.Thread(target=nudge, daemon=True).start()

@@ -1,6 +1,6 @@
 """What a turn reports. Displays, transcripts, journals and totals are all made from these."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from amplifier_agent.core.errors import AgentError
@@ -87,6 +87,21 @@ class CheckFinished(NamedTuple):
     duration_ms: int
 
 
+class ChangesSettled(NamedTuple):
+    """What became of the changes made in a sandbox or twin."""
+
+    files: Sequence[str]  # Such as "M src/app.py"; A is added and D deleted.
+    applied: bool  # Otherwise they are kept as a patch.
+    session_id: str
+
+    @property
+    def headline(self) -> str:
+        count = f"{len(self.files):,} change{'s' * (len(self.files) != 1)}"
+        if self.applied:
+            return f"Applied {count}"
+        return f"Kept {count} as a patch, for `amplifier-agent sessions apply {self.session_id}`"
+
+
 class FromAgent(NamedTuple):
     """An event of a sub-agent."""
 
@@ -116,6 +131,7 @@ Event = (
     | Warned
     | RawPayload
     | CheckFinished
+    | ChangesSettled
     | FromAgent
     | TurnEnded
 )

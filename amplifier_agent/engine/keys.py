@@ -7,9 +7,13 @@ from amplifier_agent.providers.endpoint import Endpoint
 PASS_VARIABLE = "AMPLIFIER_AGENT_PASS_ENV"
 
 
+def passed_names(env: Mapping[str, str]) -> list[str]:
+    return env.get(PASS_VARIABLE, "").replace(",", " ").split()
+
+
 def without_key(env: Mapping[str, str], endpoint: Endpoint) -> dict[str, str]:
     """`env` less the variables that hold the key, except those that the user names."""
-    passed = env.get(PASS_VARIABLE, "").replace(",", " ").split()
+    passed = passed_names(env)
 
     def holds_key(name: str) -> bool:
         copy = len(endpoint.key) >= 12 and env[name].strip() == endpoint.key

@@ -52,6 +52,9 @@ class Notices:
             case events.CheckFinished(command, passed):
                 words = f"Check {'passed' if passed else 'failed'}: {command}"
                 yield "progress", {"message": words, "check": _check(event)}
+            case events.ChangesSettled(files, applied):
+                changes = {"files": list(files), "applied": applied}
+                yield "progress", {"message": event.headline, "changes": changes}
             case events.Warned(code, words):
                 yield "error", {"code": code, "message": words, "recoverable": True}
             case events.TurnEnded(_, _, error) if error:

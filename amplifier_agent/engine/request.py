@@ -1,12 +1,14 @@
 """What a face asks of the engine, and what it gets back."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from decimal import Decimal
 from typing import NamedTuple
 
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.config import HostConfig
 from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.events import Listener
 from amplifier_agent.core.messages import Message, ToolCall, Usage
 from amplifier_agent.store.session import SessionChoice
 from amplifier_agent.tools.base import Question, Tool
@@ -14,6 +16,8 @@ from amplifier_agent.tools.environment import Environment
 
 # May be called from any thread, one question at a time. It must return once the turn is cancelled.
 Ask = Callable[[Question], bool]
+# Called once nothing else can refuse the turn, and left when the turn ends.
+OpenEnvironment = Callable[[Listener, CancelToken], AbstractContextManager[Environment]]
 
 
 class TurnRequest(NamedTuple):
@@ -30,7 +34,7 @@ class TurnRequest(NamedTuple):
     max_turns: int | None = None  # Where these two are None, the variables decide.
     max_cost: Decimal | None = None
     tools: Sequence[Tool] = ()  # Offered too. They replace built-in tools of the same name.
-    environment: Environment | None = None  # None: this machine.
+    environment: OpenEnvironment | None = None  # None: this machine.
     outside_tools: bool = True  # The web and MCP, which act outside `environment`.
     cancel: CancelToken | None = None
     secrets: Sequence[str] = ()  # Blanked out of what tools answer, as the provider's key is.

@@ -60,6 +60,7 @@ class Turn:
         self._made_delegation: Delegation | None = None
         self._made_skills: SkillUse | None = None
         self._making = threading.Lock()
+        self._next_words = ""
         shared_tools = [*gather_tools(workshop, resources), self._tool("load_skill")]
         self._shared_tools = [*shared_tools, *(tool for tool in request.tools if tool.run)]
         self._setting = self._describe_setting()
@@ -74,6 +75,8 @@ class Turn:
     def begin(self) -> str:
         """Work on the request's prompt, and return the model's answer."""
         conversation, prompt = self._agent.conversation, self.workshop.request.prompt
+        if self._next_words:
+            return self.follow_up(self._next_words)
         if prompt is None:
             users = [n for n, message in enumerate(conversation.messages) if message.role == "user"]
             conversation.task = max(users, default=-1)
@@ -88,6 +91,10 @@ class Turn:
         self._agent.conversation.add(user_says(text))
         return self._agent.work()
 
+    def say_next(self, text: str) -> None:
+        """Have `begin` send this follow-up from now on, so that a `drive` can be run once more."""
+        self._next_words = text
+
     def compact(self) -> bool:
         """Summarise the conversation now. False if that would not make it smaller."""
         return self._agent.window.compact()
@@ -100,7 +107,9 @@ class Turn:
         request, mode = self.workshop.request, self.workshop.mode
         has_skills = user_skill_roots(request.config, request.cwd, request.env)
         sections = [
-            surroundings(self.workshop.environment, request.approval != "no", self.workshop.emit),
+            surroundings(
+                LocalEnvironment(request.cwd, {}), request.approval != "no", self.workshop.emit
+            ),
             self._skills.overview() if has_skills else "",
             f"# Mode: {mode.name}\n\n{mode.body}" if mode else "",
             request.instructions,
@@ -199,11 +208,13 @@ def _equip(request: TurnRequest, listeners: list[Listener], resources: ExitStack
     model = Model(endpoint, network, env, config.raw_payloads)
     require_price(model, budget, env)
     child_env = without_key(env, endpoint)
-    environment = request.environment or resources.enter_context(
-        closing(LocalEnvironment(request.cwd, child_env))
+    cancel = request.cancel or CancelToken()
+    environment = resources.enter_context(
+        request.environment(emit, cancel)
+        if request.environment
+        else closing(LocalEnvironment(request.cwd, child_env))
     )
     approval = Approval(request.approval, config.approval_patterns, request.ask)
-    cancel = request.cancel or CancelToken()
     return Workshop(
         request, network, model, environment, child_env, approval, mode, budget, emit, cancel
     )

@@ -27,7 +27,12 @@ class Asides:
                 self._keep(*self._unclaimed)
             case events.FromAgent(event=events.TurnStarted() | events.TurnEnded()):
                 self._keep(*self._unclaimed, event)
-            case events.TurnEnded() | events.CheckFinished() | events.Compacted():
+            case (
+                events.TurnEnded()
+                | events.CheckFinished()
+                | events.Compacted()
+                | events.ChangesSettled()
+            ):
                 self._keep(*self._unclaimed, event)
 
     def _keep(self, *kept: events.Event) -> None:

@@ -11,7 +11,9 @@ from amplifier_agent.store.journal import Entry, Writer, decode_entry, read_jour
 from amplifier_agent.store.records import read_records
 from amplifier_agent.store.session import ASIDES, TRANSCRIPT, read_metadata, read_transcript
 
-Happening = Message | events.CheckFinished | events.Compacted | events.TurnEnded
+Happening = (
+    Message | events.CheckFinished | events.ChangesSettled | events.Compacted | events.TurnEnded
+)
 
 
 class Step(NamedTuple):
@@ -59,7 +61,7 @@ class Chronicle:
             case events.MessageAdded(message):
                 self.steps.append(Step(time, message, {}, {}))
                 self.ending = None
-            case events.CheckFinished() | events.Compacted():
+            case events.CheckFinished() | events.ChangesSettled() | events.Compacted():
                 self.steps.append(Step(time, event, {}, {}))
             case events.TurnEnded(_, _, error, interrupted):
                 self.ending = event

@@ -4,7 +4,7 @@ import json
 from datetime import datetime
 from typing import Any
 
-from amplifier_agent.core.events import CheckFinished, Compacted, TurnEnded
+from amplifier_agent.core.events import ChangesSettled, CheckFinished, Compacted, TurnEnded
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.messages import Message, Usage
 from amplifier_agent.core.text import well_formed
@@ -50,6 +50,9 @@ def _step(step: Step) -> Json:
         case CheckFinished(command, passed) as check:
             words = f"Check {'passed' if passed else 'failed'}: {command}"
             return {"source": "system", "message": words, "extra": {"check": check._asdict()}}
+        case ChangesSettled(files, applied) as settled:
+            changes = {"files": list(files), "applied": applied}
+            return {"source": "system", "message": settled.headline, "extra": {"changes": changes}}
         case Compacted(before, after, summary):
             words = summary or "Old tool results were shortened."
             sizes = {"tokens_before": before, "tokens_after": after}

@@ -53,20 +53,27 @@ def question_to_change(tool: str, path: str, rewrite: Rewrite, context: Context)
 
 def diff_of(change: FileChange) -> str:
     """A unified diff, without the two lines that name the file."""
-    import difflib
-
     old, new = (
         (data or b"").decode(errors="backslashreplace").removesuffix("\n").split("\n")
         if data
         else []
         for data in (change.before, change.after)
     )
+    return "\n".join(hunks(old, new))
+
+
+def hunks(old: list[str], new: list[str]) -> list[str]:
+    import difflib
+
     if min(len(old), len(new)) > _MAX_DIFF_LINES:
         shortest = min(len(old), len(new))
         start = next((n for n in range(shortest) if old[n] != new[n]), shortest)
         room = shortest - start
         end = next((n for n in range(room) if old[-1 - n] != new[-1 - n]), room)
         removed, added = old[start : len(old) - end], new[start : len(new) - end]
-        header = f"@@ -{start + 1},{len(removed)} +{start + 1},{len(added)} @@"
-        return "\n".join([header, *(f"-{x}" for x in removed), *(f"+{x}" for x in added)])
-    return "\n".join(list(difflib.unified_diff(old, new, lineterm=""))[2:])
+        above, below = old[max(start - 3, 0) : start], old[len(old) - end :][:3]
+        first, around = start - len(above) + 1, len(above) + len(below)
+        header = f"@@ -{first},{around + len(removed)} +{first},{around + len(added)} @@"
+        rows = [*(f"-{line}" for line in removed), *(f"+{line}" for line in added)]
+        return [header, *(f" {line}" for line in above), *rows, *(f" {line}" for line in below)]
+    return list(difflib.unified_diff(old, new, lineterm=""))[2:]

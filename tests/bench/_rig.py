@@ -1,7 +1,6 @@
 """A model that answers at once, and the scripts that our times are compared with."""
 
 import json
-import os
 import ssl
 import statistics
 import subprocess
@@ -47,9 +46,9 @@ class Run(NamedTuple):
 class InstantModel(ThreadingHTTPServer):
     """Asks for `steps` shell commands, then ends the turn. It spends no time on the requests."""
 
-    def __init__(self, certificate=None):
+    def __init__(self, command="echo {}", certificate=None):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.steps, self.arrivals, self.first_size = 0, [], 0
+        self.command, self.steps, self.arrivals, self.first_size = command, 0, [], 0
         if certificate:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(certificate)
@@ -72,7 +71,8 @@ class _Handler(BaseHTTPRequestHandler):
         model.first_size = model.first_size if model.arrivals else size
         model.arrivals.append(time.perf_counter() * 1000)
         number = len(model.arrivals)
-        reply = calls("bash", command=f"echo {number}") if number <= model.steps else says("Done.")
+        step = calls("bash", command=model.command.format(number))
+        reply = step if number <= model.steps else says("Done.")
         if self.path == "/whole":
             body = json.dumps(reply.blocks[0]).encode()
         else:

@@ -50,7 +50,9 @@ def with_skills(rig, model, count):
     for number in range(count):
         path = rig.project / f".amplifier/skills/s{number:04}/SKILL.md"
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(f"---\nname: s{number}\ndescription: Does job {number}.\n---\n" + "x" * 2000)
+        path.write_text(
+            f"---\nname: s{number}\ndescription: Does job {number}.\n---\n" + "x" * 2000
+        )
     return measure(rig, model, [*TURN[:-1], f"!amplifier:skill s{count - 1}"])
 
 

@@ -22,7 +22,7 @@ def make_certificate(folder):
 def main(folder):
     rig, model = Rig(folder), InstantModel()
     authority, certificate = make_certificate(folder)
-    secure = InstantModel(certificate)
+    secure = InstantModel(certificate=certificate)
     floor = [rig.python, "-c", FLOOR]
 
     def row(name, rounds, measure, ours=TURN, theirs=floor):

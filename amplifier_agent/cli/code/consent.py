@@ -40,3 +40,13 @@ class Consent:
         allowed = answer.startswith(("y", "a"))
         self._view.approved_diff = question.detail if allowed else ""
         return allowed
+
+    def to_apply(self, diff: str, cancel: CancelToken) -> bool:
+        """Whether a sandbox's changes are to come into the project."""
+        with self._screen.lock:
+            for line in diff.removesuffix("\n").split("\n"):
+                self._screen.line(f"    {line}".removesuffix("\r"), diff_style(line))
+            answer = ""
+            while answer not in ("y", "yes", "n", "no"):
+                answer = self._editor.answer("  Apply? [y]es, [n]ot yet: ", cancel).lower()
+        return answer.startswith("y")

@@ -6,6 +6,7 @@ from argparse import ArgumentTypeError, Namespace
 from decimal import Decimal
 
 from amplifier_agent import __version__
+from amplifier_agent.cli.checked_flags import add_checked_flags
 from amplifier_agent.cli.parsing import Parser
 from amplifier_agent.core.config import PROVIDER_NAMES
 
@@ -52,6 +53,7 @@ def build_parser(prog: str) -> Parser:
     add("--trajectory", metavar="PATH", help="Write the task's run to a new file, as ATIF v1.7.")
     add("--output-schema", metavar="FILE", help="Print only an answer that fits this JSON Schema.")
     add("--json", action="store_true", help="Print the task's events, one JSON object a line.")
+    add_checked_flags(parser)
     version = f"{prog.split()[0]} {__version__}"
     add("--version", action="version", version=version, help="Print the version.")
     return parser

@@ -5,6 +5,7 @@ import sys
 from argparse import Namespace
 
 from amplifier_agent import __version__
+from amplifier_agent.cli.checked_flags import checked_options
 from amplifier_agent.cli.code.flags import DEFAULT_MAX_TURNS
 from amplifier_agent.cli.code.inputs import as_skill_call, read_image, read_task
 from amplifier_agent.cli.code.screen import Screen
@@ -31,7 +32,7 @@ _ON_YOUR_OWN = (
     "go-ahead. Decide for yourself, finish the task, and verify the result before you sum up."
 )
 # By the error's code. Any other failure of a turn that had started is 1.
-_EXIT_STATUS = {"limit_reached": 0}
+_EXIT_STATUS = {"limit_reached": 0, "checks_failed": 3}
 
 
 def do_task(flags: Namespace) -> int:
@@ -47,7 +48,9 @@ def do_task(flags: Namespace) -> int:
         raise KeyboardInterrupt
     status = _EXIT_STATUS.get(outcome.error.code, 1) if outcome.error else 0
     if outcome.error:
-        status = status or int(bool(flags.output_schema))  # There, 0 promises an answer.
+        # With these, 0 promises an answer, or that the work was accepted.
+        promised = flags.output_schema or checked_options(flags).completed(os.environ).isolates
+        status = status or int(bool(promised))
         notes.problem(outcome.error, "error" if status else "stopped")
     elif flags.output_schema and not flags.json:
         print(outcome.reply, flush=True)

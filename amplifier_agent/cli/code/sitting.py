@@ -5,6 +5,7 @@ from argparse import Namespace
 from decimal import Decimal
 from signal import SIGINT
 
+from amplifier_agent.cli.checked_flags import checked_options
 from amplifier_agent.cli.code.consent import Consent
 from amplifier_agent.cli.code.editor import Editor
 from amplifier_agent.cli.code.inputs import read_image
@@ -26,6 +27,7 @@ class Sitting:
     def __init__(self, flags: Namespace) -> None:
         self.flags = flags
         self.request = base_request(flags)  # Commands such as /model change it.
+        checked_options(flags).completed(self.request.env)  # A mistake shows before the prompt.
         self.screen = Screen(sys.stdout)
         self.editor = Editor(self.screen)
         self.view = View(self.screen, self.screen, brief=True)
@@ -65,11 +67,14 @@ class Sitting:
             for listener in (self._remember, self.changes, spinner, self.view):
                 listener(event)
 
+        def confirm(diff: str) -> bool:
+            return self.consent.to_apply(diff, cancel)
+
         recorder = Recorder(self.flags.program, request.env, listen)
         signals = raise_on_signals()
         try:
             with spinner.turning():
-                outcome = start_turn(self.flags, request, recorder, drive)
+                outcome = start_turn(self.flags, request, recorder, drive, confirm)
         except KeyboardInterrupt:
             if ending := [number for number in signals if number != SIGINT]:
                 raise Terminated(ending[0]) from None

@@ -1,21 +1,29 @@
 """The one place where `code` starts a turn, whether for a task or for a person's message."""
 
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
+from amplifier_agent.checked import run_checked
+from amplifier_agent.cli.checked_flags import checked_options
 from amplifier_agent.core.clock import timestamp
 from amplifier_agent.core.errors import describe_os_error
 from amplifier_agent.core.events import Event, Listener, TurnEnded, TurnStarted, Warned
 from amplifier_agent.engine.request import Outcome, TurnRequest
-from amplifier_agent.engine.turn import Drive, Turn, run_turn
+from amplifier_agent.engine.turn import Drive, run_turn
 from amplifier_agent.store.journal import Entry, Journal, new_journal_path
 
 
 def start_turn(
-    flags: Namespace, request: TurnRequest, listener: Listener, drive: Drive = Turn.begin
+    flags: Namespace,
+    request: TurnRequest,
+    listener: Listener,
+    drive: Drive,
+    confirm: Callable[[str], bool] | None = None,
 ) -> Outcome:
     """Behaves as `run_turn` does. A request without a prompt is the user's /compact."""
-    return run_turn(request, listener, drive)
+    if request.prompt is None:
+        return run_turn(request._replace(outside_tools=False), listener, drive)
+    return run_checked(request, checked_options(flags)._replace(confirm=confirm), listener, drive)
 
 
 class Recorder:

@@ -45,6 +45,10 @@ class View:
                     lines = clip(output, _ECHOED_CHARACTERS).strip("\n").split("\n")
                     for line in lines[-_CHECK_ROWS:] if self._brief else lines:
                         self._say(f"    {line}", "dim")
+            case events.ChangesSettled(files, applied):
+                self._out.line(headline(event), "green" if applied else "yellow")
+                for file in files:
+                    self._out.line(f"    {file}".replace("\n", r"\n"))
             case events.Progress(words):
                 self._note(who + words, "dim")
             case events.Compacted():

@@ -5,6 +5,8 @@ import sys
 from argparse import Namespace
 from contextlib import suppress
 
+from amplifier_agent.checked import run_checked
+from amplifier_agent.checked.options import Options
 from amplifier_agent.cli.run.display import make_display
 from amplifier_agent.cli.run.envelope import Envelope
 from amplifier_agent.cli.run.flags import build_parser, parse_flags
@@ -46,9 +48,7 @@ def main(argv: list[str], prog: str) -> int:
 
 def _turn(flags: Namespace, listener: Listener) -> Outcome:
     request = build_request(flags)
-    from amplifier_agent.engine.turn import run_turn
-
-    outcome = run_turn(request, listener)
+    outcome = run_checked(request, Options(), listener)
     if outcome.interrupted:
         raise KeyboardInterrupt
     if outcome.error and outcome.error.__cause__ and os.environ.get("AMPLIFIER_AGENT_TRACEBACK"):

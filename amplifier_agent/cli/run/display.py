@@ -38,7 +38,8 @@ class _TextDisplay:
         self._unfinished: dict[str, str] = {}  # By the label that its line will get.
 
     def __call__(self, kind: str, fields: Json) -> None:
-        if not self._verbose and kind.startswith(("thinking/", "progress")):
+        is_verdict = "check" in fields or "changes" in fields
+        if kind.startswith(("thinking/", "progress")) and not (self._verbose or is_verdict):
             return
         agent = f"({one_line(fields['agentName'], 40)}) " if "agentName" in fields else ""
         label = f"[{kind}] {agent}"
@@ -55,6 +56,8 @@ class _TextDisplay:
             for earlier in list(self._unfinished):
                 _show_text(earlier, self._unfinished.pop(earlier))
             _write(label + _summary(kind, fields))
+            for file in fields.get("changes", {}).get("files", ()):
+                _show_text(label, file)
 
 
 def _show_text(label: str, line: str) -> None:

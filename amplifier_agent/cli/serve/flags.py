@@ -5,6 +5,7 @@ import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Mapping
 
+from amplifier_agent.checked.options import Options
 from amplifier_agent.cli.parsing import Parser
 from amplifier_agent.core.config import config_path
 from amplifier_agent.core.errors import AgentError
@@ -67,6 +68,10 @@ def settings_from(flags: Namespace, env: Mapping[str, str]) -> Settings:
     def given(flag: str | None, variable: str) -> str:
         return (flag or "").strip() or env.get(VARIABLE_PREFIX + variable, "").strip()
 
+    if Options().completed(env).is_checked:  # Whoever set them counts on their protection.
+        message = "serve cannot do checked runs, which a variable asks for."
+        remedy = "Unset AMPLIFIER_AGENT_SANDBOX, _TWIN, _CHECK and _GATE, or use `run`."
+        raise AgentError("config_invalid_type", message, remedy)
     port = given(flags.port, "PORT") or str(DEFAULT_PORT)
     if not re.fullmatch(r"[0-9]{1,5}", port) or int(port) > 65535:
         remedy = f"Give --port or {VARIABLE_PREFIX}PORT a number from 0 to 65535."

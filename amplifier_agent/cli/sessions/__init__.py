@@ -55,6 +55,17 @@ def build_parser(prog: str) -> Parser:
         help="The default follows the ending of PATH, and is otherwise atif.",
     )
 
+    summary = "Print the changes of a session's latest sandboxed turn."
+    command("diff", _diff, summary).add_argument("id", metavar="ID", help=_ID)
+
+    applying = command(
+        "apply", _apply, "Apply those changes, or finish an apply that was cut short."
+    )
+    applying.add_argument("id", metavar="ID", help=_ID)
+    either = applying.add_mutually_exclusive_group().add_argument
+    either("--undo", action="store_true", help="Take them back.")
+    either("--force", action="store_true", help="Overwrite files that were changed meanwhile.")
+
     add = command("delete", _delete, "Delete sessions and their journals.").add_argument
     add("ids", nargs="+", metavar="ID", help="A session's whole id.")
     return parser
@@ -153,6 +164,18 @@ def _export(flags: Namespace) -> None:
         sys.stdout.write(printable(text) if sys.stdout.isatty() else text)
     else:
         publish(path, text)
+
+
+def _diff(flags: Namespace) -> None:
+    from amplifier_agent.cli.sessions.patches import show_diff
+
+    show_diff(find(flags))
+
+
+def _apply(flags: Namespace) -> None:
+    from amplifier_agent.cli.sessions.patches import apply_patch
+
+    apply_patch(find(flags), flags.undo, flags.force)
 
 
 def _delete(flags: Namespace) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from amplifier_agent.cli.wording import FILE_TOOLS, duration, gist, headline, spending
-from amplifier_agent.core.events import CheckFinished, Compacted, TurnEnded
+from amplifier_agent.core.events import ChangesSettled, CheckFinished, Compacted, TurnEnded
 from amplifier_agent.core.messages import Image, Message, ToolCall, Usage
 from amplifier_agent.core.text import one_line
 from amplifier_agent.store.chronicle import Chronicle, Step
@@ -54,6 +54,8 @@ def _section(step: Step, untold: dict[str, Chronicle]) -> Section:
         case CheckFinished(_, passed, output, _, milliseconds):
             content = _blocks(Block("output", output))
             return Section("check", headline(what), content, (), not passed, milliseconds)
+        case ChangesSettled(files):
+            return Section("note", headline(what), _blocks(Block("output", "\n".join(files))))
         case Compacted(_, _, summary):
             return Section("note", headline(what), _blocks(Block("text", summary)))
         case TurnEnded():

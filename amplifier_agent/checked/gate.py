@@ -1,0 +1,216 @@
+"""A run governed by the project's `.awm/` files."""
+
+import hashlib
+import os
+import shlex
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from amplifier_agent.awm.commands import call
+from amplifier_agent.awm.errors import AwmError
+from amplifier_agent.awm.progress import Progress
+from amplifier_agent.awm.project import Project
+from amplifier_agent.awm.runner import Invocation, Outcome
+from amplifier_agent.awm.settings import Settings
+from amplifier_agent.awm.tree import DELETED, Changes, LocalTree
+from amplifier_agent.checked.checks import OUTPUT_BYTES, Round
+from amplifier_agent.checked.options import Options
+from amplifier_agent.checked.patches.state import State
+from amplifier_agent.core.clock import Stopwatch
+from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.jsonio import Json
+from amplifier_agent.core.secrets import hide
+from amplifier_agent.core.text import clip, one_line
+from amplifier_agent.engine.keys import keys_to_hide
+from amplifier_agent.engine.request import TurnRequest
+from amplifier_agent.engine.turn import Turn
+from amplifier_agent.engine.workshop import Workshop
+
+if TYPE_CHECKING:
+    from amplifier_agent.checked.places import Place
+
+
+class Gate:
+    """Reads the definitions and opens a receipt, before the model starts."""
+
+    def __init__(self, request: TurnRequest, options: Options) -> None:
+        with _in_our_terms():
+            self._project = project = Project(Settings(request.env, os.path.realpath(request.cwd)))
+            definitions = project.definitions.load()
+            if not definitions.checks and not any(gate.command for gate in definitions.gates):
+                raise AgentError(
+                    "gate_unavailable",
+                    f"--gate found no check in {project.root}/.awm/awm-tests.yaml.",
+                    "Define one there, or use --check.",
+                )
+            project.enforces_scope = bool(options.scope_paths)
+            task = one_line(request.prompt.text if request.prompt else "", 2000)
+            payload: Json = {"task_text": task or "Go on with the session.", "phase": "execute"}
+            if options.scope_paths:
+                payload["initial_scope_paths"] = [
+                    self._from_root(p, request) for p in options.scope_paths
+                ]
+            receipt = call(project, "context", payload)["receipt"]
+        self._receipt = {"receipt_id": receipt["_meta"]["receipt_id"]}
+        self._scripts = self._named_scripts()
+        self.instructions = _instructions(project, receipt)
+
+    def _from_root(self, path: str, request: TurnRequest) -> str:
+        return os.path.relpath(
+            os.path.join(os.path.realpath(request.cwd), path), self._project.root
+        )
+
+    def _named_scripts(self) -> set[str]:
+        """The project's files that are a check's program, or that a reviewer's command names."""
+        definitions = self._project.definitions
+        named = [(check.command.cwd, _program(check.command)) for check in definitions.checks]
+        for gate in definitions.gates:
+            if command := gate.command:
+                named += [(command.cwd, word) for word in (_program(command), *gate.scripts)]
+        paths = (os.path.realpath(os.path.join(self._project.root, *words)) for words in named)
+        return {os.path.relpath(path, self._project.root) for path in paths if os.path.isfile(path)}
+
+    def watch(self, place: "Place") -> None:
+        """Take the changes from a sandbox, and not from the project's folder."""
+        self._project.tree = _TreeInPlace(LocalTree(self._project.settings), place)
+
+    def judge(self, checks: Round) -> None:
+        project = self._project
+        project.runner = lambda command: _run(command, project.root, checks.workshop)
+        with _in_our_terms():
+            if rewritten := self._scripts.intersection(self._progress().changes.files):
+                problem = f"{', '.join(sorted(rewritten))} judges this work. Put it back as it was."
+                checks.report("awm gate", False, problem, 0)
+                return
+            if project.definitions.checks:
+                for result in call(project, "verify", self._receipt).get("results", ()):
+                    self._report_check(result, checks)
+            for gate in self._progress().required_gates():
+                if gate.command and not checks.failures:  # A reviewer's attempts may be few.
+                    self._review(gate.key, checks)
+            progress = self._progress()
+            faults = [f"{path} is outside the scope." for path in progress.out_of_scope()]
+            faults += [] if checks.failures else progress.issues()
+        if faults or not checks.failures:
+            checks.report("awm done", not faults, clip("\n".join(faults), OUTPUT_BYTES), 0)
+
+    def _progress(self) -> Progress:
+        return Progress(self._project, self._receipt["receipt_id"])
+
+    def _report_check(self, result: Json, checks: Round) -> None:
+        check = next(c for c in self._project.definitions.checks if c.id == result["test_id"])
+        passed = result["status"] == "passed"
+        output = f"{result.get('stdout_excerpt', '')}\n" + f"[{result['status']}]" * (not passed)
+        name = f"awm verify {check.id}: {shlex.join(check.command.argv)}"
+        checks.report(name, passed, output, result["duration_ms"])
+
+    def _review(self, key: str, checks: Round) -> None:
+        watch = Stopwatch()
+        result = call(self._project, "review", {**self._receipt, "key": key, "run": True})
+        said = result.get("skipped_reason") or result["execution"].get("stdout_excerpt", "")
+        passed = result["review_status"] == "complete"
+        checks.report(f"awm review {key}", passed, said, watch.milliseconds)
+
+    def close(self, reply: str, turn: Turn) -> None:
+        """The strict `done`, which puts the run in awm's history."""
+        actor = {"harness": "amplifier-agent", "session_id": turn.session_id[:100]}
+        actor["model"] = turn.workshop.model.endpoint.model[:100]
+        outcome = one_line(reply, 1000) or "The checks passed."
+        payload = {**self._receipt, "outcome": outcome, "scope_mode": "strict", "actor": actor}
+        with _in_our_terms():
+            result = call(self._project, "done", payload)
+        if not result["accepted"]:
+            faults = [f"{v['path']} is {v['reason']}" for v in result["violations"] or ()]
+            faults += result.get("definition_of_done_issues", [])
+            message = f"awm did not accept the work: {'; '.join(faults)}."
+            raise AgentError("checks_failed", message, "Resume the session to go on.")
+
+
+@contextmanager
+def _in_our_terms() -> Iterator[None]:
+    try:
+        yield
+    except AwmError as error:
+        remedy = "`amplifier-agent awm health` checks the project's definitions."
+        raise AgentError("gate_unavailable", error.message, remedy) from error
+
+
+def _program(command: Invocation) -> str:
+    is_shell = os.path.basename(command.argv[0]) in ("sh", "bash") and len(command.argv) > 1
+    return command.argv[1 if is_shell else 0]
+
+
+def _instructions(project: Project, receipt: Json) -> str:
+    lines = ["# The project's rules\n"]
+    for rule in receipt["rules"]:
+        lines.append(
+            f"- ({rule['enforcement']}) {rule['summary']} {rule.get('content', '')}".strip()
+        )
+    if scope := receipt.get("initial_scope_paths"):
+        lines.append(f"- Change nothing outside: {', '.join(scope)}")
+    lines.append("- When you stop, the project's checks and reviews are run for you. They include:")
+    lines += (f"  `{shlex.join(check.command.argv)}`" for check in project.definitions.checks)
+    return "\n".join(lines)
+
+
+def _run(command: Invocation, root: str, workshop: Workshop) -> Outcome:
+    """Run a check or a reviewer where the tools act."""
+    exports = "".join(f"export {shlex.quote(f'{k}={v}')} && " for k, v in command.env.items())
+    folder = shlex.quote(os.path.join(root, command.cwd))
+    script = f"cd {folder} && {exports}exec {shlex.join(command.argv)}"
+    environment = workshop.environment
+    try:
+        # Through a file: the variables may be longer than one argument can be, and may be secret.
+        source = f". {shlex.quote(environment.save(os.fsencode(script)))}"
+        ran = environment.run(source, command.timeout, workshop.cancel)
+    except OSError as error:
+        return Outcome(None, f"Could not start: {error}")
+    keys = keys_to_hide(workshop.child_env, workshop.model.endpoint)
+    output = hide(ran.stdout.text(OUTPUT_BYTES), keys)
+    return Outcome(None if ran.timed_out else ran.status, output, timed_out=ran.timed_out)
+
+
+class _TreeInPlace:
+    """The changes that would come back from a sandbox, less what git ignores."""
+
+    def __init__(self, local: LocalTree, place: "Place") -> None:
+        self._local = local
+        self._place = place
+        # Or the model could send back a history of its own writing.
+        database = local.never_changes - {".env"}
+        place.changes.withheld.update(self._from(local.root, p, place.project) for p in database)
+
+    @staticmethod
+    def _from(folder: str, path: str, other: str) -> str:
+        return os.path.relpath(os.path.join(folder, path), other)
+
+    def baseline(self) -> Json:
+        return self._local.baseline()
+
+    def changes(self, baseline: Json) -> Changes:
+        files = {
+            self._from(self._place.project, change.path, self._local.root): _as_awm(change.after)
+            for change in self._place.changes.so_far()
+            if not change.is_only_a_folder
+        }
+        for path in self._ignored(list(files)) if "head" in baseline else ():
+            files.pop(path, None)
+        return Changes(files, sorted(files), baseline.get("head", ""))
+
+    def _ignored(self, paths: list[str]) -> list[str]:
+        """By the project's own rules, not by those that the model may have written."""
+        argv = ["git", "-C", self._local.root, "check-ignore", "-z", "--stdin"]
+        listed = b"".join(os.fsencode(f"./{path}\0") for path in paths)
+        ran = subprocess.run(argv, input=listed, capture_output=True, env=self._local.git.env)
+        return [os.fsdecode(path).removeprefix("./") for path in ran.stdout.split(b"\0")]
+
+
+def _as_awm(state: State | None) -> str:
+    """A state in the form of `awm.tree.file_state`."""
+    if state and state.kind == "link":
+        return f"{hashlib.sha256(os.fsencode(state.content)).hexdigest()} link"
+    if state and state.kind == "file":
+        return state.content + " executable" * bool(state.mode & 0o100)
+    return DELETED

@@ -1,0 +1,1 @@
+"""Changes to a project as data: stored, shown, applied and undone."""

@@ -1,0 +1,44 @@
+"""`sessions diff` and `sessions apply`: the work that a sandboxed turn left."""
+
+import os
+import sys
+
+from amplifier_agent.checked.patches import applying
+from amplifier_agent.checked.patches.diffing import as_diff
+from amplifier_agent.checked.patches.patch import APPLIED, KEPT, Patch, latest_patch
+from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.text import printable
+from amplifier_agent.store.session import hold_session
+from amplifier_agent.store.shelf import Stored
+
+
+def show_diff(stored: Stored) -> None:
+    diff = as_diff(_patch_of(stored))
+    if sys.stdout.isatty():
+        sys.stdout.write(printable(diff.decode(errors="backslashreplace")))
+    else:
+        sys.stdout.buffer.write(diff)
+
+
+def apply_patch(stored: Stored, undo: bool, force: bool) -> None:
+    with hold_session(stored.folder):
+        patch = _patch_of(stored)
+        if patch.status == (KEPT if undo else APPLIED):
+            print(
+                f"Nothing to do: they are {'not' if undo else 'already'} applied.", file=sys.stderr
+            )
+            return
+        if undo:
+            applying.undo(patch, os.environ)
+        else:
+            applying.apply(patch, os.environ, force)
+    print(printable(f"{'Undone' if undo else 'Applied'} in {patch.project}:"))
+    for line in patch.summary():
+        print(printable(f"    {line}".replace("\n", r"\n")))
+
+
+def _patch_of(stored: Stored) -> Patch:
+    if patch := latest_patch(stored.folder):
+        return patch
+    problem = f"The session {stored.id} has no changes from a sandbox."
+    raise AgentError("invalid_session", problem, "Only --sandbox and --twin runs leave them.")

@@ -1,0 +1,41 @@
+"""A sandbox's patch as each format version wrote it."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+SAMPLES = Path(__file__).parent / "samples"
+
+
+@pytest.fixture
+def record(program):
+    session = program.agent_home / "state/workspaces/w/sessions/s"
+    shutil.copytree(SAMPLES / "session-1", session)
+    record = shutil.copytree(SAMPLES / "patch-1", session / "patches/1") / "patch.json"
+    record.write_text(record.read_text().replace("/srv/shop", str(program.project)))
+    for name, text in (("a", "old\n"), ("gone/file", "x\n")):
+        program.write(name, text).chmod(0o644)
+    return record
+
+
+def test_format_1_is_shown_and_applied(program, record):
+    diff = program("sessions", "diff", "s").stdout
+
+    assert program("sessions", "apply", "s").returncode == 0
+    assert diff == (record.parent / "changes.patch").read_text()
+    assert sorted(os.listdir(program.project)) == ["a", "bin", "link"]
+    assert (program.project / "link").read_text() == "new\n"
+    assert os.access(program.project / "bin/tool", os.X_OK)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [('"format":1', '"format":2', "newer release"), ('"link",null', '"../link",null', "damaged")],
+)
+def test_a_newer_or_damaged_patch_is_refused(program, record, old, new, words):
+    record.write_text(record.read_text().replace(old, new))
+
+    assert words in program("sessions", "apply", "s").stderr
+    assert (program.project / "a").read_text() == "old\n"
