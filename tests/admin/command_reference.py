@@ -6,7 +6,6 @@ actions and does the layout itself.
 
 import argparse
 import importlib
-import importlib.util
 import sys
 from pathlib import Path
 
@@ -25,7 +24,6 @@ def reference():
     parsers = {
         name: importlib.import_module(f"amplifier_agent.cli.{name}").build_parser(PROGRAM)
         for name in COMMANDS
-        if importlib.util.find_spec(f"amplifier_agent.cli.{name}")
     }
     parts = [HEAD, table("Command", [(f"[`{n}`](#{n})", COMMANDS[n]) for n in parsers])]
     parts.append("Called through a link with one of these names, the program is that command.")
