@@ -15,7 +15,7 @@ def surface():
         yield f"link {name} {' '.join(words)}"
     for name in COMMANDS:
         yield from flags(
-            importlib.import_module(f"amplifier_agent.cli.{name}").build_parser(""), name
+            importlib.import_module(f"amplifier_agent.cli.{name}").build_parser(name), name
         )
     for spec in SPECS.values():
         yield from (f"tool {spec.name} {name}" for name in spec.parameters["properties"])
