@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
-# For the tests of trajectories: Harbor's validator, which needs Python 3.12 or later.
+# For the tests of `code`: a terminal emulator, and Harbor's validator, which needs Python 3.12.
 set -euo pipefail
 # shellcheck source=/dev/null
 source .ci/lib.sh
 
+apt_install tmux
 conda_install python3.12 python=3.12
 prefix="$(realpath .build)/harbor"
 if [ ! -e "$prefix/.complete" ]; then

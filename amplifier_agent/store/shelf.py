@@ -54,7 +54,7 @@ def find_stored(wanted: str, among: list[Stored], here: str, exact: bool = False
     raise AgentError(
         "argv_session_ambiguous",
         f"{wanted!r} fits {len(found)} sessions: {names}{', ...' * (len(found) > 5)}.",
-        "Give more of the id, or add --workspace=NAME.",
+        "Give more of the id, or start in its folder. `sessions` also takes --workspace=NAME.",
     )
 
 

@@ -81,6 +81,31 @@ def test_a_task_one_byte_over_the_limit_is_refused(program, model):
     assert "limit of 32 MiB" in result.stderr
 
 
+@pytest.mark.parametrize(
+    ("flag", "content", "words"),
+    [
+        ("--image", PNG.ljust(3_750_001), "over 3,750,000 bytes"),
+        ("--output-schema", "{}".ljust((4 << 20) + 1), "limit of 4 MiB"),
+        ("--output-schema", '{"not":' * 100 + "{}" + "}" * 100, "limit of 100"),
+    ],
+    ids=["picture", "large schema", "deep schema"],
+)
+def test_a_file_just_over_its_limit_is_refused(program, model, flag, content, words):
+    result = program("code", "-p", "Go.", flag, program.write("f", content), preexec_fn=capped())
+
+    assert result.returncode == 2
+    assert words in result.stderr
+
+
+def test_a_long_echo_is_cut_in_the_middle(program, model):
+    model.script(calls("bash", command="printf a%03999dz 0"), says("Done."))
+
+    result = program("code", "-p", "Go.")
+
+    assert "[... 1 characters left out ...]" in result.stdout
+    assert len(model.requests[1].results[0]) == 4001
+
+
 def test_the_last_allowed_reply_runs_no_tool(program, model):
     model.script(calls("bash", command="touch one"), calls("bash", command="touch two"))
 
@@ -150,6 +175,17 @@ def test_a_reader_that_leaves_does_not_stop_the_work(program, model):
     os.close(writing)
 
     assert sorted(os.listdir(program.project)) == ["made", "t.json"]
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="this system has no /dev/full")
+def test_output_that_was_lost_is_no_success(program, model):
+    model.script(says("word " * 50_000))
+
+    with open("/dev/full", "w") as full:
+        result = program("code", "-p", "Go.", stdout=full)
+
+    assert result.returncode == 1
+    assert "No space left" in result.stderr
 
 
 def test_the_flags_reach_the_provider(program, model):

@@ -3,7 +3,8 @@
 Python's `readline` is no help: some builds lack it, and those on libedit cut a paste into lines.
 """
 
-import sys
+import os
+import select
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
@@ -33,12 +34,16 @@ class Editor:
     def message(self, prompt: str, history: Sequence[str], words: Words) -> str:
         """Raises `EOFError` for Ctrl-D. Tab completes `words`."""
         if self._screen.is_terminal:
-            self._keyboard.note_typed_ahead()
+            self._keyboard.begin_line(keep_typed_ahead=True)
             return self._edit(prompt, Draft(history, words), CancelToken())
+        typed_ahead = _is_waiting()
         self._screen.send(prompt)
-        if not (line := sys.stdin.buffer.readline()):
+        lines = [os.read(0, 65_536)]
+        while lines[-1] and not typed_ahead and _is_waiting():  # The rest of a paste.
+            lines.append(os.read(0, 65_536))
+        if not lines[0]:
             raise EOFError
-        return line.decode(errors="replace")
+        return b"".join(lines).decode(errors="replace")
 
     def answer(self, prompt: str, cancel: CancelToken) -> str:
         """Safe on any thread. What was typed before the question is no answer to it."""
@@ -46,8 +51,8 @@ class Editor:
             from amplifier_agent.cli.asking import read_answer
 
             return read_answer(prompt, cancel)
-        self._keyboard.forget()
         try:
+            self._keyboard.begin_line(keep_typed_ahead=False)
             return self._edit(prompt, Draft((), list), cancel).strip()
         except EOFError:
             return ""
@@ -107,6 +112,10 @@ class Editor:
             return new[len(old) :]  # Plain typing.
         to_start = _move(self._cursor[0], 0)
         return f"{to_start}\x1b[J{new}{_move(len(rows) - 1 - cursor[0], cursor[1])}"
+
+
+def _is_waiting() -> bool:
+    return bool(select.select([0], [], [], 0.02)[0])
 
 
 def _wrap(line: str, width: int) -> list[str]:

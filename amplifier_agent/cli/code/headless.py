@@ -36,13 +36,13 @@ _EXIT_STATUS = {"limit_reached": 0, "checks_failed": 3}
 
 
 def do_task(flags: Namespace) -> int:
-    notes = Screen(sys.stderr)
-    view = View(notes if flags.output_schema else Screen(sys.stdout), notes, brief=False)
+    out, notes = Screen(sys.stdout), Screen(sys.stderr)
+    view = View(notes if flags.output_schema else out, notes, brief=False)
     try:
-        outcome = _work(flags, _json_lines() if flags.json else view, notes)
+        outcome = _work(flags, _JsonLines(out) if flags.json else view, notes)
     except AgentError as error:
         if flags.json:
-            _print_event("error", {"code": error.code, "message": str(error), "recoverable": False})
+            _JsonLines(out).refuse(error)
         raise
     if outcome.interrupted:
         raise KeyboardInterrupt
@@ -53,8 +53,10 @@ def do_task(flags: Namespace) -> int:
         status = status or int(bool(promised))
         notes.problem(outcome.error, "error" if status else "stopped")
     elif flags.output_schema and not flags.json:
-        print(outcome.reply, flush=True)
+        out.line(outcome.reply)
     notes.line(spending(outcome.usage), "dim")
+    if out.failure:
+        raise out.failure
     prime_if_missing(os.environ)
     return status
 
@@ -126,22 +128,25 @@ def _write_trajectory(path: str, recorder: Recorder, program: str) -> None:
         raise AgentError("runtime", problem, remedy) from error
 
 
-def _json_lines() -> Listener:
+class _JsonLines:
     """The events that `run --display ndjson` shows, between a first and a last of our own."""
-    notices = Notices(_print_event)
 
-    def listen(event: Event) -> None:
+    def __init__(self, out: Screen) -> None:
+        self._out = out
+        self._notices = Notices(self._print)
+
+    def __call__(self, event: Event) -> None:
         if isinstance(event, TurnStarted):
             source = {"provider": event.provider, "model": event.model}
-            _print_event("turn/started", {"sessionId": event.session_id, **source})
-        notices(event)
+            self._print("turn/started", {"sessionId": event.session_id, **source})
+        self._notices(event)
         if isinstance(event, TurnEnded):
             from amplifier_agent.store.chronicle import status_of
 
-            _print_event("turn/ended", {"status": status_of(event)})
+            self._print("turn/ended", {"status": status_of(event)})
 
-    return listen
+    def refuse(self, error: AgentError) -> None:
+        self._print("error", {"code": error.code, "message": error.message, "recoverable": False})
 
-
-def _print_event(kind: str, fields: Json) -> None:
-    Screen(sys.stdout).line(dumps({"method": kind, "params": fields}))
+    def _print(self, kind: str, fields: Json) -> None:
+        self._out.line(dumps({"method": kind, "params": fields}))

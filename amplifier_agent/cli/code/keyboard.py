@@ -70,36 +70,42 @@ class Keyboard:
             give_back()
             signal.signal(signal.SIGTSTP, signal.SIG_DFL)
             signal.raise_signal(signal.SIGTSTP)
-            take()
+            signal.signal(signal.SIGTSTP, suspend)
+            self._take()
             self._resumed = True
 
-        def take() -> None:
-            modes = termios.tcgetattr(0)
-            modes[0] &= ~termios.ICRNL
-            modes[3] &= ~(termios.ICANON | termios.ECHO | termios.IEXTEN)
-            modes[6][termios.VMIN], modes[6][termios.VTIME] = 1, 0
-            termios.tcsetattr(0, termios.TCSANOW, modes)
-            signal.signal(signal.SIGTSTP, suspend)
-            self._screen.send("\x1b[?2004h")  # Pastes come between marks.
-
         try:
-            take()
+            signal.signal(signal.SIGTSTP, suspend)
+            self._take()
             yield
         finally:
             signal.signal(signal.SIGTSTP, signal.SIG_DFL)
             give_back()
 
+    def _take(self) -> None:
+        """Done again before each line, since a command may have reset the terminal."""
+        with suppress(termios.error):
+            modes = termios.tcgetattr(0)
+            modes[0] &= ~termios.ICRNL
+            modes[3] &= ~(termios.ICANON | termios.ECHO | termios.IEXTEN)
+            modes[3] |= termios.ISIG
+            modes[6][termios.VMIN], modes[6][termios.VTIME] = 1, 0
+            termios.tcsetattr(0, termios.TCSANOW, modes)
+        self._screen.send("\x1b[?2004h")  # Pastes come between marks.
+
     @property
     def has_more(self) -> bool:
         return bool(self._unread)
 
-    def note_typed_ahead(self) -> None:
-        """What is waiting now came at no known speed, so it cannot be told to be a paste."""
+    def begin_line(self, keep_typed_ahead: bool) -> None:
+        self._take()
+        if not keep_typed_ahead:
+            with suppress(termios.error):
+                termios.tcflush(0, termios.TCIFLUSH)
+            self._unread = ""
+        # What is waiting now came at no known speed, so it cannot be told to be a paste.
         self._typed_ahead = self._fill(0) or self.has_more
-
-    def forget(self) -> None:
-        termios.tcflush(0, termios.TCIFLUSH)
-        self._unread = ""
+        self._resumed = False
 
     def read(self, cancel: CancelToken) -> Key:
         """Raises `EOFError` once the terminal is gone."""

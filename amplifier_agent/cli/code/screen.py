@@ -15,6 +15,7 @@ class Screen:
     def __init__(self, stream: TextIO) -> None:
         self.is_terminal = stream.isatty() and os.environ.get("TERM") != "dumb"
         self.lock = threading.RLock()  # Hold it to keep other threads' output away.
+        self.failure: OSError | None = None  # Why some output was lost.
         self._stream = stream
         self._coloured = self.is_terminal and not os.environ.get("NO_COLOR")
         self._column = 0
@@ -79,9 +80,11 @@ class Screen:
         """Write as is. Never for another's text."""
         with self.lock:
             erase, self._has_status = "\x1b[K" * self._has_status, False
-            with suppress(OSError):  # A reader that has left must not end the work halfway.
+            try:
                 self._stream.write(erase + codes)
                 self._stream.flush()
+            except OSError as error:  # A reader that has left must not end the work halfway.
+                self.failure = error
 
 
 def advance(column: int, text: str) -> int:

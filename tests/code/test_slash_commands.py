@@ -1,0 +1,102 @@
+import os
+
+from tests.code.person import at_prompt
+from tests.support.model import calls, says
+
+
+def write(name, content):
+    return calls("write_file", file_path=name, content=content)
+
+
+def test_help_skills_and_commands_that_do_not_exist(program, model):
+    program.write(
+        ".amplifier/skills/greet/SKILL.md",
+        "---\nname: greet\ndescription: Says hello.\n---\nGreet $ARGUMENTS.",
+    )
+    model.always(says("Done."))
+
+    with at_prompt(program) as person:
+        listed = person.says("/HELP")
+        assert "no command /gret" in person.says("/gret")
+        assert "takes nothing" in person.says("/exit now")
+        person.says("/greet the room")
+        person.says("/etc/hosts is odd")
+
+    names = "/help /model /mode /compact /cost /undo /exit /code-review /greet"
+    assert all(f"  {name} " in listed for name in names.split())
+    assert model.requests[-1].user_texts == ["Greet the room.", "/etc/hosts is odd"]
+
+
+def test_model_and_mode_apply_to_later_turns(program, model):
+    model.always(says("Done."))
+
+    with at_prompt(program, env={"CHAT_COMPLETIONS_BASE_URL": model.url}) as person:
+        assert "anthropic/claude-sonnet-5-5" in person.says("/model")
+        person.says("/model claude-opus-5-5")
+        assert "OPENAI_API_KEY" in person.says("/model openai some-model")
+        assert "brainstorm" in person.says("/mode")
+        person.says("/mode Plan")
+        assert "no mode 'nope'" in person.says("/mode nope")
+        person.says("One.")
+        person.says("/mode off")
+        person.says("Two.")
+        assert "chat-completions/local" in person.says("/model chat-completions local")
+
+    assert [request.body["model"] for request in model.requests] == ["claude-opus-5-5"] * 2
+    assert ["write_file" in request.tools for request in model.requests] == [False, True]
+
+
+def test_compact_shortens_what_the_model_is_sent_and_leaves_undo_alone(program, model):
+    model.script(write("a", "x"), says("word " * 2000), says("In short."), says("Done."))
+
+    with at_prompt(program, "-y") as person:
+        assert "no stored conversation" in person.says("/compact")
+        person.says("One.")
+        assert "Compacted the conversation" in person.says("/compact")
+        assert "Undid" in person.says("/undo")
+        person.says("Two.")
+
+    assert b"In short." in model.requests[-1].raw
+    assert b"word word" not in model.requests[-1].raw
+
+
+def test_undo_takes_back_the_last_turn_only_and_tells_the_model(program, model):
+    script = program.write("script", b"\xff old\r\n")
+    script.chmod(0o755)
+    program.write("doomed", "keep me").chmod(0o700)
+    model.script(write("earlier", "x"), says("Done."))
+    model.script(write("script", "one"), write("script", "two"))
+    model.script(calls("apply_patch", type="delete_file", path="doomed"))
+    model.script(calls("delegate", instruction="Write."), write("new", "x"), says("Written."))
+    model.always(says("Done."))
+
+    with at_prompt(program, "-y") as person:
+        person.says("One.")
+        person.says("Two.")
+        assert person.says("/undo").count("Undid") == 3
+        assert "nothing to undo" in person.says("/undo")
+        person.says("Three.")
+
+    assert sorted(os.listdir(program.project)) == ["doomed", "earlier", "script"]
+    assert (script.read_bytes(), os.access(script, os.X_OK)) == (b"\xff old\r\n", True)
+    assert (program.project / "doomed").read_text() == "keep me"
+    assert (program.project / "doomed").stat().st_mode & 0o777 == 0o700
+    assert "undid your last changes to script" in model.requests[-1].user_texts[-1]
+
+
+def test_undo_refuses_each_file_that_has_changed_since(program, model):
+    other = program.write("../other", "agent")
+    model.script(*(write(name, "agent") for name in ("edited", "linked", "tangled", "plain")))
+    model.script(calls("bash", command="echo shell > tangled"), write("tangled", "again"))
+    model.script(says("Done."))
+
+    with at_prompt(program, "-y") as person:
+        person.says("Go.")
+        program.write("edited", "agent and person")
+        (program.project / "linked").unlink()
+        (program.project / "linked").symlink_to(other)
+        shown = person.says("/undo")
+
+    assert shown.count("has changed since") == 3
+    contents = {path.name: path.read_text() for path in program.project.iterdir()}
+    assert contents == {"edited": "agent and person", "linked": "agent", "tangled": "again"}
