@@ -46,4 +46,4 @@ class Asides:
             file.mend_tail()
             for event in kept:
                 record = encode_entry(Entry(timestamp(), event))
-                file.append({"after": self._messages, **record}, durable=False)
+                file.append({"position": self._messages, **record}, durable=False)

@@ -119,8 +119,8 @@ def _replay(folder: str, chronicle: Chronicle) -> None:
     asides: dict[int, list[Entry]] = defaultdict(list)
     if os.path.exists(f"{folder}/{ASIDES}"):
         for record in read_records(f"{folder}/{ASIDES}"):
-            if (entry := decode_entry(record)) and isinstance(record.get("after"), int):
-                asides[record["after"]].append(entry)
+            if (entry := decode_entry(record)) and isinstance(record.get("position"), int):
+                asides[record["position"]].append(entry)
     for number, message in enumerate(read_transcript(folder)[0]):
         for entry in (*asides.pop(number, ()), *_entries_of(message)):
             chronicle.add(entry)

@@ -29,14 +29,14 @@ def test_stdout_has_the_work_and_stderr_the_rest(program, model):
 
 def test_the_three_ways_to_give_a_task(program, model):
     model.always(says("Done."))
-    program.write(program.home / "task.md", b"\xef\xbb\xbf\r\nFrom a\r\nfile \xc3\xa9\r\n")
+    program.write(program.home / "task.md", b"\xef\xbb\xbf\r\nFrom\ra\r\nfile \xc3\xa9\r\n")
 
     program("code", input="From a pipe\n")
     program("code", "--prompt-file", "~/task.md", input="ignored")
     program("code", "--prompt", "From a flag", input="ignored")
 
     tasks = [request.user_texts for request in model.requests]
-    assert tasks == [["From a pipe"], ["From a\nfile é"], ["From a flag"]]
+    assert tasks == [["From a pipe"], ["From\na\nfile é"], ["From a flag"]]
 
 
 @pytest.mark.parametrize(

@@ -158,6 +158,7 @@ def test_a_run_that_was_compacted(program, model, path):
     for form in (trajectory, from_session(program, trajectory)):
         marks = [step for step in form["steps"] if "compaction" in step.get("extra", {})]
         assert marks[0]["message"] == "In short."
+        assert sources(form) == sources(trajectory)
         assert sources(form).count("agent") == 7
         assert form["final_metrics"]["total_completion_tokens"] == 5 * len(model.requests)
 

@@ -1,11 +1,13 @@
 import json
 import os
 import shutil
+from contextlib import closing
 
 import pytest
 
 from tests.support.model import calls, says
 from tests.support.program import ROOT, wait_for
+from tests.support.server import Server
 
 
 @pytest.fixture
@@ -70,6 +72,20 @@ def test_a_session_of_microsofts_engine_opens(program):
 
     assert first.startswith(listed(program)[0]["title"][:20])
     assert first in program("sessions", "show", "theirs").stdout
+
+
+def test_a_session_of_serve_is_listed_exported_and_continued(program, model):
+    model.always(says("Done."))
+    earlier = {"role": "assistant", "content": "From the client."}
+    with closing(Server(program)) as server:
+        server.chat("One.", earlier, "Two.", headers={"X-Session-Id": "chat"})
+
+    steps = json.loads(program("sessions", "export", "http-chat").stdout)["steps"]
+    program("code", "-p", "Three.", "--resume", "http-chat")
+
+    assert [(entry["id"], entry["title"]) for entry in listed(program)] == [("http-chat", "One.")]
+    assert [step["message"] for step in steps] == ["One.", "From the client.", "Two.", "Done."]
+    assert model.requests[-1].user_texts == ["One.", "Two.", "Three."]
 
 
 def test_a_fork_goes_its_own_way(agent, program, model, stored):

@@ -32,7 +32,7 @@ def _read(path: str | None) -> str:
         elif b"\0" in data:
             reason = "it is binary, or saved as UTF-16"
         else:
-            return data.decode("utf-8-sig").replace("\r\n", "\n")
+            return data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     except OSError as error:
         reason = str(error.strerror)
     except UnicodeDecodeError as error:
