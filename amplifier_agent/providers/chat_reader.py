@@ -63,6 +63,8 @@ class ChatReader(Reader):
                 raise Failure(500, "the reply ended in an error")
             if reason or whole:
                 self.stop = _STOPS.get(reason, "done")
+        # Some servers never say `[DONE]`.
+        self.ended = bool(self.stop and usage and not event.get("choices"))
 
     def done(self) -> None:
         self.stop, self.ended = self.stop or "done", True

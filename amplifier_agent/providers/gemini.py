@@ -187,6 +187,7 @@ class _Reader(Reader):
                 self._take(part)
             if reason := candidate.get("finishReason"):
                 self._stopped(reason)
+        self.ended = bool(self.stop and usage)
 
     def _take(self, part: Json) -> None:
         vendor = {_SIGNATURE: part[_SIGNATURE]} if part.get(_SIGNATURE) else None
