@@ -34,8 +34,8 @@ class _DiscreetParser(Parser):
     """A misplaced argument may be a key, so complaints do not quote it."""
 
     def error(self, message: str) -> NoReturn:
-        quoting = r"(?s)(unrecognized arguments|invalid choice|ignored explicit argument)\b.*"
-        super().error(re.sub(quoting, r"\1", message))
+        quoting = r"(?s)(unrecognized arguments:|invalid choice:|ignored explicit argument) .*"
+        super().error(re.sub(quoting, r"\1 (not shown)", message))
 
 
 def build_parser(prog: str) -> Parser:

@@ -88,8 +88,7 @@ def _inputs(run: list[Message]) -> list[Json]:
         if message.role == "user":
             texts.append(message.text)
             continue
-        text = message.text or "(an image)"
-        encoded.append({"role": "tool", "tool_call_id": message.call_id, "content": text})
+        encoded.append({"role": "tool", "tool_call_id": message.call_id, "content": message.text})
         if message.images:  # Only a user's message can carry one.
             texts.append(f"The image from {message.tool_name}:")
     text = "\n\n".join(filter(None, texts))

@@ -116,7 +116,7 @@ class GeminiWire(Wire):
             if message.role == "user":
                 others += [{"text": message.text}, *images] if message.text else images
                 continue
-            outcome = {"error" if message.is_error else "output": message.text or "(an image)"}
+            outcome = {"error" if message.is_error else "output": message.text}
             response: Json = {"id": message.call_id, "name": message.tool_name, "response": outcome}
             if self._is_old:  # Its results cannot hold images.
                 others += images

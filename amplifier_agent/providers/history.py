@@ -88,7 +88,9 @@ def _exchanges(
         elif message.role == "tool":
             for stored_id, call in waiting:
                 if stored_id == message.call_id and call.id not in results:
-                    result = _with_parts(message, parts or [Text("(no output)")])
+                    if not any(isinstance(part, Text) for part in parts):
+                        parts.insert(0, Text("(an image)" if parts else "(no output)"))
+                    result = _with_parts(message, parts)
                     if (result.call_id, result.tool_name) != (call.id, call.name):
                         result = result._replace(call_id=call.id, tool_name=call.name)
                     results[call.id] = result

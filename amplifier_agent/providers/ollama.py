@@ -126,7 +126,7 @@ def _message(message: Message) -> Json:
     ]
     return present(
         role=message.role,
-        content=message.text or (None if calls else "(an image)"),
+        content=message.text or None,
         thinking=message.thinking or None,
         images=[image.data for image in message.images] or None,
         tool_calls=calls or None,

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from amplifier_agent.core.errors import AgentError
@@ -41,7 +41,7 @@ def changing_credentials(env: Mapping[str, str]) -> Iterator[Json]:
     """The entries by provider, to change in place. Nobody else writes until they are saved."""
     path = os.path.realpath(credentials_path(env))  # A link into someone's dotfiles stays one.
     make_private_folder(agent_home(env))
-    with locked(f"{agent_home(env)}/.credentials.lock", _LOCK_SECONDS):
+    with _only_writer(env):
         document = _load(path)
         before = json.dumps(document)
         yield document["providers"]
@@ -52,12 +52,25 @@ def changing_credentials(env: Mapping[str, str]) -> Iterator[Json]:
 
 def delete_credentials(env: Mapping[str, str]) -> bool:
     """False if there was no file."""
-    path = credentials_path(env)
-    if not os.path.lexists(path):
+    if not os.path.isdir(agent_home(env)):
         return False
-    with locked(f"{agent_home(env)}/.credentials.lock", _LOCK_SECONDS):
-        os.unlink(path)
-    return True
+    with _only_writer(env), suppress(FileNotFoundError):
+        os.unlink(credentials_path(env))
+        return True
+    return False
+
+
+@contextmanager
+def _only_writer(env: Mapping[str, str]) -> Iterator[None]:
+    """Also removes the unfinished copy of a writer that was killed, since it holds keys."""
+    home = agent_home(env)
+    with locked(f"{home}/.credentials.lock", _LOCK_SECONDS):
+        for name in os.listdir(home):
+            if name.startswith(".amplifier-") and name.endswith(".tmp"):
+                with suppress(OSError), open(f"{home}/{name}", "rb") as leftover:
+                    if b'"providers"' in leftover.read(4096):
+                        os.unlink(leftover.name)
+        yield
 
 
 def _load(path: str) -> Json:

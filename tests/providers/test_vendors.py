@@ -1,0 +1,275 @@
+"""What is particular to one wire or vendor."""
+
+import json
+
+import pytest
+
+from tests.providers.dialects import SIGNATURE, chunk, sse
+from tests.providers.hosts import copilot_model, document
+from tests.support.model import KEY, calls, fails, says, thinks
+
+STEP = calls("todo", action="list")
+
+
+def marks(request):
+    return request.raw.count('"cache_control"')
+
+
+def test_anthropic_caches_the_tools_the_system_prompt_and_the_last_two_steps(host):
+    host.turn("anthropic", *[STEP] * 5, says("Done."), cache_stable_region_ttl_1h=True)
+
+    assert [marks(request) for request in host.requests] == [3, 4, 4, 4, 4, 4]
+    body = host.requests[-1].body
+    assert body["tools"][-1]["cache_control"] == body["system"][-1]["cache_control"]
+    assert body["tools"][-1]["cache_control"] == {"type": "ephemeral", "ttl": "1h"}
+    assert all("cache_control" in body["messages"][n]["content"][-1] for n in (-1, -3))
+
+
+@pytest.mark.parametrize(
+    ("provider", "settings", "expected"),
+    [
+        ("anthropic", {}, {"max_tokens": 128_000, "temperature": None, "thinking": None}),
+        ("anthropic", {"effort": "High"}, {"output_config": {"effort": "high"}}),
+        (
+            "anthropic",
+            {"model": "claude-haiku-4-5", "effort": "low", "enable_prompt_caching": "false"},
+            {"thinking": {"type": "enabled", "budget_tokens": 4096}, "temperature": None},
+        ),
+        ("anthropic", {"model": "claude-haiku-4-5"}, {"temperature": 0.7, "max_tokens": 64_000}),
+        (
+            "openai",
+            {"effort": "low", "unheard_of": 1, "extra_request_params": {"service_tier": "flex"}},
+            {
+                "reasoning": {"effort": "low", "summary": "detailed"},
+                "include": ["reasoning.encrypted_content"],
+                "store": False,
+                "service_tier": "flex",
+            },
+        ),
+        ("openai", {"model": "gpt-4.1", "temperature": "0"}, {"reasoning": None, "temperature": 0}),
+        ("azure-openai", {"default_deployment": "mine"}, {"model": "mine"}),
+        ("vllm", {}, {"include": None, "truncation": "disabled", "max_output_tokens": 4096}),
+        ("chat-completions", {"seed": "7", "stop": ["END"]}, {"seed": 7, "stop": ["END"]}),
+        (
+            "gemini",
+            {"effort": "low", "max_tokens": 9},
+            {
+                "generationConfig": {
+                    "maxOutputTokens": 9,
+                    "thinkingConfig": {"includeThoughts": True, "thinkingLevel": "LOW"},
+                }
+            },
+        ),
+        (
+            "gemini",
+            {"model": "models/gemini-2.5-flash", "effort": "low"},
+            {
+                "generationConfig": {
+                    "maxOutputTokens": 65_536,
+                    "temperature": 0.7,
+                    "thinkingConfig": {"includeThoughts": True, "thinkingBudget": 4096},
+                }
+            },
+        ),
+        (
+            "ollama",
+            {},
+            {
+                "truncate": False,
+                "shift": False,
+                "think": True,
+                "options": {"num_predict": 4096, "temperature": 0.7, "num_ctx": 32_768},
+            },
+        ),
+        ("ollama", {"enable_thinking": False}, {"think": False}),
+    ],
+)
+def test_settings_reach_the_request(host, provider, settings, expected):
+    assert host.turn(provider, says("Hi."), **settings).reply == "Hi."
+
+    assert {name: host.requests[0].body.get(name) for name in expected} == expected
+    assert "enable_prompt_caching" not in settings or not marks(host.requests[0])
+
+
+@pytest.mark.parametrize(
+    ("wire", "refusal", "dropped"),
+    [
+        ("messages", "thinking block is bound to a different conversation", SIGNATURE),
+        ("messages", "max_tokens: 128000 > 8192, which is the maximum", "128000"),
+        ("responses", "The encrypted content could not be verified", SIGNATURE),
+        ("responses", "You must be verified to generate reasoning summaries", '"detailed"'),
+        ("responses", "Unknown parameter: prompt_cache_key", "prompt_cache_key"),
+        ("chat", "Use max_completion_tokens instead", '"max_tokens"'),
+        ("chat", "stream_options is not permitted", "stream_options"),
+        ("gemini", "Corrupted thought signature", SIGNATURE),
+        ("gemini", "Thinking is not supported by this model", "includeThoughts"),
+    ],
+)
+def test_what_a_server_refuses_is_left_out_from_then_on(host, wire, refusal, dropped):
+    steps = [thinks("Hm.") + STEP] * 4
+
+    result = host.turn(wire, *steps, fails(400, refusal), STEP, says("Done."), max_retries=0)
+
+    assert result.reply == "Done."
+    assert [dropped in request.raw for request in host.requests[4:]] == [True, False, False]
+
+
+def test_a_setting_that_the_user_chose_is_never_dropped(host):
+    result = host.turn("chat", fails(400, "temperature is not supported"), temperature=0)
+
+    assert (result.code, len(host.requests)) == ("provider_error", 1)
+
+
+def test_responses_items_go_back_as_they_came_but_for_reasoning_that_nothing_followed(host):
+    host.turn("openai", thinks("First.") + says("So.") + STEP + thinks("Last."), says("Done."))
+
+    first, second = (request.body for request in host.requests)
+    _, reasoning, message, call, _ = second["input"]
+    assert reasoning["encrypted_content"] == SIGNATURE
+    assert reasoning["summary"] == [{"type": "summary_text", "text": "First."}]
+    assert message["phase"] == "commentary" and message["id"] and call["id"]
+    assert first["prompt_cache_key"] == second["prompt_cache_key"] != ""
+
+
+def test_vllm_gets_its_plain_reasoning_back_and_reads_its_variables(host):
+    thought = {
+        "id": "r",
+        "type": "reasoning",
+        "content": [{"type": "reasoning_text", "text": "Hm"}],
+    }
+    call = {"type": "function_call", "call_id": "c", "name": "todo", "arguments": "{}"}
+    stream = sse({"type": "response.completed", "response": {"output": [thought, call]}})
+    env = {"VLLM_API_KEY": None, "VLLM_MAX_OUTPUT_TOKENS": "99"}
+
+    result = host.turn("vllm", stream, says("Done."), env=env)
+
+    assert result.thinking_deltas == ["Hm"]
+    assert host.requests[1].body["input"][1] == thought | {"summary": []}
+    assert host.requests[1].body["max_output_tokens"] == 99
+    assert host.requests[1].headers["authorization"] == "Bearer EMPTY"
+
+
+def test_a_chat_calls_extra_content_goes_back(host):
+    extra = {"google": {"thought_signature": SIGNATURE}}
+    call = {"id": "functions.todo:0", "function": {"name": "todo"}, "extra_content": extra}
+    stream = sse(chunk("tool_calls", tool_calls=[call]))
+
+    host.turn("chat", stream, stream, says("Done."))
+
+    sent = [m["tool_calls"][0] for m in host.requests[2].body["messages"] if "tool_calls" in m]
+    assert [call["extra_content"] for call in sent] == [extra, extra]
+    assert sent[0]["id"] == "functions_todo_0" != sent[1]["id"]
+
+
+def test_gemini_gets_each_signature_on_its_part_and_a_stand_in_for_foreign_calls(host):
+    flags = ["--session-id=s", "--resume"]
+    host.turn("chat", STEP + STEP, says("Foreign."), flags=flags)
+    host.turn("gemini", STEP + STEP, says("Own."), flags=flags)
+    host.turn("gemini", says("Hi."), flags=flags)
+
+    replies = [c["parts"] for c in host.requests[-1].body["contents"] if c["role"] == "model"]
+    signatures = [[part.get("thoughtSignature") for part in parts] for parts in replies]
+    skip = "skip_thought_signature_validator"
+    assert signatures == [[skip, None], [None], [SIGNATURE, None], [SIGNATURE]]
+
+
+def test_gemini_tries_again_after_a_malformed_call_and_reports_a_blocked_prompt(host):
+    malformed = sse({"candidates": [{"finishReason": "MALFORMED_FUNCTION_CALL"}]})
+
+    result = host.turn("gemini", malformed, sse({"promptFeedback": {"blockReason": "OTHER"}}))
+
+    assert "MALFORMED" in result.warnings[0] and "refused" in result.error["message"]
+
+
+@pytest.mark.parametrize(
+    "path", ["/", "/openai/v1/", "/openai/deployments/x/responses?api-version=1"]
+)
+def test_azure_takes_any_address_that_its_portal_shows(host, path):
+    env = {"AZURE_OPENAI_ENDPOINT": host.url + path, "AZURE_OPENAI_API_KEY": None}
+
+    result = host.turn("azure-openai", STEP, says("Hi."), env=env | {"AZURE_OPENAI_KEY": KEY})
+
+    assert host.requests[0].path == "/openai/v1/responses"
+    assert result.warnings == ["AZURE_OPENAI_KEY is an old name. Set AZURE_OPENAI_API_KEY instead."]
+
+
+def test_ollama_takes_a_bare_host_and_asks_for_a_window_that_fits_the_memory(host):
+    too_big = document({"error": "model requires more system memory (17 GiB)"}, 500)
+
+    result = host.turn("ollama", too_big, says("Hi."), env={"OLLAMA_HOST": host.address})
+
+    assert result.reply == "Hi."
+    assert [request.body["options"]["num_ctx"] for request in host.requests] == [32_768, 16_384]
+
+
+def test_ollama_pulls_a_missing_model_only_when_told_to(host):
+    shown = host.routes["/api/show"]
+    host.routes["/api/show"] = document({"error": "model 'mine' not found"}, 404)
+
+    def pull(visit):
+        assert json.loads(visit.body)["model"] == "mine"
+        host.routes["/api/show"] = shown
+        return document({"status": "success"})
+
+    host.routes["/api/pull"] = pull
+
+    assert "ollama pull mine" in host.turn("ollama", model="mine").error["remediation"]
+    assert host.turn("ollama", says("Hi."), model="mine", auto_pull=True).reply == "Hi."
+
+
+@pytest.mark.parametrize(
+    ("offered", "wire"),
+    [
+        (["/responses", "/chat/completions"], "responses"),
+        (["/v1/messages"], "messages"),
+        ([], "chat"),
+    ],
+)
+def test_copilot_speaks_the_wire_of_the_model_and_says_who_it_is(host, offered, wire):
+    host.routes["/models"] = document({"data": [copilot_model("mine", *offered)]})
+    env = {"GH_TOKEN": "gho_first"}
+
+    result = host.turn("github-copilot", STEP, says("Hi."), model="github-copilot/mine", env=env)
+
+    assert result.reply == "Hi."
+    first, second = host.requests
+    assert (first.wire, first.body["model"]) == (wire, "mine") and "16000" in first.raw
+    assert [first.headers["x-initiator"], second.headers["x-initiator"]] == ["user", "agent"]
+    assert first.headers["authorization"] == "Bearer gho_first"
+    assert first.headers["user-agent"].startswith("amplifier-agent/")
+    assert not [name for name in first.headers if name.startswith(("editor", "copilot", "x-api"))]
+    assert len(host.visits) == 3
+
+
+def test_copilot_names_its_models_and_the_tokens_that_work(host):
+    unknown = host.turn("github-copilot", model="other", env={"GH_TOKEN": "github_pat_1"})
+    host.routes["/models"] = fails(
+        400, "Personal Access Tokens are not supported for this endpoint"
+    )
+    classic = host.turn("github-copilot")
+
+    assert "claude-opus-4.5" in unknown.error["remediation"]
+    assert host.visits[0].headers["copilot-integration-id"] == "copilot-developer-cli"
+    assert (
+        classic.code == "provider_auth_failed" and "gh auth token" in classic.error["remediation"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("provider", "expected"),
+    [
+        ("openai", "gpt-5.6-luna"),
+        ("gemini", "gemini-3.5-flash-lite"),
+        ("ollama", "llama3.2:3b"),
+        # These two do not list the model for the role, so their default stands in.
+        ("github-copilot", "claude-opus-4.5"),
+        ("openai-chatgpt", "gpt-5.6-sol"),
+    ],
+)
+def test_a_sub_agent_gets_the_providers_model_for_its_role(host, provider, expected):
+    host.log_in()
+    delegate = calls("delegate", agent="explorer", instruction="Look.")
+
+    assert host.turn(provider, delegate, says("Seen."), says("Done.")).reply == "Done."
+
+    assert expected in host.requests[1].body.get("model", host.requests[1].path)
