@@ -2,11 +2,13 @@
 
 import json
 import os
+import shlex
 import socket
 import subprocess
 
 import pytest
 
+from amplifier_agent.core.program import FLAGS, FRONT
 from tests.checked.desk import shell, snapshot
 from tests.support.model import KEY, calls, says
 
@@ -172,3 +174,17 @@ def test_the_project_is_the_whole_repository_and_worktrees_have_their_git(desk):
 
     assert seen == "one"
     assert "top" in os.listdir(desk.home / "tree")
+
+
+def test_a_sandbox_starts_on_a_python_without_pidfds_as_condas_are(desk):
+    real = desk.sh("command -v python3").strip()
+    # Helpers are started by `sys.executable`, which leads back here.
+    prelude = "import os,sys;vars(os).pop('pidfd_open',0);sys.executable='$0';"
+    lines = f'one=$1 two=$2 code=$4; shift 4; exec {real} $one $two -c "{prelude}$code" "$@"'
+    python = script(desk, desk.home / "conda/bin/python3", lines)
+    argv = shlex.join([str(python), *FLAGS, FRONT, str(desk.program.executable)])
+    desk.model.script(shell("touch made"), says("Done."))
+
+    desk.sh(f"{argv} code -p x --sandbox")
+
+    assert list(snapshot(desk.project)) == ["made"]

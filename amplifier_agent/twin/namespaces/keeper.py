@@ -28,14 +28,16 @@ def main(argv: list[str]) -> int:
         rootless = os.geteuid() != 0
         many_users = ids.become_root() if rootless else True
         _unshare(linux.NEW_PIDS)
-        myself = os.pidfd_open(os.getpid())
+        lifeline, held = os.pipe()  # Not a pidfd, which conda's builds of Python lack.
         if child := os.fork():
             os.dup2(2, 1)
             os.waitpid(child, 0)
             return 0
         linux.signal_when_parent_ends(signal.SIGKILL)
-        if select.select([myself], [], [], 0)[0]:  # It ended before we asked.
+        os.close(held)
+        if select.select([lifeline], [], [], 0)[0]:  # It ended before we asked.
             return 1
+        os.close(lifeline)
         listener = _move_in(folder, layout, rootless or not _owns_the_machine(), many_users)
     except Exception as error:
         answer(error)
