@@ -57,8 +57,8 @@ class LocalRunner:
 
         folder = os.path.normpath(os.path.join(self.root, command.cwd))
         env = {**self.env, "PWD": folder, **command.env}
-        if archive := archive_path():  # So that a script finds us when we are not on PATH.
-            env["AWM_EXECUTABLE"] = os.path.realpath(archive)
+        if executable := _executable():  # So that a script finds us when we are not on PATH.
+            env["AWM_EXECUTABLE"] = executable
         try:
             with Children() as children:
                 ran = children.run(
@@ -68,3 +68,9 @@ class LocalRunner:
             return Outcome(None, stderr=f"Could not start. {describe_os_error(error)}")
         status = None if ran.timed_out else ran.status
         return Outcome(status, ran.stdout.text(), ran.stderr.text(), ran.timed_out)
+
+
+def _executable() -> str:
+    """The built file, unless it was renamed so that it no longer takes `awm` as a command."""
+    path = os.path.realpath(archive) if (archive := archive_path()) else ""
+    return "" if os.path.basename(path) in ("awm", "awm-mcp") else path

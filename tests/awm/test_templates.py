@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 
 import pytest
@@ -119,6 +120,30 @@ def test_the_pre_commit_hook_stops_a_commit(awm, name):
     awm.write("src/é b.py", "good\n")
     awm.commit()
     assert awm.git("rev-list", "--count", "HEAD").stdout == "3\n"
+
+
+def test_the_original_awm_on_the_path_is_left_out_of_it(awm):
+    original = awm.write(awm.program.home / "original/awm", "#!/bin/sh\nexit 2\n")
+    original.chmod(0o755)
+    put_on_path(awm, "amplifier-agent")
+    awm.program.env["PATH"] = f"{original.parent}:{awm.program.env['PATH']}"
+    (awm.root / ".awm/awm-tests.yaml").unlink()
+    apply(awm, "claude-hooks", "detailed-planning-enforcement")
+    awm.open()
+
+    assert awm.verify()["passed"]
+    assert (
+        "awm context" in harness(awm, ".claude/settings.json")("SessionStart")["additionalContext"]
+    )
+
+
+def test_the_checks_find_a_copy_named_awm(folder):
+    copy = shutil.copy(folder.program.link("awm"), folder.program.home / "awm")
+    apply(folder, "verify-go")
+    env = folder.program.env | {"PATH": f"{copy.parent}:{folder.program.env['PATH']}"}
+
+    argv = [copy, "verify", "--test-id=smoke", "--exit-code"]
+    assert subprocess.run(argv, cwd=folder.root, env=env).returncode == 0
 
 
 def test_claude_cannot_edit_before_context_nor_stop_before_done(awm):

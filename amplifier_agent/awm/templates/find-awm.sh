@@ -1,8 +1,8 @@
-# Runs awm by whichever name this machine has it.
+# The name awm comes last: it may still belong to the original program, which has no hooks.
 run_awm() {
-    if command -v awm >/dev/null 2>&1; then
-        awm "$@"
-    else
+    if command -v "${AWM_EXECUTABLE:-amplifier-agent}" >/dev/null 2>&1; then
         "${AWM_EXECUTABLE:-amplifier-agent}" awm "$@"
+    else
+        awm "$@"
     fi
 }

@@ -16,8 +16,8 @@ FIELDS = ("title", "objective", "in_scope", "out_of_scope")
 
 def fetch_plan(key: str) -> dict[str, Any]:
     """Empty if the receipt has no plan."""
-    fallback = [os.environ.get("AWM_EXECUTABLE", "amplifier-agent"), "awm"]
-    awm = ["awm"] if shutil.which("awm") else fallback
+    program = shutil.which(os.environ.get("AWM_EXECUTABLE", "amplifier-agent"))
+    awm = [program, "awm"] if program else ["awm"]
     env = {**os.environ, "AWM_LOG_SINK": "stderr"}
     try:
         ran = subprocess.run([*awm, "fetch", "--key", key], stdout=subprocess.PIPE, env=env)

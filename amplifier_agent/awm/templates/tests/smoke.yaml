@@ -4,6 +4,8 @@
       argv:
         - sh
         - -c
-        - if command -v awm; then awm status; else "${AWM_EXECUTABLE:-amplifier-agent}" awm status; fi
+        - |
+          program=${AWM_EXECUTABLE:-amplifier-agent}
+          if command -v "$program"; then "$program" awm status; else awm status; fi
     select:
       always_run: true
