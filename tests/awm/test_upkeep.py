@@ -33,6 +33,17 @@ def test_init_adds_only_what_is_missing(awm):
     assert "billing" in awm.open(text="Fix billing")["_meta"]["resolved_tags"]
 
 
+def test_the_list_of_candidates_replaces_only_an_earlier_list(awm):
+    for path in ("other.txt", "src"):
+        assert awm.error("init", "--output-candidates-path", path)["code"] == "INVALID_INPUT"
+    assert (awm.root / "other.txt").read_text() == "other\n"
+
+    for _ in range(2):
+        awm("init", "--output-candidates-path=out/list.json")
+
+    assert "out/list.json" in json.loads((awm.root / "out/list.json").read_text())["candidates"]
+
+
 def test_indexed_files_and_rules_can_be_fetched(awm):
     awm.write(".awm/awm-rules.yaml", "version: awm.rules.v1\nrules: [{id: r, summary: Be kind}]\n")
     (awm.root / "link").symlink_to(awm.write(awm.program.home / "private", "not the project's"))

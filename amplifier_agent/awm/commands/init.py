@@ -17,6 +17,7 @@ from amplifier_agent.awm.values import present, readable_json
 from amplifier_agent.core.jsonio import Json
 
 _MAX_SUGGESTED_TAGS = 12
+_LIST_OR_NOTHING = r'\s*(\{\s*"candidates"\s*:|$)'
 _EXAMPLE_VARIABLES = {
     "AWM_PROJECT_ID": "",
     "AWM_SQLITE_PATH": ".awm/context.db",
@@ -31,6 +32,7 @@ def perform(project: Project, payload: Json) -> Json:
     if unknown := [name for name in names if name not in TEMPLATES]:
         known = ", ".join(TEMPLATES)
         raise AwmError(INVALID_INPUT, f"Unknown template {unknown[0]}. The templates are {known}.")
+    output = _candidates_file(project.root, payload)
     root, index, respect = project.root, Index(project), payload["respect_gitignore"]
     places = _create_definitions(project.definitions, index.candidates(respect))
     _ignore_database(project)
@@ -42,8 +44,7 @@ def perform(project: Project, payload: Json) -> Json:
     found = index.examine(candidates)
     index.reload_rules()
     index.save([*found.new, *found.updated])
-    output = payload.get("output_candidates_path")
-    if output := output or (payload.get("persist_candidates") and CANDIDATES):
+    if output:
         write_text(os.path.join(root, output), readable_json({"candidates": candidates}) + "\n")
     warnings = [TEMPLATES[name].next_step for name in names if TEMPLATES[name].next_step]
     return {
@@ -52,6 +53,19 @@ def perform(project: Project, payload: Json) -> Json:
         "candidates_persisted": bool(output),
         **present(output_candidates_path=output, warnings=warnings, template_results=applied),
     }
+
+
+def _candidates_file(root: str, payload: Json) -> str:
+    """Where the list goes; empty if nowhere. Only an earlier list may be overwritten."""
+    if not (name := payload.get("output_candidates_path", "")):
+        return CANDIDATES if payload.get("persist_candidates") else ""
+    path = os.path.join(root, name)
+    is_list = os.path.isfile(path) and re.match(_LIST_OR_NOTHING, read_text(path) or "")
+    if os.path.exists(path) and not is_list:
+        raise AwmError(
+            INVALID_INPUT, f"{name} exists and is not a list of candidates. Name another file."
+        )
+    return str(name)
 
 
 def _create_definitions(definitions: Definitions, files: list[str]) -> dict[str, str]:
