@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.awm.workspace import task
+from tests.awm.workspace import check, task
 
 
 def request(command="history", payload=None, **changes):
@@ -119,6 +119,13 @@ def test_text_and_lists_from_files_and_stdin(awm):
     assert meta["task_text"] == "-a\nb"
     assert (awm.plan()["title"], awm.plan()["tasks"]) == ("--odd", [task("a")])
     assert awm.verify("--dry-run=false")["passed"]
+
+
+def test_a_flag_given_thousands_of_times(awm):
+    awm.checks(check("last", select={"changed_paths_any": ["-a=b"]}))
+    many = [f"--file-changed={number}" for number in range(20_000)]
+
+    assert awm("verify", *many, "--file-changed", "-a=b")["selected_test_ids"] == ["last"]
 
 
 def test_it_answers_to_its_own_name(awm):

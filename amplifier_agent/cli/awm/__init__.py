@@ -8,7 +8,7 @@ from typing import NamedTuple
 from amplifier_agent import __version__
 from amplifier_agent.awm.payloads import COMMANDS
 from amplifier_agent.cli.awm import companions, requests
-from amplifier_agent.cli.awm.flags import UsageError, attach_values
+from amplifier_agent.cli.awm.flags import UsageError, parse
 from amplifier_agent.cli.parsing import Parser
 
 
@@ -70,6 +70,6 @@ def main(argv: list[str], prog: str) -> int:
     parser = Parser(prog if prog == "awm-mcp" else f"{prog} {argv[0]}", description=command.summary)
     command.add_flags(parser)
     try:
-        return command.act(parser.parse_args(attach_values(parser, argv[1:])))
+        return command.act(parse(parser, argv[1:]))
     except UsageError as error:
         parser.error(str(error))

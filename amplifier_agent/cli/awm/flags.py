@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from amplifier_agent.awm.shapes import Choice, Field, Many, Record, Switch, Table, Whole
@@ -54,19 +54,21 @@ def flag_of(name: str, field: Field) -> str:
     return "" if _is_json(field) else f"--{name.replace('_', '-')}"
 
 
-def attach_values(parser: argparse.ArgumentParser, argv: list[str]) -> list[str]:
-    """Join each flag to its value.
+def parse(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespace:
+    """Repeatable flags are gathered here, as argparse's time grows with the square of their number.
 
-    Else argparse refuses a value that begins with a dash, and gives a switch the word after it.
+    A pre-commit hook gives one for each staged file.
     """
-    counts = {flag: action.nargs for action in parser._actions for flag in action.option_strings}
-    words = iter(argv)
-    attached = []
-    for word in words:
-        count = counts.get(word, 0)
-        value = next(words, None) if count is None else "true" if count == "?" else None
-        attached.append(word if value is None else f"{word}={value}")
-    return attached
+    actions = {flag: action for action in parser._actions for flag in action.option_strings}
+    lists: dict[str, list[str]] = {}
+    others = []
+    for word in _attach_values(actions, argv):
+        flag, equals, value = word.partition("=")
+        if equals and isinstance(action := actions.get(flag), argparse._AppendAction):
+            lists.setdefault(action.dest, []).append(value)
+        else:
+            others.append(word)
+    return parser.parse_args(others, argparse.Namespace(**lists))
 
 
 def collect(options: argparse.Namespace, payload: Record) -> Json:
@@ -93,6 +95,22 @@ def read_input(path: str) -> bytes:
             return file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _attach_values(actions: Mapping[str, argparse.Action], argv: list[str]) -> Iterator[str]:
+    """Join each flag to its value.
+
+    Else argparse refuses a value that begins with a dash, and gives a switch the word after it.
+    """
+    words = iter(argv)
+    for word in words:
+        count = actions[word].nargs if word in actions else 0
+        if count == "?":
+            yield f"{word}=true"
+        elif count is None and (value := next(words, None)) is not None:
+            yield f"{word}={value}"
+        else:
+            yield word
 
 
 def _add_flag(parser: argparse.ArgumentParser, flag: str, name: str, field: Field) -> None:
@@ -155,9 +173,7 @@ def _value(name: str, field: Field, given: Json) -> Any:
     except ValueError as error:
         form = "JSON" if _is_json(field) else "UTF-8 text"
         raise UsageError(f"{flag} cannot be read as {form}: {error}.") from error
-    if isinstance(field.shape, Many) != isinstance(value, list) or not isinstance(
-        value, list | dict
-    ):
-        kind = "array" if isinstance(field.shape, Many) else "object"
+    wanted, kind = (list, "array") if isinstance(field.shape, Many) else (dict, "object")
+    if not isinstance(value, wanted):
         raise UsageError(f"{flag} must hold a JSON {kind}.")
     return inline + value if inline else value
