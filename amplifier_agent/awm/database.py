@@ -78,8 +78,9 @@ def _is_ours(path: str) -> bool:
     if header and header[68:] != _APPLICATION_ID:
         raise AwmError(
             INTERNAL_ERROR,
-            f"{path} was not written by this program, so it is left as it is. Move it aside, or "
-            "set AWM_SQLITE_PATH to a new file, such as .awm/agent.db.",
+            f"{path} was not written by this program, so it is left as it is. Move it aside, "
+            "together with its -wal and -shm files, or set AWM_SQLITE_PATH to a new file, such "
+            "as .awm/agent.db.",
         )
     return bool(header)
 

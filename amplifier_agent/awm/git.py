@@ -73,7 +73,14 @@ class Git(NamedTuple):
         if old == new:
             return {}
         ends = [commit or self._empty_tree() for commit in (old, new)]
-        fields = _split(self._ask("diff-tree", "-r", "--raw", "--no-abbrev", *_DIFF, *ends, "--"))
+        try:
+            listing = self._ask("diff-tree", "-r", "--raw", "--no-abbrev", *_DIFF, *ends, "--")
+        except GitError as error:
+            raise GitError(
+                f"The work began at commit {old[:12]}, which cannot be compared with HEAD "
+                f"({error.message}). Fetch that commit, or open a new receipt with `context`."
+            ) from error
+        fields = _split(listing)
         rows = zip(map(str.split, fields[::2]), fields[1::2], strict=True)
         return {path: Blob(row[0][1:], row[2]) for row, path in rows}
 

@@ -81,6 +81,14 @@ def test_edit_after_review(awm, gate, flags):
     assert awm.done()["accepted"]
 
 
+def test_edit_while_the_reviewer_runs(awm):
+    awm.gates(reviewer("echo fine >> src/review.md"))
+    edited(awm)
+
+    assert "src/review.md changed" in awm.review("--run")["warnings"][0]
+    assert "stale" in awm.issues()
+
+
 def test_passing_only_an_easy_check(awm):
     awm.checks(check("easy"), check("hard", "false", {"phases": ["execute"]}))
     awm.checks(check("easy"), check("hard"), path=awm.program.home / "lenient.yaml")

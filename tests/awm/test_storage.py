@@ -42,7 +42,7 @@ def test_a_foreign_database_is_left_alone(awm, kind):
         before = snapshot()
 
         for call in (["context", "--task-text=x"], ["history"], ["init"]):
-            assert "AWM_SQLITE_PATH" in awm.error(*call)["message"]
+            assert "-wal and -shm files, or set AWM_SQLITE_PATH" in awm.error(*call)["message"]
 
         assert snapshot() == before
     assert awm.open(env={"AWM_SQLITE_PATH": ".awm/agent.db"})

@@ -92,6 +92,15 @@ def test_a_name_that_is_not_utf8(awm):
     assert awm.raw("fetch", "--key=run:1", "--format=markdown").returncode == 0
 
 
+def test_a_receipt_whose_commit_is_gone(awm):
+    awm.open()
+    awm.git("commit", "-q", "--amend", "-m", "Reworded")
+    awm.git("reflog", "expire", "--expire=now", "--all")
+    awm.git("gc", "-q", "--prune=now")
+
+    assert "open a new receipt" in awm.error("verify", "--receipt-id", awm.receipt)["message"]
+
+
 def test_too_many_files_without_git(folder, monkeypatch):
     monkeypatch.setattr(tree, "MAX_FILES_WITHOUT_GIT", 2)
     for name in "abc":

@@ -4,7 +4,7 @@ from amplifier_agent.awm import plans
 from amplifier_agent.awm.definitions import Gate
 from amplifier_agent.awm.errors import INVALID_INPUT, AwmError
 from amplifier_agent.awm.paths import covered
-from amplifier_agent.awm.progress import Progress, receipt_id_in
+from amplifier_agent.awm.progress import Progress, name_some, receipt_id_in
 from amplifier_agent.awm.project import Project
 from amplifier_agent.awm.runner import Invocation, Outcome
 from amplifier_agent.awm.store import Store
@@ -80,7 +80,15 @@ class _Review:
         with self.project.store(write=True) as store:
             store.save_attempt(self.receipt_id, attempt)
             result = self._set_task(store, _verdict(outcome), [f"reviewattempt:{attempt['id']}"])
-            return result | self._tally(store) | {"executed": True, "execution": execution}
+            result |= self._tally(store) | {"executed": True, "execution": execution}
+        return result | present(warnings=attempt["passed"] and self._lapse())
+
+    def _lapse(self) -> list[str]:
+        """A reviewer that writes into the project undoes its own pass, however often it runs."""
+        after = Progress(self.project, self.receipt_id)
+        if not (changed := after.changed_since(dict(self.progress.changes.files))):
+            return []
+        return [f"{self.gate.key} is stale: {name_some(changed)} changed while the reviewer ran"]
 
     def _skip(self, store: Store, earlier: list[Json]) -> Json | None:
         changes, budget = self.progress.changes, self.gate.max_attempts
