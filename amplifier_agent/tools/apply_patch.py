@@ -9,7 +9,7 @@ from amplifier_agent.tools.base import Context, Question, ToolError, ToolResult
 from amplifier_agent.tools.changes import Rewrite, carry_out, question_to_change
 from amplifier_agent.tools.patch_format import parse
 from amplifier_agent.tools.patching import patched
-from amplifier_agent.tools.text_file import require_text
+from amplifier_agent.tools.text_file import TextFile, require_text
 
 
 def question(arguments: Json, context: Context) -> Question:
@@ -17,7 +17,19 @@ def question(arguments: Json, context: Context) -> Question:
 
 
 def run(arguments: Json, context: Context) -> ToolResult:
-    return carry_out(arguments["path"], _rewrite(arguments), context)
+    result = carry_out(arguments["path"], _rewrite(arguments), context)
+    before = result.change and result.change.before
+    if before and arguments["type"] == "update_file" and _misindented(arguments["diff"], before):
+        warning = "The diff is indented differently from the file, so check the new lines."
+        return result._replace(text=f"{result.text} {warning}")
+    return result
+
+
+def _misindented(diff: str, data: bytes) -> bool:
+    file = TextFile(data)
+    quoted = file.meant("\n".join(line for hunk in parse(diff) for line in hunk.side("-")))
+    lines = {line.rstrip() for line in quoted.split("\n")} - {""}
+    return bool(lines.difference(map(str.rstrip, file.text.split("\n"))))
 
 
 def _rewrite(arguments: Json) -> Rewrite:

@@ -13,6 +13,7 @@ from amplifier_agent.tools.search.ignore import Rules
 from amplifier_agent.tools.search.report import BadQuery
 from amplifier_agent.tools.search.wildcards import Glob
 from amplifier_agent.tools.text_file import is_binary
+from amplifier_agent.twin.proxy import messages
 
 TARGETS = {}
 
@@ -91,3 +92,15 @@ def front_matter(data):
     """A page is read, or refused with a `ValueError`."""
     with suppress(ValueError):
         assert all(isinstance(key, str) for key in parse_page(text(data)).settings)
+
+
+@target(
+    b"POST http://a.test/x HTTP/1.1\r\nHost: a.test\r\nContent-Length: 3\r\n\r\n",
+    b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n",
+    b"1f;name=value\r\n",
+)
+def proxy(data):
+    """The twin's proxy reads a message, or refuses it as bad."""
+    for parse in (messages.parse_request, messages.parse_response, messages.parse_chunk_size):
+        with suppress(messages.BadMessage):
+            parse(data)

@@ -31,7 +31,7 @@ APPLIED = {
     "after an anchor": (b"a\nb\n", "@@ a\n+x", b"a\nx\nb\n"),
     "appended": (b"a\r\nb", "@@\n+x", b"a\r\nb\r\nx"),
     "out of order": (b"a\nb\n", "@@\n-b\n+B\n@@\n-a\n+A", b"A\nB\n"),
-    "loose context": (b"\ta  \nb\n", "   a\n-b\n+c", b"\ta  \nc\n"),
+    "loose context": (b"a  \nb\n", " a\n-b\n+c", b"a  \nc\n"),
     "blank context": (b"a\n\nb\n", " a\n\n-b\n+c\n\n", b"a\n\nc\n"),
     "wrong numbers": (TWINS, "@@ -60,7 +60,9 @@\n-    pass\n+    x\n", B_CHANGED),
     "like a header": (b"-- a\n", "@@ -1 +1 @@\n--- a\n+++ b\n", b"++ b\n"),
@@ -70,6 +70,13 @@ def test_a_refused_patch_says_why_and_changes_nothing(program, answers):
     for words, answer in zip(REFUSED, results, strict=True):
         assert words in answer
     assert path.read_bytes() == TWINS
+
+
+def test_other_indentation_applies_with_a_warning(program, answers):
+    path = program.write("a", "\ta\n\tb\n")
+    (answer,) = answers(patch("a", "     a\n-    b\n+    c"))
+    assert "indented differently" in answer
+    assert path.read_text() == "\ta\n    c\n"
 
 
 def test_diffs_that_git_made(program, answers, tmp_path):

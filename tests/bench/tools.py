@@ -1,0 +1,90 @@
+"""`grep` and `glob` over many files, with and without rg, and commands with huge output."""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.bench._rig import print_table
+from tests.support.model import ScriptedModel, calls, says
+from tests.support.program import EXECUTABLE
+
+ROUNDS = 3
+SOURCE = "".join(f"def function_{n}(value):\n    return value + {n}\n\n" for n in range(40))
+IGNORED = "*.pyc\n*.log\nbuild/\n/dist\n.env*\n**/cache/*.tmp\n*.py[od]\n!keep.log\n"
+SEARCHES = {
+    "`glob **/*7.py`": calls("glob", pattern="**/*7.py"),
+    r"`grep needle_\d+`": calls("grep", pattern=r"needle_\d+"),
+    "`grep -i NEEDLE`": calls("grep", pattern="NEEDLE", **{"-i": True}),
+    r"`grep \d{5}` (no plain text)": calls("grep", pattern=r"\d{5}"),
+}
+
+# A child's peak memory starts from its parent's size, so a small process stands between us.
+MEASURED = """
+import os, sys
+pid = os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ)
+_, status, usage = os.wait4(pid, 0)
+print(usage.ru_maxrss / (1 << 20 if sys.platform == "darwin" else 1 << 10))
+sys.exit(bool(status))
+"""
+
+
+def measure(call, project, path):
+    """The tool's own milliseconds, and the peak MiB of the turn's largest process."""
+    samples = []
+    for _ in range(ROUNDS):
+        with ScriptedModel() as model:
+            model.script(call, says("Done."))
+            env = {**model.env, "PATH": path, "HOME": str(project.parent)}
+            argv = [sys.executable, "-ISc", MEASURED, EXECUTABLE, "run", "-y", "Go."]
+            argv += ["--output", "json", "--display", "ndjson"]
+            done = subprocess.run(argv, env=env, cwd=project, capture_output=True, check=True)
+            (result,) = model.requests[-1].blocks("tool_result")
+            assert not result.get("is_error"), result
+        events = [json.loads(line)["params"] for line in done.stderr.splitlines()]
+        (milliseconds,) = (event["durationMs"] for event in events if "durationMs" in event)
+        samples.append((milliseconds, float(done.stdout.split()[-1])))
+    return [statistics.median(column) for column in zip(*samples, strict=True)]
+
+
+def folder_of(folder, *programs):
+    folder.mkdir()
+    for name, target in programs:
+        (folder / name).symlink_to(target)
+    return str(folder)
+
+
+def main(scratch):
+    project = scratch / "project"
+    project.mkdir()
+    (project / ".gitignore").write_text(IGNORED)
+    paths = {"without rg": folder_of(scratch / "plain", ("python3", sys.executable))}
+    if rg := shutil.which("rg"):
+        paths["with rg"] = folder_of(scratch / "fast", ("python3", sys.executable), ("rg", rg))
+    rows, made = [], 0
+    for count in (10_000, 100_000):
+        for n in range(made, count):
+            file = project / f"package{n // 1000}/module{n // 50}/file{n}.py"
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(SOURCE + "needle_12345\n" * (n % 1000 == 999))
+        made = count
+        for name, call in SEARCHES.items():
+            cells = [cell for path in paths.values() for cell in measure(call, project, path)]
+            rows.append((name, f"{count:,}", *cells))
+    units = [f"{unit} {name}" for name in paths for unit in ("ms", "MiB")]
+    print_table(("Search", "Files of 1.8 kB", *units), *rows)
+    path = paths["without rg"] + os.pathsep + os.defpath
+    floods = {
+        f"{size} MB": calls("bash", command=f"yes | head -c {size}000000") for size in (10, 100)
+    }
+    rows = [(name, *measure(call, project, path)) for name, call in floods.items()]
+    print_table(("Output of a command", "ms", "MiB"), *rows)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(folder))
