@@ -58,7 +58,6 @@ class CopilotWire(Wire):
 
     def call(self, prompt: Prompt) -> Call:
         call = self._inner.call(prompt)
-        call.headers.pop("x-api-key", None)
         call.headers.update(self.headers())
         # Only requests that a user started count against the plan.
         call.headers["x-initiator"] = "user" if prompt.messages[-1].role == "user" else "agent"

@@ -71,7 +71,9 @@ class MessagesWire(Wire):
         return f"{self.endpoint.base_url.removesuffix('/v1')}/v1"
 
     def headers(self) -> dict[str, str]:
-        headers = {"x-api-key": self.endpoint.key, "anthropic-version": "2023-06-01"}
+        is_key = self.endpoint.access.variable == "ANTHROPIC_API_KEY"  # Gateways take a token.
+        headers = {"x-api-key": self.endpoint.key} if is_key else super().headers()
+        headers["anthropic-version"] = "2023-06-01"
         if betas := self.options.words("beta_headers"):
             headers["anthropic-beta"] = ",".join(betas)
         return headers

@@ -33,7 +33,7 @@ VENDORS = {
             wire="messages",
             default_model="claude-sonnet-5-5",
             base_url="https://api.anthropic.com",
-            key_variables=("ANTHROPIC_API_KEY",),
+            key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
             url_variables=("ANTHROPIC_BASE_URL",),
             defaults={"timeout": 600, "overloaded_delay_multiplier": 10},
         ),

@@ -76,7 +76,7 @@ def _only_writer(env: Mapping[str, str]) -> Iterator[None]:
 def _load(path: str) -> Json:
     """The file in today's shape."""
     try:
-        document = load_file(path)
+        document = load_file(path) if os.path.getsize(path) else {}
     except (FileNotFoundError, NotADirectoryError):
         document = {}
     except OSError as error:
@@ -86,7 +86,7 @@ def _load(path: str) -> Json:
     if not isinstance(document, dict):
         raise _unusable(path, "it is not a JSON object")
     version = document.pop("version", VERSION)
-    if version != VERSION:
+    if str(version) != str(VERSION):
         message = f"{path} has format {version!r}, and this release knows only format {VERSION}."
         raise AgentError("runtime", message, "Run `amplifier-agent update`.")
     if "providers" not in document:  # The older, flat shape.

@@ -170,6 +170,14 @@ def test_a_malformed_file_reads_as_empty_and_is_never_overwritten(host, program,
     assert turn.code == "provider_not_configured" and str(file) in turn.error["message"]
 
 
+@pytest.mark.parametrize("text", ["", '{"version": "1"}'])
+def test_a_file_begun_by_hand_can_be_added_to(program, file, text):
+    program.write(file, text)
+
+    assert program("auth", "set", "openai", KEY).returncode == 0
+    assert entries(file) == {"openai": {"api_key": KEY}}
+
+
 def test_keys_that_are_set_at_once_all_land(program, file):
     names = ["anthropic", "openai", "gemini", "azure-openai", "vllm", "ollama"]
 

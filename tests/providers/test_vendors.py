@@ -114,6 +114,15 @@ def test_what_a_server_refuses_is_left_out_from_then_on(host, wire, refusal, dro
     assert [dropped in request.raw for request in host.requests[4:]] == [True, False, False]
 
 
+def test_an_anthropic_gateways_token_is_sent_as_a_bearer(host):
+    host.turn(
+        "anthropic", says("Hi."), env={"ANTHROPIC_API_KEY": None, "ANTHROPIC_AUTH_TOKEN": KEY}
+    )
+
+    headers = host.requests[0].headers
+    assert (headers["authorization"], headers["x-api-key"]) == (f"Bearer {KEY}", None)
+
+
 def test_a_setting_that_the_user_chose_is_never_dropped(host):
     result = host.turn("chat", fails(400, "temperature is not supported"), temperature=0)
 

@@ -39,7 +39,7 @@ def test_the_demo_does_a_real_turn_and_stops_its_server(ollama_program):
     assert "ANTHROPIC_API_KEY" in result.stdout
     # A runner names its store, and a store lasts as long as its server.
     stores |= set(downloads.WORK.iterdir())
-    ours = [line for line in runners() if str(downloads.WORK.resolve()) in line]
+    ours = [line for line in runners() if str(downloads.WORK) in line]
     assert all(any(store.name in line for store in stores) for line in ours)
 
 
