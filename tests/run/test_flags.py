@@ -117,3 +117,13 @@ def test_another_protocol_version_can_be_allowed(agent, model):
 
     assert (skewed.error, older.error) == (None, None)
     assert older.envelope["protocolVersion"] == "0.3.0"
+
+
+def test_a_value_may_start_with_a_hyphen_unless_it_is_a_flag(agent, program, model):
+    model.always(says("Hi."))
+
+    assert agent.run("--session-id", "-V1StGXR8").envelope["sessionId"] == "-V1StGXR8"
+    assert agent.run("--workspace", "-shop").error["code"] == "argv_workspace_invalid"
+    assert "expected one argument" in program("run", "--session-id", "-y", "hi").stderr
+    assert program("run", "-y", "--", "--mode").returncode == 0
+    assert model.requests[-1].user_texts == ["--mode"]

@@ -1,11 +1,13 @@
 import json
 import os
+import shlex
 import signal
 
 import pytest
 
 from tests.support.model import calls, says
 from tests.support.program import is_running, wait_for
+from tests.support.terminal import OnTerminal
 
 # One child in the background, one that leaves the group, and one that ignores SIGTERM.
 CHILDREN = """
@@ -68,3 +70,14 @@ def test_run_leads_the_group_of_its_children(program, model, detached):
 
     assert turn.communicate(timeout=60)[1] == f"engine-sid-ok pid={turn.pid} sid={turn.pid}\n"
     assert int(model.requests[1].results[0]) == turn.pid
+
+
+def test_ctrl_c_reaches_a_turn_whose_prompt_comes_through_a_pipe(program, model):
+    model.always(model.hang)
+    run = shlex.join([str(program.executable), "run", "-y", "--prompt-file", "/dev/stdin"])
+    program.executable = "/bin/sh"
+
+    with OnTerminal(program, "-c", f"trap : INT; echo hi | {run}; echo status $?") as terminal:
+        wait_for(lambda: model.requests)
+        terminal.type("\x03")
+        terminal.read_until("status 130")

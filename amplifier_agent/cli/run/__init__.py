@@ -60,7 +60,7 @@ def _lead_process_group() -> None:
     """So that a host can cancel the turn, children and all, by signalling one group."""
     with suppress(OSError):  # We lead one already.
         # Leaving a terminal's session would put us out of reach of its Ctrl-C.
-        if os.getsid(0) != os.getpid() and not sys.stdin.isatty():
+        if os.getsid(0) != os.getpid() and not (sys.stdin.isatty() or sys.stdout.isatty()):
             os.setsid()
     if os.environ.get("AMPLIFIER_AGENT_DEBUG_SIDLOG") and os.getpgrp() == os.getpid():
         print(f"engine-sid-ok pid={os.getpid()} sid={os.getsid(0)}", file=sys.stderr, flush=True)

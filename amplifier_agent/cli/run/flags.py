@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from collections.abc import Iterator
 
 from amplifier_agent.cli.parsing import Parser
 
@@ -45,7 +46,7 @@ def build_parser(prog: str) -> Parser:
 
 def parse_flags(argv: list[str], prog: str) -> argparse.Namespace:
     parser = build_parser(prog)
-    flags = parser.parse_args(argv)
+    flags = parser.parse_args(list(_with_values_attached(argv, parser)))
     if flags.yes and flags.no:
         parser.error("-y and -n are mutually exclusive")
     if flags.quiet and (flags.verbose or flags.debug):
@@ -57,3 +58,16 @@ def parse_flags(argv: list[str], prog: str) -> argparse.Namespace:
             parser.error("Missing argument 'PROMPT'.")
         parser.exit(2, _PROMPT_REQUIRED)
     return flags
+
+
+def _with_values_attached(argv: list[str], parser: Parser) -> Iterator[str]:
+    """A host's random session id may start with a hyphen, which argparse takes for a flag."""
+    options = parser._option_string_actions
+    words = argv[::-1]
+    while words and words[-1] != "--":
+        word = words.pop()
+        takes_value = word in options and options[word].nargs is None
+        if takes_value and words and words[-1] not in (*options, "--"):
+            word = f"{word}={words.pop()}"
+        yield word
+    yield from reversed(words)
