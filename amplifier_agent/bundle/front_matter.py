@@ -4,13 +4,20 @@ import os
 import re
 from typing import Any, NamedTuple
 
-from amplifier_agent.core.jsonio import Json, dumps
+from amplifier_agent.core.jsonio import Json, dumps_readable
 
 MAX_BYTES = 1 << 20
 
 _OPENING = re.compile(r"\s*---[ \t]*\n")
 _CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*$", re.MULTILINE)
-_SETTING = re.compile(r"^([ \t]*[\w-]+:[ \t]+)([^\s\"'|>].*)$", re.MULTILINE)
+_SETTING = re.compile(
+    r"""^(?P<key>(?P<indent>[ \t]*)[\w-]+:[ \t]+)
+    (?: [|>][-+\d]*[ \t]*$ (?:\n(?P=indent)[ \t].*|\n$)*  # A block, which may hold anything.
+      | (?P<text>[^\s#].*
+          (?:\n(?P=indent)[ \t]+(?![a-z_-]+:\s)\S.*)*)  # More lines, unless they look like keys.
+    )""",
+    re.MULTILINE | re.VERBOSE,
+)
 # A line that YAML reads as a key and exactly this text.
 _PLAIN = re.compile(r"([A-Za-z][\w-]*): +([A-Za-z][^#\t]*)")
 
@@ -65,16 +72,18 @@ def _settings(header: str) -> Any:
 
     try:
         return parse_yaml(header).value
-    except YamlError as error:
-        try:
-            return parse_yaml(_SETTING.sub(_quoted, header)).value
-        except YamlError:
-            raise error from None
+    except YamlError:
+        return parse_yaml(_SETTING.sub(_quoted, header)).value
 
 
-def _quoted(line: re.Match[str]) -> str:
+def _quoted(setting: re.Match[str]) -> str:
     """People write `description: Use when: testing`, which YAML refuses."""
-    value = line[2].rstrip()
-    structure = value[0] + value[-1] in ("[]", "{}") and "] [" not in value
-    prose = ": " in value or value.endswith(":") or value[0] in "[{*&`@%!"
-    return line[1] + dumps(value) if prose and not structure else line[0]
+    from amplifier_agent.core.user_yaml import YamlError, parse_yaml
+
+    text = setting["text"] or ""
+    try:
+        parse_yaml(f"key: {text}")
+    except YamlError:
+        # The line breaks follow, so that a fault further down is still named by its line.
+        return setting["key"] + dumps_readable(as_text(text)) + "\n" * text.count("\n")
+    return setting[0]

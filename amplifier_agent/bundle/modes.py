@@ -1,7 +1,8 @@
 """Finding and reading modes."""
 
 import os
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
@@ -33,20 +34,24 @@ class Mode(NamedTuple):
 
 
 def find_mode(name: str, cwd: str, env: Mapping[str, str], warn: Listener) -> Mode:
-    modes = list(_ranked(cwd, env, warn))
+    skipped: list[Warned] = []
+    modes = list(_ranked(cwd, env, skipped.append))
+    for warning in skipped:
+        warn(warning)
     wanted = name.strip().lower()
     matches = [mode for mode in modes if mode.name.lower() == wanted]
     if matches := matches or [mode for mode in modes if wanted in mode.other_names]:
         return matches[0]
     names = ", ".join(sorted({mode.name for mode in modes}))
-    raise AgentError("argv_mode_unknown", f"There is no mode {name!r}.", f"Use one of: {names}.")
+    message = " ".join([f"There is no mode {name!r}.", *(one.message for one in skipped[:5])])
+    raise AgentError("argv_mode_unknown", message, f"Use one of: {names}.")
 
 
 def list_modes(cwd: str, env: Mapping[str, str], warn: Listener) -> list[Json]:
     return listing(_ranked(cwd, env, warn))
 
 
-def _ranked(cwd: str, env: Mapping[str, str], warn: Listener) -> Iterator[Mode]:
+def _ranked(cwd: str, env: Mapping[str, str], warn: Callable[[Warned], None]) -> Iterator[Mode]:
     for root in user_mode_roots(cwd, env):
         try:
             files = sorted(os.listdir(root))
@@ -57,13 +62,24 @@ def _ranked(cwd: str, env: Mapping[str, str], warn: Listener) -> Iterator[Mode]:
             if file.lower().endswith(".md") and not file.startswith("."):
                 try:
                     settings, body = read_page(f"{root}/{file}")
-                    yield _mode(file[:-3], settings.get("mode", settings), body, f"{root}/{file}")
+                    yield _mode(file[:-3], _mode_block(settings), body, f"{root}/{file}")
                 except (OSError, ValueError) as error:
                     reason = getattr(error, "strerror", None) or error
                     warn(Warned("mode_invalid", f"Skipped the mode {root}/{file}: {reason}."))
     for name, settings in manifest()["modes"].items():
         file = f"modes/{name}.md"
         yield _mode(name, settings, built_in_text(file), built_in_source(file))
+
+
+def _mode_block(settings: Json) -> Json:
+    """A rule at the wrong depth would go unheeded, and the mode allow more than it seems to."""
+    block = normal_keys(settings.get("mode", settings), "mode")
+    beside = settings.keys() & {"tools", "default-action"} if "mode" in settings else set()
+    if stray := sorted(beside - block.keys()):
+        raise ValueError(f"{stray[0].replace('-', '_')} must be indented under mode")
+    if stray := sorted((settings.keys() | block.keys()) & set(RULES)):
+        raise ValueError(f"{stray[0]} must be indented under tools")
+    return block
 
 
 def _mode(file_name: str, block: Any, body: str, source: str) -> Mode:
@@ -88,5 +104,6 @@ def _mode(file_name: str, block: Any, body: str, source: str) -> Mode:
 
 
 def _tool_names(value: Any) -> list[str]:
-    names = value if isinstance(value, list) else as_text(value).replace(",", " ").split()
+    """Text may be a list that YAML could not read, such as `[*_file, bash]`."""
+    names = value if isinstance(value, list) else re.findall(r"[\w*?.-]+", as_text(value))
     return [as_text(name).lower() for name in names]

@@ -23,6 +23,7 @@ class Skill(NamedTuple):
     description: str
     source: str
     body: str
+    other_names: tuple[str, ...]  # With its folder's, since a user cannot type a name with spaces.
     for_model: bool  # Otherwise it is a slash command, which only a user starts.
     forks: bool
     model_role: str
@@ -65,7 +66,7 @@ class Skills:
 
     def find(self, name: str) -> Skill | None:
         exact = next((skill for skill in self if skill.name == name), None)
-        return exact or next((skill for skill in self if skill.name.lower() == name.lower()), None)
+        return exact or next((skill for skill in self if name.lower() in skill.other_names), None)
 
     def commands(self) -> list[Json]:
         """What `skills list` shows."""
@@ -124,11 +125,14 @@ class Skills:
 def _skill(folder_name: str, settings: Json, body: str, source: str) -> Skill:
     hidden = as_text(settings.get("disable-model-invocation")).lower() in ("true", "yes", "on")
     role, panel = settings.get("model-role"), settings.get("panel")
+    name = as_text(settings.get("name")) or folder_name
+    description = as_text(settings.get("description"))
     return Skill(
-        as_text(settings.get("name")) or folder_name,
-        as_text(settings.get("description")),
+        name,
+        description,
         source,
-        body,
+        body or description,
+        other_names=(name.lower(), folder_name.lower()),
         for_model=not hidden,
         forks=as_text(settings.get("context")).lower() == "fork",
         model_role=as_text(role[0] if isinstance(role, list) and role else role).lower(),

@@ -13,6 +13,8 @@ _TOO_DEEP = f"it is nested deeper than the limit of {MAX_DEPTH}"
 
 # ASCII output keeps U+2028 and lone surrogates harmless to whoever reads it line by line.
 dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+# For a person or a model to read.
+dumps_readable = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
 
 
 def loads(data: str | bytes) -> Any:

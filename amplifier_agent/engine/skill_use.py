@@ -79,18 +79,23 @@ class SkillUse:
             message = user_says("\n\n".join([task.text, *sections]), *task.images)
             return Assignment(skill.name, message, call_id, skill.model_role)
 
+        failures: list[AgentError] = []
+
         def consult(name: str) -> str:
             seat = built_in_text("prompts/panel-member.md")
             job = assignment(seat.format(name=name, concern=skill.panel[name]))
             try:
                 return f"## {name}\n\n{self._delegation().carry_out(job)}"
             except AgentError as error:
+                failures.append(error)
                 self._workshop.emit(Warned(error.code, f"No answer from {name}. {error}"))
                 return f"## {name}\n\n(No answer: {error})"
 
         if not skill.panel:
             return assignment()
-        answers = side_by_side(consult, list(skill.panel), self._workshop.cancel)
+        answers = list(side_by_side(consult, list(skill.panel), self._workshop.cancel))
+        if len(failures) == len(answers):
+            raise failures[0]
         return assignment(built_in_text("prompts/panel-chair.md"), *answers)
 
 

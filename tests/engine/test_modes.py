@@ -74,3 +74,28 @@ def test_users_override_modes_and_broken_ones_are_named(program):
     assert (plan["source"], plan["description"]) == (str(own), "Use when: it matters")
     assert [entry["source"] for entry in plan["shadowed"]] == [str(home), "builtin:modes/plan.md"]
     assert str(typo) in result.stderr
+
+
+@pytest.mark.parametrize("names", ["[bash, *_file]", "[bash, write_file", '["bash", write_*],'])
+def test_a_list_that_is_not_quite_yaml_still_blocks(agent, program, model, names):
+    program.write(".amplifier/modes/careful.md", CAREFUL.replace("[bash]", names))
+
+    agent.results(flags=("--mode", "careful"))
+
+    assert {"bash", "write_file", "grep"} & set(model.requests[0].tools) == {"grep"}
+
+
+@pytest.mark.parametrize(
+    ("rules", "words"),
+    [
+        ("tools:\n  block: [bash]", "tools must be indented under mode"),
+        ("  tools:\n  block: [bash]", "block must be indented under tools"),
+    ],
+)
+def test_a_rule_at_the_wrong_depth_is_named_in_the_refusal(agent, program, rules, words):
+    program.write(".amplifier/modes/a.md", f"---\nmode:\n  default_action: allow\n{rules}\n---\n")
+
+    error = agent.run("--mode", "a").error
+
+    assert error["code"] == "argv_mode_unknown"
+    assert words in error["message"]

@@ -2,8 +2,9 @@ import json
 
 import pytest
 
+from amplifier_agent.bundle.front_matter import as_text, parse_page
 from tests.support.caps import capped
-from tests.support.model import calls, says
+from tests.support.model import calls, fails, says
 from tests.support.terminal import OnTerminal
 
 COMMAND = "disable-model-invocation: true\n"
@@ -82,7 +83,8 @@ def test_front_matter_loads_as_people_write_it(program, text):
         "No front matter.",
         "---\nname: open\n",
         "---\n- a list\n---\n",
-        "---\nname: 'unclosed\n---\n",
+        "---\nname: tab\nmetadata:\n\tauthor: me\n---\n",
+        "---\ndescription: Swallows\n  disable-model-invocation: true\n---\n",
         b"---\nname: caf\xe9\n---\n",
         pytest.param("---\nname: big\n---\n" + "x" * (1 << 20), id="large"),
         pytest.param(
@@ -180,3 +182,41 @@ def test_an_unknown_name_or_a_marker_from_a_tool_is_plain_text(agent, model):
     assert "nonsense" in result.warnings[0]
     assert model.requests[1].user_texts == ["!amplifier:skill nonsense x"]
     assert len(model.requests) == 2
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ('"Deploy" the app', '"Deploy" the app'),
+        ("'Tis the season", "'Tis the season"),
+        ("Tests it.\n  Use when: asked\n  to 🚀", "Tests it. Use when: asked to 🚀"),
+        ("- or else\tnot", "- or else not"),
+        ("|\n  When: asked\n\n  a: b: c", "When: asked a: b: c"),
+        ("'Quoted: well' # A comment", "Quoted: well"),
+    ],
+)
+def test_a_description_is_prose(typed, meant):
+    page = parse_page(f"---\ndescription: {typed}\nargument-hint: [a] [b]\n---\n")
+
+    assert as_text(page.settings["description"]) == meant
+
+
+def test_a_real_fault_is_named_and_not_the_prose_above_it():
+    with pytest.raises(ValueError, match="line 5"):
+        parse_page("---\ndescription: Use when: a\n  or b\nmetadata:\n\tauthor: me\n---\n")
+
+
+def test_a_skill_with_a_title_for_a_name_and_no_body_can_be_started(agent, program, model):
+    program.write(".claude/skills/tidy/SKILL.md", "---\nname: Tidy Up\ndescription: Sweep.\n---")
+
+    agent.results(prompt="!amplifier:skill tidy")
+
+    assert model.requests[0].user_texts == ["Sweep."]
+
+
+def test_a_council_that_nobody_answered_is_no_success(agent, model):
+    model.script(*[fails(400, "no")] * 4, says("All agree."))
+
+    result = agent.run(prompt="!amplifier:skill council Use a queue?")
+
+    assert result.error["code"] == "provider_error"
