@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.jsonio import Json, load_file
+from amplifier_agent.core.jsonio import Json, load_file, respelled
 
 CONFIG_VARIABLE = "AMPLIFIER_AGENT_CONFIG"
 DEFAULT_PROVIDER = "anthropic"
@@ -22,6 +22,7 @@ PROVIDER_NAMES = (
 APPROVAL_MODES = ("yes", "no", "prompt")
 
 _KEYS = ("provider", "providers", "approval", "mcp", "skills", "debug", "allowProtocolSkew")
+_MCP_KEYS = ("configPath", "servers", "verbose_servers", "max_content_size", "server_log_dir")
 _KINDS = {dict: "an object", list: "a list of strings", str: "a string", bool: "true or false"}
 
 
@@ -85,6 +86,7 @@ def parse_config(document: Any) -> HostConfig:
     approval, skills, debug, mcp, served = (
         _get(root, key, dict) for key in ("approval", "skills", "debug", "mcp", "providers")
     )
+    approval, mcp = respelled(approval, ("mode", "patterns")), respelled(mcp, _MCP_KEYS)
     _only(skills, ("skills", "visibility"), "skills.", "config_invalid_type")
     _only(debug, ("rawLlmPayloads",), "debug.", "config_invalid_type")
     _get(mcp, "mcp.configPath", str)
@@ -107,6 +109,7 @@ def parse_config(document: Any) -> HostConfig:
 def _provider(block: Any) -> ProviderChoice:
     if block is None:
         return ProviderChoice()
+    block = respelled(block, ("module", "config")) if isinstance(block, dict) else block
     if not isinstance(block, dict) or not isinstance(block.get("config"), dict | None):
         raise AgentError(
             "config_invalid_provider_module",

@@ -1,6 +1,7 @@
 """JSON as we read and write it."""
 
 import json
+from collections.abc import Iterable
 from typing import Any, NoReturn
 
 from amplifier_agent.core.files import StrPath
@@ -43,6 +44,16 @@ def load_file(path: StrPath) -> Any:
     if len(data) > MAX_FILE_BYTES:
         raise ValueError(f"it is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
     return loads(data)
+
+
+def respelled(block: Json, keys: Iterable[str]) -> Json:
+    """`block` with `Config_Path` as `configPath`, if that is one of `keys` and is not there too."""
+
+    def letters(key: str) -> str:
+        return "".join(filter(str.isalnum, key)).lower()
+
+    absent = {letters(key): key for key in keys if key not in block}
+    return {absent.get(letters(key), key): value for key, value in block.items()}
 
 
 def _refuse(word: str) -> NoReturn:

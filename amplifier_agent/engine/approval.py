@@ -1,5 +1,6 @@
 """Whether a call may run."""
 
+import re
 import threading
 from collections.abc import Sequence
 
@@ -10,7 +11,7 @@ from amplifier_agent.tools.base import Question
 class Approval:
     def __init__(self, mode: str, patterns: Sequence[str], ask: Ask | None) -> None:
         self._mode = mode
-        self._patterns = [pattern for pattern in patterns if pattern]
+        self._patterns = [_evenly_spaced(pattern) for pattern in patterns if pattern]
         self._ask = ask
         self._one_at_a_time = threading.Lock()
 
@@ -21,8 +22,13 @@ class Approval:
     def allows(self, question: Question) -> bool:
         if self._mode == "no":
             return False
-        guarded = question.is_command and any(word in question.detail for word in self._patterns)
+        command = _evenly_spaced(question.detail) if question.is_command else ""
+        guarded = any(pattern in command for pattern in self._patterns)
         if self._mode == "yes" and not guarded:
             return True
         with self._one_at_a_time:
             return bool(self._ask and self._ask(question))
+
+
+def _evenly_spaced(text: str) -> str:
+    return re.sub(r"(?:\s|\\\n)+", " ", text)

@@ -7,12 +7,13 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.jsonio import load_file, loads
+from amplifier_agent.core.jsonio import load_file, loads, respelled
 from amplifier_agent.core.messages import Usage
 from amplifier_agent.core.program import read_data
 from amplifier_agent.store.paths import agent_home, expand_user
 
 PRICES_VARIABLE = "AMPLIFIER_AGENT_PRICES"
+_KEYS = ("input", "output", "cache_read", "cache_write", "long", "above")
 
 
 class Price(NamedTuple):
@@ -66,7 +67,11 @@ def _look_up(table: Any, names: list[str]) -> Price | None:
     return next((_price(table["prices"][n]) for n in names if n in table["prices"]), None)
 
 
-def _price(entry: Any) -> Price:
+def _price(given: Any) -> Price:
+    entry = respelled(given, _KEYS)
+    if unknown := sorted(entry.keys() - set(_KEYS)):  # A misspelt rate would count as `input`.
+        raise ValueError(f"there is no key {unknown[0]!r}; the keys are {', '.join(_KEYS)}")
+
     def rate(name: str, fallback: str) -> Decimal:
         text = str(entry[name if name in entry else fallback])
         if not re.fullmatch(r"\d{1,9}(\.\d+)?(e-\d\d?)?", text):

@@ -1,7 +1,9 @@
+import json
+
 import pytest
 
 from tests.support.caps import capped
-from tests.support.model import says
+from tests.support.model import calls, says
 
 
 @pytest.mark.parametrize(
@@ -64,3 +66,31 @@ def test_raw_payloads_go_to_the_journal_without_the_key(agent, model):
     assert "message_stop" in journal
     assert "max_tokens" in journal
     assert model.env["ANTHROPIC_API_KEY"] not in journal
+
+
+def test_where_other_keys_are_accepted_one_in_another_case_is_not_ignored(agent, model):
+    config = {
+        "provider": {"Config": {"default_model": "mine"}},
+        "approval": {"Mode": "yes", "PATTERNS": ["echo\xa0twice"]},
+    }
+    commands = ("echo once", "echo twice", "echo \\\n  twice")
+
+    results = agent.results(
+        *(calls("bash", command=command) for command in commands), config=config, approval=None
+    )
+
+    assert ["declined" in result for result in results] == [False, True, True]
+    assert model.requests[0].body["model"] == "mine"
+
+
+def test_a_misspelt_rate_is_understood_or_named(agent, program, model):
+    model.script(says("Hi.", usage={"cache_read_input_tokens": 1_000_000}))
+
+    def turn(key):
+        rates = {"input": 0, "output": 0, key: 2}
+        table = json.dumps({"prices": {"mine": rates}})
+        program.write(program.agent_home / "prices.json", table)
+        return agent.run(config={"provider": {"config": {"default_model": "mine"}}})
+
+    assert float(turn("cacheRead").envelope["metadata"]["costUsd"]) == 2
+    assert "'cached'" in turn("cached").error["message"]
