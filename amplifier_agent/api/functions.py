@@ -32,7 +32,9 @@ def tool_from_function(function: Callable[..., object]) -> Tool:
         except fastjsonschema.JsonSchemaException as error:
             raise ToolError(f"Wrong arguments for {name}: {error}.") from None
         value = function(**known)
-        return ToolResult(value if isinstance(value, str) else json.dumps(value, default=str))
+        if isinstance(value, str):
+            return ToolResult(value)
+        return ToolResult(json.dumps(value, default=str, ensure_ascii=False))
 
     return Tool(ToolSpec(name, inspect.getdoc(function) or name, schema), run)
 

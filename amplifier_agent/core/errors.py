@@ -21,6 +21,10 @@ class AgentError(Exception):
         self.message = message
         self.remediation = remediation
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """So that it can come back from a process pool, whatever a subclass's arguments are."""
+        return type(self).__new__, (type(self), *self.args), vars(self)
+
     @property
     def classification(self) -> str:
         if self.code.startswith(_PROTOCOL_PREFIXES):

@@ -4,7 +4,7 @@ from amplifier_agent.bundle.manifest import built_in_text
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.events import Event, Listener, Progress, TextDelta, ThinkingDelta, Warned
-from amplifier_agent.core.jsonio import dumps
+from amplifier_agent.core.jsonio import dumps_readable
 from amplifier_agent.core.messages import Message, user_says
 from amplifier_agent.core.text import clip
 from amplifier_agent.engine.conversation import SHORT_RESULT, Conversation, Cut, size_of
@@ -111,5 +111,6 @@ def _as_note(message: Message) -> str:
     if message.role == "tool":
         return f"result: {clip(message.text, SHORT_RESULT)}"
     lines = [f"{message.role}: {clip(message.text, 4000)}"] if message.text.strip() else []
-    lines += (f"call: {c.name} {clip(dumps(c.arguments), SHORT_RESULT)}" for c in message.calls)
+    for call in message.calls:
+        lines.append(f"call: {call.name} {clip(dumps_readable(call.arguments), SHORT_RESULT)}")
     return "\n".join(lines)

@@ -42,6 +42,8 @@ class Delegation:
 
     def run_tool(self, arguments: Json, context: Context) -> ToolResult:
         agent, earlier = arguments.get("agent", "self"), arguments.get("session_id", "").strip()
+        if not arguments["instruction"].strip():
+            raise ToolError("The instruction is empty. Say what the sub-agent is to do.")
         if earlier:
             agent = self._agent_of(earlier)
         role = manifest()["agents"].get(agent, {}).get("model_role", "")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from amplifier_agent.core.clock import Stopwatch
 from amplifier_agent.core.errors import describe_os_error
 from amplifier_agent.core.events import Listener, ToolCompleted, ToolStarted
-from amplifier_agent.core.jsonio import dumps
+from amplifier_agent.core.jsonio import dumps_readable
 from amplifier_agent.core.messages import Message, ToolCall, result_of
 from amplifier_agent.core.secrets import hide
 from amplifier_agent.core.text import clip
@@ -93,7 +93,7 @@ class Toolbox:
         if not self._approval.allows_all:
             question = tool.question(call.arguments, context) if tool.question else None
             if rule == "confirm" and not question:
-                question = Question(call.name, f"Call {call.name}", dumps(call.arguments))
+                question = Question(call.name, f"Call {call.name}", dumps_readable(call.arguments))
             if question and not self._approval.allows(question):
                 context.cancel.check()
                 raise ToolError(DECLINED)

@@ -20,7 +20,8 @@ def fit_arguments(spec: ToolSpec, given: Json) -> Json:
         value = given.get(name)
         if value is None:
             value = given.get(_OTHER_NAMES.get(name, name))
-        if value is None or (value == "" and schema["type"] != "string"):
+        is_free_text = schema["type"] == "string" and "enum" not in schema
+        if value is None or (value == "" and not is_free_text):
             if name in spec.parameters.get("required", ()):
                 raise ToolError(f"{spec.name} needs the argument {name}. Call it again with that.")
             continue

@@ -1,4 +1,5 @@
 import os
+import pickle
 import subprocess
 import sys
 import threading
@@ -160,3 +161,13 @@ def test_the_api_can_be_imported_from_the_built_file(model, program):
     argv = [sys.executable, "-IS", "-c", script]
 
     assert subprocess.check_output(argv, env=program.env, text=True) == "From the file.\n"
+
+
+def test_an_error_can_come_back_from_another_process(run, model):
+    model.script(fails(401))
+    with pytest.raises(TurnError) as caught:
+        run("Go.")
+
+    copy = pickle.loads(pickle.dumps(caught.value))
+
+    assert (type(copy), str(copy), vars(copy)) == (TurnError, str(caught.value), vars(caught.value))

@@ -114,3 +114,14 @@ def test_a_sub_agents_failure_is_a_result(agent):
 
     assert "did not finish" in result
     assert "no such model" in result
+
+
+def test_a_blank_agent_is_the_default_and_a_blank_instruction_starts_none(agent):
+    blank, plain = agent.results(
+        calls("delegate", instruction=" "),
+        calls("delegate", instruction="Look.", agent="", session_id=""),
+        says("Seen."),
+    )
+
+    assert "instruction is empty" in blank
+    assert plain.startswith("Seen.")

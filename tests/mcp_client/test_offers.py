@@ -124,7 +124,7 @@ def test_every_kind_of_content(mcp):
     png = {"type": "image", "mimeType": "image/png", "data": "iVBORw0KGgo="}
     cases = [
         ({}, "(no output)"),
-        ({"content": [], "structuredContent": {"n": 1}}, '{"n":1}'),
+        ({"content": [], "structuredContent": {"n": "é"}}, '{"n":"é"}'),
         ({"content": [{"type": "audio", "data": ""}]}, "type audio was left out"),
         ({"content": [png | {"data": "AAAA"}]}, "not a PNG"),
         ({"content": [png] * 11}, "[Image 10]\n[An image was left out"),

@@ -140,3 +140,9 @@ def test_an_empty_reply_is_pointed_out_and_never_sent_back(agent, model):
 
     assert "without any text" in first.warnings[0]
     assert second.envelope["reply"] == "Now."
+
+
+def test_the_text_display_shows_names_as_they_are_written(program, model):
+    model.script(calls("read_file", file_path="日記.txt"), says("Hi."))
+
+    assert 'read_file {"file_path":"日記.txt"}' in program("run", "-n", "hi").stderr

@@ -5,7 +5,7 @@ from argparse import Namespace
 from contextlib import suppress
 
 from amplifier_agent.core.events import Listener
-from amplifier_agent.core.jsonio import Json, dumps
+from amplifier_agent.core.jsonio import Json, dumps, dumps_readable
 from amplifier_agent.core.text import one_line
 from amplifier_agent.engine.notices import Notices
 
@@ -67,7 +67,7 @@ def _show_text(label: str, line: str) -> None:
 
 def _summary(kind: str, fields: Json) -> str:
     if kind == "tool/started":
-        return one_line(f"{fields['name']} {dumps(fields['args'])}", _WIDTH)
+        return one_line(f"{fields['name']} {dumps_readable(fields['args'])}", _WIDTH)
     if kind == "tool/completed":
         return one_line(f"{fields['name']} ({fields['durationMs']} ms) {fields['result']}", _WIDTH)
     if kind == "usage":

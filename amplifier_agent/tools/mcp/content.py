@@ -4,7 +4,7 @@ from binascii import a2b_base64
 from collections.abc import Iterable
 
 from amplifier_agent.core.images import to_image
-from amplifier_agent.core.jsonio import Json, dumps
+from amplifier_agent.core.jsonio import Json, dumps_readable
 from amplifier_agent.core.messages import Image
 from amplifier_agent.tools.base import ToolResult
 from amplifier_agent.tools.mcp.rpc import as_object, as_text, objects
@@ -17,7 +17,7 @@ def tool_result(result: Json) -> ToolResult:
     parts = [_part(block) for block in blocks]
     # A server should repeat its structured result as text, so it is not sent twice.
     if result.get("structuredContent") is not None and not any(b.get("text") for b in blocks):
-        parts.append(dumps(result["structuredContent"]))
+        parts.append(dumps_readable(result["structuredContent"]))
     return _joined(parts)._replace(is_error=result.get("isError") is True)
 
 

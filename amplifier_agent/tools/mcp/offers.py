@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from amplifier_agent.core.jsonio import Json, dumps
+from amplifier_agent.core.jsonio import Json, dumps, dumps_readable
 from amplifier_agent.core.messages import ToolSpec
 from amplifier_agent.core.text import clip
 from amplifier_agent.tools.base import Context, Question, Tool, ToolResult
@@ -73,7 +73,7 @@ def _as_tool(name: str, offer: Offer, content_size: int) -> Tool:
 
     def question(arguments: Json, context: Context) -> Question:
         summary = f"Call {offer.name} of the MCP server {offer.server}"
-        return Question(name, summary, dumps(arguments))
+        return Question(name, summary, dumps_readable(arguments))
 
     description = clip(offer.description.strip(), MAX_DESCRIPTION) or offer.name[:200]
     return Tool(ToolSpec(name, description, schema), run, question, offer.only_reads)
