@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -46,7 +47,7 @@ def test_without_a_writable_home(agent, program, version):
 
 @pytest.mark.parametrize("through_python", [False, True])
 def test_a_users_modules_shadow_nothing(agent, program, through_python):
-    for name in ("json", "httpx", "yaml", "ssl", "amplifier_agent"):
+    for name in ("json", "httpx", "yaml", "ssl", "zlib", "amplifier_agent"):
         program.write(f"{name}.py", "raise SystemExit('shadowed')")
     program.env["PYTHONPATH"] = f".:{program.project}"
     program.executable = shutil.copy(EXECUTABLE, program.project)
@@ -70,7 +71,9 @@ def copy_python(interpreter, root):
     return sorted({os.path.dirname(os.path.normpath(path)) for path in shared})
 
 
-def test_an_image_with_only_python_as_an_ordinary_user(program, model):
+@pytest.fixture
+def in_image(program):
+    """Runs the file where there is only Python, as a user with no HOME and no passwd entry."""
     if os.geteuid():
         pytest.skip("only root can enter another root file system")
     root, interpreter, nobody = program.folder / "root", python(FOREIGN), 65534
@@ -86,16 +89,36 @@ def test_an_image_with_only_python_as_an_ordinary_user(program, model):
         os.setgid(nobody)
         os.setuid(nobody)
 
-    def run(*arguments):
-        env = {"HOME": None, "PATH": None, "LANG": None, "LD_LIBRARY_PATH": ":".join(libraries)}
+    def run(*arguments, home=None):
+        env = {"HOME": home, "PATH": None, "LANG": None, "LD_LIBRARY_PATH": ":".join(libraries)}
         return program("-I", f"/{NAME}", *arguments, env=env, preexec_fn=enter)
 
     program.executable = interpreter
+    return run
+
+
+def test_an_image_with_only_python_as_an_ordinary_user(program, model, in_image):
+    root = program.folder / "root"
     write = calls("write_file", file_path="note.txt", content="héron")
     model.script(write, calls("bash", command="true"), says("Done."))
-    result = run("run", "-y", "Write a note.")
+    result = in_image("run", "-y", "Write a note.")
     assert (result.returncode, result.stdout) == (0, "Done.\n"), result
     assert "cannot be stored" in result.stderr
     assert [path.name for path in (root / "project").iterdir()] == ["note.txt"]
     assert (root / "project/note.txt").read_bytes() == "héron".encode()
-    assert run("verify", "--check-hooks").returncode == 0
+    assert in_image("verify", "--check-hooks").returncode == 0
+
+
+def test_a_user_with_no_home_loads_no_bytecode_from_the_project(program, in_image):
+    assert in_image("prepare", home="/project/~").returncode == 0
+    (cache,) = program.folder.glob("root/project/~/.amplifier-agent/cache/prepared/*/*/*.zip")
+    source = program.write("other.py", "raise SystemExit('from the project')")
+    subprocess.run([python(FOREIGN), "-Im", "compileall", "-qb", source], check=True)
+    with zipfile.ZipFile(cache) as archive:
+        build = archive.comment
+    with zipfile.ZipFile(cache, "w") as archive:
+        archive.comment = build
+        archive.write(f"{source}c", "site-packages/amplifier_agent/__init__.pyc")
+
+    assert "from the project" in in_image("version", home="/project/~").stderr
+    assert in_image("version").stdout.startswith(NAME)
