@@ -20,13 +20,15 @@ _EDITING = threading.Lock()
 def plan(path: str, rewrite: Rewrite, environment: Environment) -> FileChange:
     if not path.strip() or path.endswith("/"):
         raise ToolError(f"{path!r} is not the name of a file.")
-    entry = environment.info(path)
+    # This is what gets written. `missing/../file` leads to nothing, and yet resolves to a file.
+    target = environment.resolve(path)
+    entry = environment.info(target)
     if entry and entry.kind != "file":
         raise ToolError(f"{path} is not a regular file.")
     if entry and entry.size > MAX_EDIT_BYTES:
         raise ToolError(f"{path} is over {MAX_EDIT_BYTES >> 20} MiB. Change it with bash.")
-    before = environment.read(path, 0, MAX_EDIT_BYTES) if entry else None
-    return FileChange(environment.resolve(path), before, rewrite(before))
+    before = environment.read(target, 0, MAX_EDIT_BYTES) if entry else None
+    return FileChange(target, before, rewrite(before))
 
 
 def carry_out(path: str, rewrite: Rewrite, context: Context) -> ToolResult:
@@ -35,7 +37,7 @@ def carry_out(path: str, rewrite: Rewrite, context: Context) -> ToolResult:
         if change.after is None:
             context.environment.remove(path)
         elif change.after != change.before:
-            context.environment.write(path, change.after)
+            context.environment.write(change.path, change.after)
     if change.after == change.before:
         return ToolResult(f"{path} already had this content.", change=change)
     verb = "Deleted" if change.after is None else "Created" if change.before is None else "Updated"

@@ -1,8 +1,9 @@
 """`write_file`: create or replace a file."""
 
 from amplifier_agent.core.jsonio import Json
+from amplifier_agent.core.secrets import HIDDEN
 from amplifier_agent.core.text import well_formed
-from amplifier_agent.tools.base import Context, Question, ToolResult
+from amplifier_agent.tools.base import Context, Question, ToolError, ToolResult
 from amplifier_agent.tools.changes import Rewrite, carry_out, question_to_change
 from amplifier_agent.tools.text_file import BOM, Splice, TextFile, is_binary
 
@@ -23,6 +24,11 @@ def _rewrite(arguments: Json) -> Rewrite:
     content = well_formed(arguments["content"])
 
     def rewrite(data: bytes | None) -> bytes:
+        if data and HIDDEN in content and HIDDEN.encode() not in data:
+            raise ToolError(
+                f"{HIDDEN} stands for a key that you were not shown, and writing it would destroy "
+                "that key. Change the other lines with edit_file."
+            )
         # read_file shows neither CRLF nor a BOM, so content without them is no wish to drop them.
         if not data or not content or is_binary(data) or "\r\n" in content or content[0] == BOM:
             return content.encode()

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from tests.support.caps import capped
-from tests.support.model import calls
+from tests.support.model import KEY, calls
 
 BOM = b"\xef\xbb\xbf"
 
@@ -184,3 +184,29 @@ def test_write_file_makes_folders(program, answers):
     results = answers(write("a/b/c", "é\ud83d"), write("a/b/c", "é\ud83d"))
     assert results == ["Created a/b/c.", "a/b/c already had this content."]
     assert (program.project / "a/b/c").read_text() == "é\ufffd"
+
+
+def test_a_way_through_a_missing_folder_does_not_make_a_file_look_new(program, answers):
+    path = program.write("notes", "mine\n")
+
+    created, emptied, edited = answers(
+        calls("apply_patch", type="create_file", path="missing/../notes", diff="+lost"),
+        calls("edit_file", file_path="missing/../notes", old_string="", new_string="lost"),
+        calls("edit_file", file_path="missing/../notes", old_string="mine", new_string="ours"),
+    )
+
+    assert "exists" in created and "old_string is empty" in emptied and "Updated" in edited
+    assert path.read_text() == "ours\n"
+
+
+def test_a_key_that_was_hidden_from_the_model_is_not_written_over(agent, program):
+    path = program.write(".env", f"KEY={KEY}\n")
+
+    def write_back(request):
+        line = request.results[0].partition("\t")[2]
+        return calls("write_file", file_path=".env", content=f"{line}\nDEBUG=1\n")
+
+    shown, refused = agent.results(calls("read_file", file_path=".env"), write_back)
+
+    assert KEY not in shown and "edit_file" in refused
+    assert path.read_text() == f"KEY={KEY}\n"
