@@ -119,6 +119,8 @@ class Skills:
 
     def _skip(self, path: str, error: Exception) -> None:
         reason = getattr(error, "strerror", None) or error
+        if ":/" in path and not os.path.exists(path):  # Microsoft's engine takes git addresses.
+            reason = "nothing is downloaded, so clone it and name that folder"
         self._warn(Warned("skill_invalid", f"Skipped the skill at {path}: {reason}."))
 
 

@@ -10,6 +10,7 @@ from amplifier_agent.core.messages import Image, Message, Text, ToolCall, user_s
 from amplifier_agent.core.text import clip
 from amplifier_agent.store.session import Session
 
+CUT_FORMAT = 1
 SHORT_RESULT = 400  # Characters of an old tool result that stay.
 _IMAGE_SIZE = 6000  # A picture costs about as much as this many characters.
 _SUMMARY = "[The earlier part of this conversation was replaced by this summary.]\n\n"
@@ -50,7 +51,7 @@ class Conversation:
 
     def apply(self, cut: Cut) -> None:
         if self._session:
-            self._session.save_compaction({"format": 1, **cut._asdict()})
+            self._session.save_compaction({"format": CUT_FORMAT, **cut._asdict()})
         self._show(cut)
 
     def view_of(self, cut: Cut) -> list[Message]:
@@ -78,7 +79,7 @@ class Conversation:
             indexes = (cut.start, cut.shortened, cut.squeezed, *(n + 1 for n in cut.kept))
             fits = all(type(n) is int and 0 <= n <= len(self.messages) for n in indexes)
             whole = isinstance(cut.summary, str) and type(cut.squeezed_to) is int
-            return cut if fits and whole else Cut()
+            return cut if fits and whole and stored["format"] == CUT_FORMAT else Cut()
         except (KeyError, TypeError):
             return Cut()
 

@@ -43,6 +43,7 @@ class Toolbox:
         self._keys = keys
         self._emit = emit
         self._warned: set[str] = set()
+        self._being_warned: set[str] = set()
         offered = (name for name in self._tools if self._rule(name) != "block")
         self.specs = [self._tools[name].spec for name in offered]
 
@@ -52,6 +53,8 @@ class Toolbox:
 
     def answer(self, calls: Sequence[ToolCall]) -> Iterator[Message]:
         """The results in order. Neighbours that may run side by side do."""
+        # A warning counts once the model has read it, so it holds for all the calls of a reply.
+        self._warned |= self._being_warned
         for parallel, group in groupby(calls, self._is_parallel):
             batch = list(group)
             if parallel and len(batch) > 1:
@@ -105,7 +108,7 @@ class Toolbox:
         if self._mode and rule == "block":
             raise ToolError(f"{name} is blocked in {self._mode.name} mode. Go on without it.")
         if self._mode and rule == "warn" and name not in self._warned:
-            self._warned.add(name)
+            self._being_warned.add(name)
             raise ToolError(
                 f"Warning: {name} was not run, as {self._mode.name} mode discourages it. "
                 "If the call fits the mode, make it again."

@@ -1,4 +1,5 @@
 import itertools
+import json
 import os
 import random
 
@@ -8,7 +9,7 @@ from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.messages import Message, Text, ToolCall, result_of, user_says
 from amplifier_agent.engine.compaction import Compaction
-from amplifier_agent.engine.conversation import Conversation
+from amplifier_agent.engine.conversation import Conversation, Cut
 from tests.support.model import calls, fails, says
 
 TASK = "Count the sheep.\n  Keep *this* wording, é and all."
@@ -110,3 +111,14 @@ def test_compaction_keeps_the_task_and_calls_with_their_results(seed):
         assert task.text in [message.text for message in view]
         answered = [message.call_id for message in view if message.role == "tool"]
         assert [call.id for message in view for call in message.calls] == answered
+
+
+@pytest.mark.parametrize(("version", "heeded"), [(1, True), (2, False)])
+def test_a_view_that_a_newer_release_stored_is_not_guessed_at(agent, model, version, heeded):
+    agent.results(flags=RESUME, prompt="First.")
+    view = {"format": version, **Cut(start=2, summary="In short.")._asdict()}
+    (agent.session("s") / "compaction.json").write_text(json.dumps(view))
+
+    agent.results(flags=RESUME)
+
+    assert ("First." not in model.requests[-1].user_texts) == heeded

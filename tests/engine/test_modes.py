@@ -99,3 +99,12 @@ def test_a_rule_at_the_wrong_depth_is_named_in_the_refusal(agent, program, rules
 
     assert error["code"] == "argv_mode_unknown"
     assert words in error["message"]
+
+
+def test_a_warning_holds_until_the_model_has_read_it(agent, program):
+    both = calls("bash", command="ls") + calls("bash", command="touch made")
+
+    results = agent.results(both, flags=("--mode", "plan"))
+
+    assert ["Warning" in result for result in results] == [True, True]
+    assert not os.listdir(program.project)

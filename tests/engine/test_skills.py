@@ -220,3 +220,11 @@ def test_a_council_that_nobody_answered_is_no_success(agent, model):
     result = agent.run(prompt="!amplifier:skill council Use a queue?")
 
     assert result.error["code"] == "provider_error"
+
+
+def test_a_git_address_among_the_folders_is_explained(agent, model):
+    model.script(says("Ok."))
+
+    result = agent.run(config={"skills": {"skills": ["git+https://localhost/skills@main"]}})
+
+    assert "clone it" in result.warnings[0]
