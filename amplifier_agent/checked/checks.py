@@ -12,6 +12,7 @@ from amplifier_agent.engine.workshop import Workshop
 
 OUTPUT_BYTES = 12_000
 FEEDBACK_CHARACTERS = 30_000
+RESUME = "To go on, resume the session with the same options."
 
 
 class Round:

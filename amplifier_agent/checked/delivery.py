@@ -5,7 +5,14 @@ from contextlib import suppress
 
 from amplifier_agent.checked.options import Options
 from amplifier_agent.checked.patches import applying
-from amplifier_agent.checked.patches.patch import KEPT, Patch, latest_patch, new_patch
+from amplifier_agent.checked.patches.patch import (
+    APPLIED,
+    KEPT,
+    PARTIAL,
+    Patch,
+    latest_patch,
+    new_patch,
+)
 from amplifier_agent.checked.places import Place
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.events import ChangesSettled, Progress, Warned
@@ -83,13 +90,16 @@ class Delivery:
         if not patch.changes:
             patch.discard()
             return
-        is_kept = patch.status == KEPT
-        if is_kept:
+        is_applied = patch.status == APPLIED
+        if not is_applied:
             from amplifier_agent.checked.patches.diffing import write_diff
 
             write_diff(patch)
-        self._emit(ChangesSettled(patch.summary(), not is_kept, session_id))
-        if is_kept and isinstance(error, AgentError):
+        self._emit(ChangesSettled(patch.summary(), is_applied, session_id))
+        if patch.status == PARTIAL:
+            problem = applying.cut_short(patch)
+            self._emit(Warned("apply_cut_short", f"{problem.message} {problem.remediation}"))
+        elif not is_applied and isinstance(error, AgentError):
             error.remediation = (
                 f"{error.remediation or ''} The project is unchanged, and "
                 f"`amplifier-agent sessions diff {session_id}` shows the work."

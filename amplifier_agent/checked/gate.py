@@ -1,10 +1,8 @@
 """A run governed by the project's `.awm/` files."""
 
-import hashlib
 import os
 import shlex
-import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -14,19 +12,21 @@ from amplifier_agent.awm.progress import Progress
 from amplifier_agent.awm.project import Project
 from amplifier_agent.awm.runner import Invocation, Outcome
 from amplifier_agent.awm.settings import Settings
-from amplifier_agent.awm.tree import DELETED, Changes, LocalTree
-from amplifier_agent.checked.checks import OUTPUT_BYTES, Round
+from amplifier_agent.awm.tree import LocalTree
+from amplifier_agent.checked.checks import OUTPUT_BYTES, RESUME, Round
 from amplifier_agent.checked.options import Options
-from amplifier_agent.checked.patches.state import State
 from amplifier_agent.core.clock import Stopwatch
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import Json
+from amplifier_agent.core.program import archive_path
 from amplifier_agent.core.secrets import hide
 from amplifier_agent.core.text import clip, one_line
 from amplifier_agent.engine.keys import keys_to_hide
 from amplifier_agent.engine.request import TurnRequest
 from amplifier_agent.engine.turn import Turn
 from amplifier_agent.engine.workshop import Workshop
+from amplifier_agent.store.paths import agent_home
+from amplifier_agent.tools.environment import is_inside
 
 if TYPE_CHECKING:
     from amplifier_agent.checked.places import Place
@@ -38,6 +38,7 @@ class Gate:
     def __init__(self, request: TurnRequest, options: Options) -> None:
         with _in_our_terms():
             self._project = project = Project(Settings(request.env, os.path.realpath(request.cwd)))
+            project.tree = _TreeWithoutSessions(project.settings)
             definitions = project.definitions.load()
             if not definitions.checks and not any(gate.command for gate in definitions.gates):
                 raise AgentError(
@@ -74,7 +75,9 @@ class Gate:
 
     def watch(self, place: "Place") -> None:
         """Take the changes from a sandbox, and not from the project's folder."""
-        self._project.tree = _TreeInPlace(LocalTree(self._project.settings), place)
+        from amplifier_agent.checked.gate_tree import TreeInPlace
+
+        self._project.tree = TreeInPlace(LocalTree(self._project.settings), place)
 
     def judge(self, checks: Round) -> None:
         project = self._project
@@ -125,7 +128,20 @@ class Gate:
             faults = [f"{v['path']} is {v['reason']}" for v in result["violations"] or ()]
             faults += result.get("definition_of_done_issues", [])
             message = f"awm did not accept the work: {'; '.join(faults)}."
-            raise AgentError("checks_failed", message, "Resume the session to go on.")
+            raise AgentError("checks_failed", message, RESUME)
+
+
+class _TreeWithoutSessions(LocalTree):
+    """AMPLIFIER_AGENT_HOME may lie in the project, and what a run stores there is not its work."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._store = os.path.realpath(agent_home(settings.env))
+
+    def states(self, paths: Iterable[str]) -> dict[str, str]:
+        if not is_inside(self.root, self._store):
+            paths = (path for path in paths if not is_inside(f"{self.root}/{path}", self._store))
+        return super().states(paths)
 
 
 @contextmanager
@@ -157,7 +173,10 @@ def _instructions(project: Project, receipt: Json) -> str:
 
 def _run(command: Invocation, root: str, workshop: Workshop) -> Outcome:
     """Run a check or a reviewer where the tools act."""
-    exports = "".join(f"export {shlex.quote(f'{k}={v}')} && " for k, v in command.env.items())
+    env = dict(command.env)
+    if archive := archive_path():  # The checks that `awm init` writes call it.
+        env["AWM_EXECUTABLE"] = os.path.realpath(archive)
+    exports = "".join(f"export {shlex.quote(f'{k}={v}')} && " for k, v in env.items())
     folder = shlex.quote(os.path.join(root, command.cwd))
     script = f"cd {folder} && {exports}exec {shlex.join(command.argv)}"
     environment = workshop.environment
@@ -170,47 +189,3 @@ def _run(command: Invocation, root: str, workshop: Workshop) -> Outcome:
     keys = keys_to_hide(workshop.child_env, workshop.model.endpoint)
     output = hide(ran.stdout.text(OUTPUT_BYTES), keys)
     return Outcome(None if ran.timed_out else ran.status, output, timed_out=ran.timed_out)
-
-
-class _TreeInPlace:
-    """The changes that would come back from a sandbox, less what git ignores."""
-
-    def __init__(self, local: LocalTree, place: "Place") -> None:
-        self._local = local
-        self._place = place
-        # Or the model could send back a history of its own writing.
-        database = local.never_changes - {".env"}
-        place.changes.withheld.update(self._from(local.root, p, place.project) for p in database)
-
-    @staticmethod
-    def _from(folder: str, path: str, other: str) -> str:
-        return os.path.relpath(os.path.join(folder, path), other)
-
-    def baseline(self) -> Json:
-        return self._local.baseline()
-
-    def changes(self, baseline: Json) -> Changes:
-        files = {
-            self._from(self._place.project, change.path, self._local.root): _as_awm(change.after)
-            for change in self._place.changes.so_far()
-            if not change.is_only_a_folder
-        }
-        for path in self._ignored(list(files)) if "head" in baseline else ():
-            files.pop(path, None)
-        return Changes(files, sorted(files), baseline.get("head", ""))
-
-    def _ignored(self, paths: list[str]) -> list[str]:
-        """By the project's own rules, not by those that the model may have written."""
-        argv = ["git", "-C", self._local.root, "check-ignore", "-z", "--stdin"]
-        listed = b"".join(os.fsencode(f"./{path}\0") for path in paths)
-        ran = subprocess.run(argv, input=listed, capture_output=True, env=self._local.git.env)
-        return [os.fsdecode(path).removeprefix("./") for path in ran.stdout.split(b"\0")]
-
-
-def _as_awm(state: State | None) -> str:
-    """A state in the form of `awm.tree.file_state`."""
-    if state and state.kind == "link":
-        return f"{hashlib.sha256(os.fsencode(state.content)).hexdigest()} link"
-    if state and state.kind == "file":
-        return state.content + " executable" * bool(state.mode & 0o100)
-    return DELETED

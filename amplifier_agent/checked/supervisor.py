@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from itertools import count
 from typing import TYPE_CHECKING
 
-from amplifier_agent.checked.checks import Round, announcement, feedback
+from amplifier_agent.checked.checks import RESUME, Round, announcement, feedback
 from amplifier_agent.checked.options import Options
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
@@ -18,6 +18,7 @@ from amplifier_agent.tools.environment import Environment
 if TYPE_CHECKING:
     from amplifier_agent.checked.gate import Gate
     from amplifier_agent.checked.places import Place
+    from amplifier_agent.checked.stillness import Stillness
 
 
 class Supervisor:
@@ -26,6 +27,7 @@ class Supervisor:
         self._work = work
         self._gate: Gate | None = None
         self._place: Place | None = None
+        self._stillness: Stillness | None = None
         notes = [request.instructions, announcement(options.checks) if options.checks else ""]
         if options.gate:
             from amplifier_agent.checked import gate
@@ -49,25 +51,25 @@ class Supervisor:
     def drive(self, turn: Turn) -> str:
         if not self._place:
             reply = self._work_until_accepted(turn)
-            self._close_gate(reply, turn)
+            self._conclude(reply, turn)
             return reply
         from amplifier_agent.checked.delivery import Delivery
 
         with Delivery(self._place, turn, self._options) as delivery:
             if self._gate:
                 self._gate.watch(self._place)
+            if self._options.checks:
+                from amplifier_agent.checked import stillness
+
+                self._stillness = stillness.Stillness(self._place, turn.workshop.child_env)
             reply = self._work_until_accepted(turn)
-            delivery.deliver(before_applying=lambda: self._close_gate(reply, turn))
+            delivery.deliver(before_applying=lambda: self._conclude(reply, turn))
             return reply
 
     def _work_until_accepted(self, turn: Turn) -> str:
         for number in count(1):
             reply, limit = self._attempt(turn)
-            checks = Round(number, turn.workshop)
-            for command in self._options.checks:
-                checks.run(command, self._options.check_timeout)
-            if self._gate:
-                self._gate.judge(checks)
+            checks = self._judge(number, turn)
             if not checks.failures:
                 break
             limit = limit or turn.workshop.budget.reached
@@ -78,6 +80,18 @@ class Supervisor:
             turn.workshop.emit(Warned(limit.code, f"{limit} The checks pass all the same."))
         return reply
 
+    def _judge(self, number: int, turn: Turn) -> Round:
+        def run() -> Round:
+            checks = Round(number, turn.workshop)
+            for command in self._options.checks:
+                checks.run(command, self._options.check_timeout)
+            return checks
+
+        checks = self._stillness.check(run) if self._stillness else run()
+        if self._gate:
+            self._gate.judge(checks)
+        return checks
+
     def _attempt(self, turn: Turn) -> tuple[str, AgentError | None]:
         """The model's answer, or the limit that ended its work. Checks can still vouch for that."""
         try:
@@ -87,7 +101,9 @@ class Supervisor:
                 return "", error
             raise
 
-    def _close_gate(self, reply: str, turn: Turn) -> None:
+    def _conclude(self, reply: str, turn: Turn) -> None:
+        if self._stillness:
+            self._stillness.refuse_late_changes()
         if self._gate:
             self._gate.close(reply, turn)
 
@@ -105,5 +121,5 @@ def _not_accepted(checks: Round, limit: AgentError | None) -> AgentError:
     return AgentError(
         "checks_failed",
         f"After round {checks.number}, these checks fail: {names}. {limit or ''}".strip(),
-        "Resume the session to go on, or allow more rounds.",
+        RESUME,
     )

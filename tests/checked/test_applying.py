@@ -3,6 +3,7 @@ import os
 import random
 import re
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -10,9 +11,10 @@ import pytest
 from tests.checked.desk import shell, snapshot
 from tests.checked.edits import random_edits
 from tests.support.caps import capped
-from tests.support.model import says
+from tests.support.model import ScriptedModel, calls, says
 from tests.support.program import wait_for
 from tests.support.terminal import OnTerminal
+from tests.twin.users import need_root
 
 
 def meanwhile(action):
@@ -213,3 +215,69 @@ def test_work_past_a_limit_is_refused_and_stays_in_its_twin(desk, excess):
     upper, twin = re.search(r"It is in (\S+), until .* destroy (\S+)`", result.stderr).groups()
     assert Path(upper, "work").read_text() == "precious\n"
     assert desk("twin", "destroy", twin).returncode == 0
+
+
+def test_a_file_saved_in_the_middle_of_an_apply_is_kept(desk):
+    desk.write("a", "old"), desk.write("z", "old")
+    result = desk.code(shell("echo new a >a; echo new z >z"), flags="--sandbox --no-apply")
+    blobs = desk.program.agent_home.glob("state/workspaces/*/sessions/*/patches/1/blobs/*")
+    blob = next(blob for blob in blobs if blob.read_text() == "new a\n")
+    blob.unlink()
+    os.mkfifo(blob)  # It holds the apply up at its first file.
+
+    applying = desk.start("sessions", "apply", result.session)
+    with open(blob, "w") as slow:
+        desk.write("z", "mine")
+        slow.write("new a\n")
+
+    assert "changed meanwhile: z." in applying.communicate(timeout=60)[1]
+    assert (applying.returncode, desk.sh("cat a z")) == (1, "oldmine")
+
+
+def test_a_folder_moved_in_during_the_run_is_a_persons_change(desk):
+    desk.sh("mkdir build ~/notes; echo mine >~/notes/old")
+
+    def person_then_model(request):
+        desk.sh("mv ~/notes build")
+        return shell("rm -r build")
+
+    result = desk.code(person_then_model)
+
+    assert (result.returncode, desk.sh("cat build/notes/old")) == (1, "mine\n")
+
+
+def test_of_two_runs_on_one_file_only_the_first_is_applied(desk):
+    desk.write("a", "old\n")
+    with ScriptedModel() as other:
+        other.script(shell("echo first >a"), says("Done."))
+        first = meanwhile(lambda: desk("code", "-p", "x", "--sandbox", env=other.env))
+
+        second = desk.code(shell("echo second >a; touch b"), first)
+
+    assert (second.returncode, desk.sh("cat *")) == (1, "first\n")
+
+
+def test_new_files_get_the_users_umask(desk):
+    steps = shell("mkdir folder"), calls("write_file", file_path="file", content="x")
+
+    desk.code(*steps, umask=0o007)
+
+    assert snapshot(desk.project) == {"folder": (0o770, None), "file": (0o660, b"x")}
+
+
+def test_files_on_a_mount_below_the_project_are_seen_and_come_back(desk):
+    need_root()
+    desk.sh("mkdir 'a volume'; python3 -m venv --without-pip .venv")
+    desk.model.script(shell("echo more >>'a volume/data'; touch .venv/x"), says("Done."))
+    owner = f"{desk.user.pw_uid}" if desk.user else "0"
+    script = f"""
+        mount -t tmpfs none 'a volume'; echo data >'a volume/data'; chown -R {owner} 'a volume'
+        setpriv --reuid={owner} --regid={owner} --clear-groups "$@" >&2; cat 'a volume/data'
+    """
+    run = [desk.program.executable, "code", "-p", "x", "--sandbox", "--check=.venv/bin/python -V"]
+    argv = ["unshare", "--mount", "sh", "-ec", script, "sh", *run]
+
+    after = subprocess.check_output(argv, cwd=desk.project, env=desk.program.env)
+
+    assert after == b"data\nmore\n"
+    assert "Read-only" in desk.model.requests[-1].results[0]

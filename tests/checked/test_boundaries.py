@@ -148,8 +148,9 @@ def test_web_and_mcp_tools_are_off_unless_asked_for(desk):
     assert ("web_fetch" in desk.model.requests[-1].tools, started.exists()) == (True, True)
 
 
-def test_the_home_itself_is_no_project(desk):
-    result = desk.code(cwd=desk.home)
+@pytest.mark.parametrize("variable", ["HOME", "AMPLIFIER_AGENT_HOME"])
+def test_a_home_is_no_project(desk, variable):
+    result = desk.code(env={variable: desk.project})
 
     assert (result.returncode, desk.model.requests) == (1, [])
     assert "project's own folder" in result.stderr

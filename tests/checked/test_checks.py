@@ -156,3 +156,33 @@ def test_serve_refuses_to_go_on_without_a_sandbox_that_is_asked_for(plain):
     result = plain("serve", "chat-completions", "--port=0", env={"AMPLIFIER_AGENT_SANDBOX": "1"})
 
     assert (result.returncode, "checked runs" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("work", "second_check"),
+    [
+        ("true", "echo bad >a"),
+        (
+            "(until test -e /tmp/go; do sleep 0.05; done; echo bad >a) >/dev/null 2>&1 &",
+            "touch /tmp/go; until grep bad a; do sleep 0.05; done",
+        ),
+    ],
+    ids=["by a check", "in the background"],
+)
+def test_a_file_that_changes_after_its_check_passed_is_checked_again(desk, work, second_check):
+    flags = ["--sandbox", "--check-rounds=0", "--check=grep good a"]
+
+    result = desk.code(shell(f"echo good >a; {work}"), flags=flags, check=second_check)
+
+    assert (result.returncode, snapshot(desk.project)) == (3, {})
+
+
+@pytest.mark.parametrize(("ignored", "runs"), [("report", 1), ("other", 2)])
+def test_a_check_may_write_a_report(desk, ignored, runs):
+    desk.sh(f"git init -q; echo {ignored} >.gitignore")
+
+    result = desk.code(shell("touch closed; chmod 0 closed"), check="echo ran >>report")
+
+    assert (result.returncode, desk.sh("cat report")) == (0, "ran\n" * runs)
+    assert ("no check vouches for them: report." in result.stderr) == (runs == 2)
+    assert desk.sh("stat -c %a closed") == "0\n"

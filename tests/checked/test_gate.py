@@ -119,3 +119,32 @@ def test_run_is_gated_by_a_variable_also_without_git(plain):
     result = plain("run", "-y", "x", env={"AMPLIFIER_AGENT_GATE": "1"})
 
     assert json.loads(result.stdout)["error"]["code"] == "checks_failed"
+
+
+def test_the_files_of_awm_init_govern_a_run_whose_sessions_lie_in_the_project(desk, flags):
+    desk.sh("git init -q; echo a >a")
+    templates = "starter-contract", "verify-generic", "detailed-planning-enforcement"
+    desk("awm", "init", *(f"--apply-template={name}" for name in templates))
+    env = {"AMPLIFIER_AGENT_HOME": desk.project / ".agent"}
+
+    result = desk.code(shell("echo b >a"), flags=f"{flags} --check-rounds 0", env=env)
+
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "Check passed: awm verify smoke" in result.stdout
+    record = desk("awm", "fetch", "--key", runs(desk)[0]["key"]).stdout
+    assert ".agent/" not in record
+
+
+def test_what_git_ignores_is_told_apart_beside_a_submodule_and_a_link(governed):
+    governed.sh(
+        "git init -q ~/lib; git -C ~/lib commit -qm lib --allow-empty; ln -s src door; "
+        "git -c protocol.file.allow=always submodule -q add ~/lib lib; "
+        "touch tracked.log; git add -f door tracked.log; git commit -qm two"
+    )
+    work = "rm door; mkdir door; touch door/new lib/new z.log; echo x >tracked.log"
+
+    result = governed.code(MEND, shell(work), flags="--gate --sandbox")
+
+    assert result.returncode == 0, result.stdout
+    record = governed("awm", "fetch", "--key", runs(governed)[0]["key"]).stdout
+    assert [name in record for name in ("lib/new", "tracked.log", "z.log")] == [True, True, False]

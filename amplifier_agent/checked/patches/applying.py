@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 from amplifier_agent.checked.patches.patch import APPLIED, KEPT, PARTIAL, Patch, load_patch
-from amplifier_agent.checked.patches.state import Change, State, is_folder
+from amplifier_agent.checked.patches.state import Change, State, is_folder, name_some
 from amplifier_agent.checked.patches.tree import Tree
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.files import locked, make_private_folder, write_atomic
@@ -34,7 +34,7 @@ def apply(patch: Patch, env: Env, force: bool = False) -> None:
             ]
         patch.save(PARTIAL)
         try:
-            _bring_about(patch.changes, patch)
+            _refuse(_bring_about(patch.changes, patch), patch, can_force=True)
         except BaseException:
             with suppress(OSError):
                 _take_back(patch)
@@ -55,13 +55,16 @@ def _take_back(patch: Patch) -> None:
 
 
 def refuse_conflicts(patch: Patch, changes: Sequence[Change] | None = None) -> None:
-    if paths := conflicts(patch, changes):
-        named = ", ".join(paths[:50]) + f" and {len(paths) - 50:,} more" * (len(paths) > 50)
+    _refuse(conflicts(patch, changes), patch, can_force=not changes)
+
+
+def _refuse(paths: Sequence[str], patch: Patch, can_force: bool) -> None:
+    if paths:
         forcing = f"`amplifier-agent sessions apply {patch.session_id} --force`"
         raise AgentError(
             "apply_conflict",
-            f"Nothing was done, because these were changed meanwhile: {named}.",
-            "Merge by hand." if changes else f"Merge by hand, or overwrite them with {forcing}.",
+            f"Nothing was done, because these were changed meanwhile: {name_some(paths)}.",
+            f"Merge by hand, or overwrite them with {forcing}." if can_force else "Merge by hand.",
         )
 
 
@@ -97,25 +100,38 @@ def _rebase(patch: Patch) -> None:
     patch.changes = [change._replace(before=original(change)) for change in patch.changes]
 
 
-def _bring_about(changes: Sequence[Change], patch: Patch) -> None:
+def _bring_about(changes: Sequence[Change], patch: Patch) -> list[str]:
+    """Returns the files that it left alone, because a person saved them while it was at work."""
     tree = Tree(patch.project)
+    spared: set[str] = set()
+
+    def may_replace(change: Change) -> bool:
+        state = tree.state(change.path)
+        if state and not is_folder(state) and state not in (change.before, change.after):
+            spared.add(change.path)
+        return change.path not in spared
+
     _tidy(changes, tree)
     now = {change.path: tree.state(change.path) for change in changes}
     for path, state in now.items():
         if state and is_folder(state):  # A read-only folder gets its mode back at the end.
             tree.set_folder_mode(path, state.mode | 0o700)
-    for path, _, after in reversed(changes):
-        if now[path] and (not after or is_folder(after) != is_folder(now[path])):
+    for change in reversed(changes):
+        path, _, after = change
+        has_to_go = now[path] and (not after or is_folder(after) != is_folder(now[path]))
+        if has_to_go and may_replace(change):
             tree.remove(path, is_folder(now[path]))
-    for path, _, after in changes:
+    for change in changes:
+        path, _, after = change
         if is_folder(after) and not is_folder(now[path]):
             tree.make_folder(path)
-        elif after and not is_folder(after) and after != now[path]:
+        elif after and not is_folder(after) and after != now[path] and may_replace(change):
             tree.put(path, after, patch.blobs)
     _tidy(changes, tree)
     for path, _, after in reversed(changes):
         if after and is_folder(after):
             tree.set_folder_mode(path, after.mode)
+    return sorted(spared)
 
 
 def _tidy(changes: Sequence[Change], tree: Tree) -> None:
@@ -136,12 +152,16 @@ def _refuse_partial(project: str, env: Env, unless: Patch | None) -> None:
     except FileNotFoundError:
         return
     if other and other.status == PARTIAL and not (unless and unless.folder == other.folder):
-        command = f"amplifier-agent sessions apply {other.session_id}"
-        raise AgentError(
-            "apply_conflict",
-            f"An earlier apply to {project} was cut short.",
-            f"Finish it with `{command}`, or add --undo to take it back.",
-        )
+        raise cut_short(other)
+
+
+def cut_short(patch: Patch) -> AgentError:
+    command = f"amplifier-agent sessions apply {patch.session_id}"
+    return AgentError(
+        "apply_conflict",
+        f"An apply to {patch.project} was cut short.",
+        f"Finish it with `{command}`, or add --undo to take it back.",
+    )
 
 
 @contextmanager

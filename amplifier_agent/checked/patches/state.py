@@ -1,5 +1,6 @@
 """What is at a path, and how that changes."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 
@@ -35,3 +36,7 @@ def is_folder(state: State | None) -> bool:
 def may_come_back(path: str) -> bool:
     """Hooks and settings under .git would run code on the user's machine."""
     return not {"", ".", "..", ".git"}.intersection(path.lower().split("/"))
+
+
+def name_some(paths: Sequence[str]) -> str:
+    return ", ".join(paths[:50]) + f" and {len(paths) - 50:,} more" * (len(paths) > 50)

@@ -63,17 +63,34 @@ class Tree:
         mode = found.st_mode & 0o777
         if stat.S_ISDIR(found.st_mode):
             return State("folder", mode)
-        with self._beside(path) as (fd, name):
+        source = None
+        with suppress(FileNotFoundError), self._beside(path) as (fd, name):
             if stat.S_ISLNK(found.st_mode):
                 return State("link", 0, os.readlink(name, dir_fd=fd))
             if not stat.S_ISREG(found.st_mode):
                 return State("special")
             refuse_if_huge(found.st_size)
             flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-            with open(os.open(name, flags, dir_fd=fd), "rb") as file:
-                return State(
-                    "file", mode, blobs.add(file, found.st_size) if blobs else digest_of(file)
-                )
+            source = os.open(name, flags, dir_fd=fd)
+        if source is None:  # It went just now.
+            return None
+        with open(source, "rb") as file:
+            return State("file", mode, blobs.add(file, found.st_size) if blobs else digest_of(file))
+
+    @contextmanager
+    def with_mode(self, path: str, mode: int) -> Iterator[None]:
+        """Linux only."""
+        with self._beside(path) as (fd, name):
+            handle = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=fd)
+        try:
+            old = os.fstat(handle).st_mode
+            os.chmod(f"/proc/self/fd/{handle}", mode)
+            try:
+                yield
+            finally:
+                os.chmod(f"/proc/self/fd/{handle}", old)
+        finally:
+            os.close(handle)
 
     def entries(self, path: str) -> dict[str, bool]:
         """The path of each thing in a folder, and whether it is a folder itself."""

@@ -17,6 +17,7 @@ from amplifier_agent.core.events import Listener, Progress, Warned
 from amplifier_agent.engine.request import TurnRequest
 from amplifier_agent.twin import twins
 from amplifier_agent.twin.machine import Machine
+from amplifier_agent.twin.namespaces.layout import HOST, Mount
 from amplifier_agent.twin.namespaces.machine import NamespaceMachine
 
 
@@ -61,22 +62,26 @@ def open_place(
 
     with ExitStack() as stack:
         machine = _running_twin(options, request)
-        is_ours, is_host = machine is None, False
+        is_host, mounts = False, []
         if machine is None:
-            machine, is_host = _launch(options, request, view, emit, cancel)
+            is_host = not options.twin or _is_of_the_host(options.twin)
+            wanted = view.mounts(with_programs=is_host)
+            machine = _launch(options, request, wanted, emit, cancel)
+            mounts = wanted if isinstance(machine, NamespaceMachine) else []
             stack.callback(destroy, machine)
         if options.twin:
             from amplifier_agent.twin.readiness import await_ready
 
             await_ready(machine, cancel=cancel)
         changes: Changes
-        if is_ours and isinstance(machine, NamespaceMachine):
+        if Mount(project, "copy-on-write") in mounts and isinstance(machine, NamespaceMachine):
             changes = OverlayChanges(project, machine, started)
         else:
             from amplifier_agent.checked.places.copying import CopyChanges
 
             emit(Progress(f"Copying {project} into {machine.record.id}"))
-            changes = stack.enter_context(CopyChanges(project, machine, request.env))
+            shown = [mount.path for mount in mounts if mount.kind == "read-only"]
+            changes = stack.enter_context(CopyChanges(project, machine, request.env, shown))
         if is_host:
             view.furnish(machine)
         variables = view.variables if is_host else view.passed_variables
@@ -101,19 +106,21 @@ def _running_twin(options: Options, request: TurnRequest) -> Machine | None:
 
 
 def _launch(
-    options: Options, request: TurnRequest, view: HostView, emit: Listener, cancel: CancelToken
-) -> tuple[Machine, bool]:
-    """The machine, and whether it is a view of this one."""
+    options: Options, request: TurnRequest, mounts: list[Mount], emit: Listener, cancel: CancelToken
+) -> Machine:
     if not options.twin:
         from amplifier_agent.twin.sandbox import launch_sandbox
 
-        return launch_sandbox(request.env, view.mounts(), share_network=options.network), True
-    from amplifier_agent.twin import profiles
+        return launch_sandbox(request.env, mounts, share_network=options.network)
     from amplifier_agent.twin.launch import Request, launch
-    from amplifier_agent.twin.namespaces.layout import HOST
+
+    wanted = Request(options.twin, mounts=mounts, tied=True)
+    return launch(wanted, request.env, lambda text: emit(Progress(text)), cancel).machine
+
+
+def _is_of_the_host(profile: str) -> bool:
+    from amplifier_agent.twin import profiles
     from amplifier_agent.twin.profiles.reading import read_profile
 
-    file, folder = profiles.find(options.twin)
-    is_host = read_profile(file.root({}, twins.quiet), "", folder, None).image == HOST
-    wanted = Request(options.twin, mounts=view.mounts(with_programs=is_host), tied=True)
-    return launch(wanted, request.env, lambda text: emit(Progress(text)), cancel).machine, is_host
+    file, folder = profiles.find(profile)
+    return read_profile(file.root({}, twins.quiet), "", folder, None).image == HOST

@@ -4,7 +4,7 @@ import hashlib
 import os
 import tarfile
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import IO
 
@@ -29,7 +29,7 @@ _SECONDS = 3600
 _RECEIVE_PROJECT = """
 mark=/var/lib/amplifier-agent/$2
 if [ -e "$mark" ]; then rm -rf -- "$1"; fi
-if [ -d "$1" ] && [ "$(ls -A -- "$1")" ]; then
+if [ -z "$3" ] && [ -d "$1" ] && [ "$(ls -A -- "$1")" ]; then
     echo "the twin has files of its own there; move them away" >&2; exit 1
 fi
 mkdir -p -- "$1" "${mark%/*}"
@@ -38,17 +38,20 @@ cd -- "$1"
 tar -xpf - --no-same-owner
 """
 # Status 1 only says that a file changed while it was read.
-_SEND_FOLDER = 'cd -- "$1" && { tar -cf - --exclude=".git/objects" . || [ $? -eq 1 ]; }'
+_SEND_FOLDER = 'cd -- "$1" && shift && { tar -cf - --exclude=.git/objects "$@" . || [ $? -eq 1 ]; }'
 
 
 class CopyChanges(Changes):
-    """Entering it copies the project into the twin."""
+    """Entering it copies the project into the twin, but for the paths that are `mounted` there."""
 
-    def __init__(self, project: str, machine: Machine, env: Mapping[str, str]) -> None:
+    def __init__(
+        self, project: str, machine: Machine, env: Mapping[str, str], mounted: Sequence[str]
+    ) -> None:
         super().__init__(project)
         self._machine = machine
         self._home = agent_home(env)
         self._private = {os.path.realpath(path) for path in (self._home, user_home(env))}
+        self._mounted = [os.path.relpath(p, project) for p in mounted if is_inside(p, project)]
         self._originals: dict[str, State | None] = {}
         self._held = ExitStack()
 
@@ -64,7 +67,8 @@ class CopyChanges(Changes):
                 raise AgentError("twin_failed", message, "Wait, or use another twin.") from None
             self._pack(archive)
             doing, fd = f"copy the project to {root} in {twin_id}", archive.fileno()
-            self._machine.script(doing, _RECEIVE_PROJECT, root, name, stdin=fd, timeout=_SECONDS)
+            words = root, name, "has mounts" * bool(self._mounted)
+            self._machine.script(doing, _RECEIVE_PROJECT, *words, stdin=fd, timeout=_SECONDS)
             self._held = held.pop_all()
         return self
 
@@ -76,7 +80,7 @@ class CopyChanges(Changes):
         with tarfile.open(fileobj=file, mode="w") as archive:
             while waiting:
                 for path, is_a_folder in self._project.entries(waiting.pop()).items():
-                    if f"{root}/{path}" in self._private:
+                    if f"{root}/{path}" in self._private or path in self._mounted:
                         self.withheld.add(path)
                         continue
                     if may_come_back(path):
@@ -87,7 +91,7 @@ class CopyChanges(Changes):
 
     def _compare(self, last: bool) -> list[Change]:
         after: dict[str, State | None] = {}
-        fetched = _fetched(self._machine, self._project.root)
+        fetched = _fetched(self._machine, self._project.root, without=self._mounted)
         with fetched as file, tarfile.open(fileobj=file, mode="r:") as archive:
             for member in archive:
                 path = member.name.removeprefix("./")
@@ -119,12 +123,13 @@ class CopyChanges(Changes):
 
 @contextmanager
 def _fetched(
-    machine: Machine, folder: str, cancel: CancelToken | None = None
+    machine: Machine, folder: str, cancel: CancelToken | None = None, without: Sequence[str] = ()
 ) -> Iterator[IO[bytes]]:
     """A folder of the twin, as a tar file."""
     errors = Capture(4000)
+    excluded = ["--anchored", "--no-wildcards", *(f"--exclude=./{path}" for path in without)]
     with tempfile.TemporaryFile() as file:
-        job = machine.start(["sh", "-c", _SEND_FOLDER, "sh", folder], {}, "/")
+        job = machine.start(["sh", "-c", _SEND_FOLDER, "sh", folder, *excluded], {}, "/")
         status = drive(job, b"", file.write, errors.add, _SECONDS, cancel)
         check(f"read {folder} in the twin", status, errors, _SECONDS)
         file.seek(0)

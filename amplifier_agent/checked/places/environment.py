@@ -8,6 +8,7 @@ import os
 import shlex
 import stat
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.capture import Capture
@@ -64,6 +65,7 @@ class TwinEnvironment:
         self._variables = {**variables, **UNATTENDED}
         self._login = login
         self._has_us = has_us
+        self._set_umask = f"umask {_our_umask()}; "  # New files come back with their modes.
 
     def resolve(self, path: str) -> str:
         return os.fsdecode(self._script('readlink -m -- "$1"', path)[:-1])
@@ -92,7 +94,7 @@ class TwinEnvironment:
         return sorted(row[: -1 if row.endswith("/d") else -2] for row in listing)
 
     def run(self, command: str, timeout: float | None, cancel: CancelToken) -> Finished:
-        argv = ["bash", "-c", 'exec "$0" -c "$1" 2>&1', "bash", command]
+        argv = ["bash", "-c", self._set_umask + 'exec "$0" -c "$1" 2>&1', "bash", command]
         if self._login:  # Login files set PATH anew, and may change folder.
             path = self._variables.get("PATH")
             restore = f'PATH={shlex.quote(path)}:"$PATH"; ' if path else ""
@@ -139,7 +141,7 @@ class TwinEnvironment:
             raise OSError(errno.EINVAL, "A path cannot hold a NUL character")
         if path == "~" or path.startswith("~/"):
             path = self._variables.get("HOME", HOME) + path[1:]
-        argv = ["sh", "-ec", script, "sh", os.path.join(self.cwd, path), *words]
+        argv = ["sh", "-ec", self._set_umask + script, "sh", os.path.join(self.cwd, path), *words]
         try:
             ran = self.machine.run(argv, cwd="/", stdin=stdin, timeout=_SECONDS, limit=limit + 2)
         except AgentError as error:
@@ -148,3 +150,10 @@ class TwinEnvironment:
             reason = ran.stderr.text(500).strip().rpartition(": ")[2] or "It could not be reached"
             raise OSError(errno.EIO, reason, path)
         return ran.stdout.data()
+
+
+def _our_umask() -> str:
+    """`os.umask` can only tell by changing it, under the feet of other threads."""
+    with suppress(FileNotFoundError), open("/proc/self/status", errors="replace") as status:
+        return next((line.split()[1] for line in status if line.startswith("Umask:")), "022")
+    return "022"

@@ -10,10 +10,10 @@ from amplifier_agent.checked.places.toolchains import Toolchains
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.program import archive_path
 from amplifier_agent.engine.keys import passed_names
-from amplifier_agent.store.paths import expand_user, user_home
+from amplifier_agent.store.paths import agent_home, expand_user, user_home
 from amplifier_agent.tools.environment import is_inside
 from amplifier_agent.twin.machine import Machine
-from amplifier_agent.twin.namespaces.layout import Mount, hidden_homes
+from amplifier_agent.twin.namespaces.layout import Mount, hidden_homes, mount_points
 
 # Any other variable may hold a secret, so it stays outside unless the user names it.
 _HARMLESS = """
@@ -44,8 +44,8 @@ done
 
 
 def find_project(cwd: str, env: Mapping[str, str]) -> str:
-    """The git repository that holds `cwd`, else `cwd`. Never the home, which has to be hidden."""
-    refused = (*_NO_PROJECTS, os.path.realpath(user_home(env)))
+    """The git repository that holds `cwd`, else `cwd`. Never a home, which has to be hidden."""
+    refused = (*_NO_PROJECTS, *map(os.path.realpath, (user_home(env), agent_home(env))))
     if cwd in refused:
         message = f"{cwd} cannot be a sandbox's project: all that is in it would be shown."
         raise AgentError("twin_invalid", message, "Start in the project's own folder.")
@@ -88,11 +88,16 @@ class HostView:
             chains.add_path(archive_path() or os.path.dirname(amplifier_agent.__file__))
         exposed = (chains.resolve(path) for path in self._exposed)
         read_only = {*chains.paths, *exposed} - {self._project}
-        writable = filter(None, (self._project, self._git_folder()))
-        return [
-            *(Mount(path, "read-only") for path in sorted(read_only)),
-            *(Mount(path, "copy-on-write") for path in writable),
-        ]
+        mounts = [Mount(path, "read-only") for path in sorted(read_only)]
+        # An overlay stops at a mount, and would hide its files from the model and the checks.
+        mounts.append(Mount(self._project, "hidden" if self._has_mounts() else "copy-on-write"))
+        if git := self._git_folder():
+            mounts.append(Mount(git, "copy-on-write"))
+        return mounts
+
+    def _has_mounts(self) -> bool:
+        points = mount_points() if sys.platform == "linux" else ()
+        return any(point != self._project and is_inside(point, self._project) for point in points)
 
     def furnish(self, machine: Machine) -> None:
         """Give the sandbox an empty home, and the links through which toolchains are reached."""

@@ -8,7 +8,7 @@ import os
 import stat
 import threading
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache
 
 from amplifier_agent.checked.patches.state import UNKNOWN, Change, State, is_folder, may_come_back
@@ -27,7 +27,6 @@ class OverlayChanges(Changes):
         self._started_ns = started_ns
         self._originals: dict[str, State | None] = {}
         self._replaced: set[str] = set()  # Folders of which nothing shows through any more.
-        self._locked_modes: dict[str, int] = {}
         self._lock = threading.Lock()
 
     def notice(self) -> None:
@@ -38,13 +37,12 @@ class OverlayChanges(Changes):
     def _compare(self, last: bool) -> list[Change]:
         if last:
             self._end_all_processes()
-        with self._lock:
+        with self._lock, ExitStack() as unlocked:
             after = {}
             for path in self._touched(in_new_folders=True):
-                if last:
-                    self._unlock(path)
+                if (mode := self._locked_mode(path)) is not None:
+                    unlocked.enter_context(self._layer.with_mode(path, mode | 0o500))
                 state = self._layer.state(path, self._blobs if last else None)
-                mode = self._locked_modes.get(path)
                 after[path] = state._replace(mode=mode) if state and mode is not None else state
             return self._differences(self._originals, after)
 
@@ -70,10 +68,22 @@ class OverlayChanges(Changes):
     def _original(self, path: str) -> State | None:
         if path not in self._originals:
             state = self._project.state(path, self._blobs)
-            found = self._project.stat(path) if state and not is_folder(state) else None
-            is_newer = found and found.st_ctime_ns >= self._started_ns
+            is_newer = state and not is_folder(state) and self._came_meanwhile(path)
             self._originals[path] = UNKNOWN if is_newer else state
         return self._originals[path]
+
+    def _came_meanwhile(self, path: str) -> bool:
+        """Whether a person wrote this file during the run, or moved it here with its folder."""
+        while path:
+            found = self._project.stat(path)
+            if not found:
+                return True
+            # A folder's two times move together when all that changes is its list of names.
+            only_names = stat.S_ISDIR(found.st_mode) and found.st_ctime_ns == found.st_mtime_ns
+            if found.st_ctime_ns >= self._started_ns and not only_names:
+                return True
+            path = path.rpartition("/")[0]
+        return False
 
     def _remember_all_in(self, folder: str) -> None:
         waiting = [folder]
@@ -88,14 +98,14 @@ class OverlayChanges(Changes):
             return os.getxattr(fd, _opaque_attribute()) == b"y"
         return False
 
-    def _unlock(self, path: str) -> None:
+    def _locked_mode(self, path: str) -> int | None:
         """Without root, we could not read what the twin's root has closed to its owner."""
         found = self._layer.stat(path)
         if found and (stat.S_ISREG(found.st_mode) or stat.S_ISDIR(found.st_mode)):
             needed = 0o500 if stat.S_ISDIR(found.st_mode) else 0o400
             if found.st_mode & needed != needed and os.geteuid():
-                self._locked_modes[path] = found.st_mode & 0o777
-                os.chmod(f"{self.upper}/{path}", found.st_mode | needed)
+                return found.st_mode & 0o777
+        return None
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import re
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -49,6 +50,15 @@ def hidden_homes(env: Env) -> list[Mount]:
     paths.update(f"/etc/ssh/ssh_host_{kind}_key" for kind in ("dsa", "ecdsa", "ed25519", "rsa"))
     real = {os.path.realpath(path) for path in paths if os.path.isabs(path)}
     return [Mount(path, "hidden") for path in sorted(real.difference(_SYSTEM))]
+
+
+def mount_points() -> list[str]:
+    with open("/proc/self/mounts", "rb") as table:
+        points = [line.split(b" ")[1] for line in table]
+    return [
+        os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda m: bytes([int(m[1], 8)]), point))
+        for point in points
+    ]
 
 
 def changes_folder(twin_folder: str, layout: Layout, path: str) -> str:

@@ -2,13 +2,13 @@
 
 import errno
 import os
-import re
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.twin.namespaces import linux
+from amplifier_agent.twin.namespaces.layout import mount_points
 
 # Without root, the system's folders and files belong to nobody that the twin knows, so it could
 # change none of them. These get stand-ins of its own in the upper layer: folders down to the given
@@ -75,12 +75,7 @@ class SystemView:
     def __init__(self, root: str, layers: str, rootless: bool, hidden: Sequence[str]) -> None:
         self._root, self._layers, self._rootless, self._hidden = root, layers, rootless, hidden
         self._count = 0
-        with open("/proc/self/mounts", "rb") as table:
-            points = [line.split(b" ")[1] for line in table]
-        self._mount_points = [
-            os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda m: bytes([int(m[1], 8)]), point))
-            for point in points
-        ]
+        self._mount_points = mount_points()
 
     def add(self, source: str, inside: str) -> None:
         """Show the host's `source` at the twin's path `inside`."""
