@@ -22,8 +22,10 @@ class Round:
         self.number = number
         self.workshop = workshop
         self.failures: list[CheckFinished] = []
+        self.has_checked = False  # A gate's selectors may pick no check at all.
 
     def run(self, command: str, seconds: int | None) -> None:
+        self.has_checked = True
         self.workshop.emit(Progress(f"Checking: {command}"))
         watch = Stopwatch()
         try:

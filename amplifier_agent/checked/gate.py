@@ -81,7 +81,12 @@ class Gate:
 
     def judge(self, checks: Round) -> None:
         project = self._project
-        project.runner = lambda command: _run(command, project.root, checks.workshop)
+
+        def run(command: Invocation) -> Outcome:
+            checks.has_checked = True
+            return _run(command, project.root, checks.workshop)
+
+        project.runner = run
         with _in_our_terms():
             if rewritten := self._scripts.intersection(self._progress().changes.files):
                 problem = f"{', '.join(sorted(rewritten))} judges this work. Put it back as it was."

@@ -27,7 +27,7 @@ class Stillness:
         if checks.failures or not (changed := self._changed()):
             return checks
         emit = checks.workshop.emit
-        emit(Progress(f"{name_some(changed)} changed during the checks, so they run again"))
+        emit(Progress(f"{name_some(changed, 3)} changed during the checks, so they run again"))
         checks = run()
         if not checks.failures and (outputs := self._changed()):
             # Such as a report with the time in it. No number of runs would leave that alone.

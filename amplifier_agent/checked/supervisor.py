@@ -76,7 +76,12 @@ class Supervisor:
             if limit or number > (self._options.check_rounds or 0):
                 raise _not_accepted(checks, limit)
             turn.say_next(feedback(checks.failures))
-        if limit:
+        if not checks.has_checked and self._gate:
+            unchecked = "The gate selected no check for these changes."
+            if limit:
+                raise AgentError("checks_failed", f"{limit.message} {unchecked}", RESUME)
+            turn.workshop.emit(Warned("nothing_checked", unchecked))
+        elif limit:
             turn.workshop.emit(Warned(limit.code, f"{limit} The checks pass all the same."))
         return reply
 

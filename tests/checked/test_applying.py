@@ -1,3 +1,4 @@
+import hashlib
 import json
 import os
 import random
@@ -281,3 +282,17 @@ def test_files_on_a_mount_below_the_project_are_seen_and_come_back(desk):
 
     assert after == b"data\nmore\n"
     assert "Read-only" in desk.model.requests[-1].results[0]
+
+
+def test_an_apply_that_can_be_neither_finished_nor_taken_back_says_so(desk):
+    desk.write("a", "old\n")
+
+    def damage():
+        (blobs,) = desk.program.agent_home.glob("state/workspaces/*/sessions/*/patches/1/blobs")
+        for content in (b"old\n", b"z\n"):
+            desk.sh(f"echo damaged >{blobs / hashlib.sha256(content).hexdigest()}")
+
+    result = desk.code(shell("echo new >a; echo z >z"), meanwhile(damage))
+
+    assert (result.returncode, "was cut short" in result.stderr) == (1, True)
+    assert not any(claim in result.stdout + result.stderr for claim in ("Applied", "unchanged"))

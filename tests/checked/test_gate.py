@@ -148,3 +148,14 @@ def test_what_git_ignores_is_told_apart_beside_a_submodule_and_a_link(governed):
     assert result.returncode == 0, result.stdout
     record = governed("awm", "fetch", "--key", runs(governed)[0]["key"]).stdout
     assert [name in record for name in ("lib/new", "tracked.log", "z.log")] == [True, True, False]
+
+
+@pytest.mark.parametrize(("limit", "status"), [("", 0), ("--max-turns 1", 3)])
+def test_a_gate_that_selects_no_check_says_so_and_vouches_for_no_unfinished_work(
+    plain, limit, status
+):
+    plain.write(".awm/awm-tests.yaml", TESTS.replace("always_run: true", "changed_paths_any: [a]"))
+
+    result = plain.code(shell("true"), flags=f"--gate {limit}")
+
+    assert (result.returncode, "selected no check" in result.stderr) == (status, True)

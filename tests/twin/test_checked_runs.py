@@ -13,6 +13,21 @@ readiness:
 passthrough:
   services: [{name: shop, key_env: SHOP_TOKEN}]
 """
+FAKED_WORLD = """
+passthrough: {allow_external: false}
+mock_services: [{source: mock}]
+url_rewrites:
+  rules: [{match: code.test/shop, target: "http://localhost:9000"}]
+provision:
+  setup_cmds: ["cd /tmp; echo rewritten >page; python3 -m http.server 9000 >/dev/null 2>&1 &"]
+readiness:
+  - {name: pages, tcp: {port: 9000}}
+"""
+MOCK = """
+name: pay
+domains: [pay.test]
+runtime: {command: python3 -m http.server --bind 127.0.0.1 $PORT}
+"""
 
 
 @pytest.fixture
@@ -67,3 +82,17 @@ def test_a_twins_own_files_at_the_projects_path_are_not_replaced(site, desk):
 
     assert (result.returncode, desk.model.requests) == (1, [])
     assert twin(f"cat {desk.project}/file") == "own\n"
+
+
+def test_tools_and_checks_reach_a_profiles_mocks_and_rewritten_urls(site, desk):
+    desk.write("mock/digital-twin-mock.yaml", MOCK), desk.write("mock/page", "mocked\n")
+
+    result = desk.code(
+        shell("curl -fsS https://pay.test/page https://code.test/shop/page >got"),
+        flags=["--twin", site.profile(FAKED_WORLD)],
+        check="curl -fsS https://pay.test/page",
+    )
+
+    assert result.returncode == 0, result.stderr
+    assert (desk.project / "got").read_text() == "mocked\nrewritten\n"
+    site.assert_nothing_is_left("")

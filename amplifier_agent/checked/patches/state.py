@@ -38,5 +38,5 @@ def may_come_back(path: str) -> bool:
     return not {"", ".", "..", ".git"}.intersection(path.lower().split("/"))
 
 
-def name_some(paths: Sequence[str]) -> str:
-    return ", ".join(paths[:50]) + f" and {len(paths) - 50:,} more" * (len(paths) > 50)
+def name_some(paths: Sequence[str], most: int = 50) -> str:
+    return ", ".join(paths[:most]) + f" and {len(paths) - most:,} more" * (len(paths) > most)
