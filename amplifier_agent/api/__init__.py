@@ -1,9 +1,11 @@
 """The Python face: one function that runs one turn."""
 
+import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from amplifier_agent.api.functions import tool_from_function
@@ -85,6 +87,9 @@ def run(
 
     Raises `AgentError` if the turn cannot start, and its subclass `TurnError` if it fails later.
     """
+    if any(map(inspect.iscoroutinefunction, (approve, on_event))):
+        raise TypeError("approve and on_event cannot be async: nothing would await them")
+    _check_limits(max_turns=max_turns, max_cost=max_cost)
     variables = dict(os.environ if env is None else env)
     folder = working_directory(None if cwd is None else os.fspath(cwd), variables)
     host = _host_config(config, provider, model, variables)
@@ -96,7 +101,7 @@ def run(
         variables,
         host,
         _approval(approve, host),
-        (lambda question: callbacks.call(approve, question)) if callable(approve) else None,
+        partial(callbacks.call, partial(_verdict, approve)) if callable(approve) else None,
         SessionChoice(
             workspace_name(workspace, folder, variables),
             session_id,
@@ -184,6 +189,19 @@ def _approval(approve: object, config: HostConfig) -> str:
     if not (callable(approve) or isinstance(approve, bool)):  # The string "no" would be true.
         raise TypeError("approve must be True, False or a function")
     return "prompt" if callable(approve) else "yes" if approve else "no"
+
+
+def _verdict(approve: Callable[[Question], object], question: Question) -> bool:
+    if not isinstance(answer := approve(question), bool):  # "no" and a future are true as well.
+        raise TypeError(f"approve must return True or False, not {type(answer).__name__}")
+    return answer
+
+
+def _check_limits(**limits: object) -> None:
+    for name, limit in limits.items():
+        is_usable = isinstance(limit, int | float | Decimal) and float(limit) > 0
+        if limit is not None and not is_usable:
+            raise ValueError(f"{name} must be a number above zero, not {limit!r}")
 
 
 def _words(name: str, values: Sequence[StrPath]) -> list[str]:

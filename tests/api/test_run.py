@@ -171,3 +171,25 @@ def test_an_error_can_come_back_from_another_process(run, model):
     copy = pickle.loads(pickle.dumps(caught.value))
 
     assert (type(copy), str(copy), vars(copy)) == (TurnError, str(caught.value), vars(caught.value))
+
+
+async def decline_later(question):
+    return False
+
+
+@pytest.mark.parametrize("approve", [decline_later, lambda question: "no"])
+def test_only_true_approves(run, model, program, approve):
+    model.script(calls("write_file", file_path="a", content="x"), says("Done."))
+
+    with pytest.raises(TypeError, match="approve"):
+        run("Go.", approve=approve)
+
+    assert not (program.project / "a").exists()
+
+
+@pytest.mark.parametrize("limit", [{"max_turns": "3"}, {"max_cost": float("nan")}, {"max_cost": 0}])
+def test_a_limit_that_is_no_limit_is_refused_before_the_turn(run, program, limit):
+    with pytest.raises(ValueError, match="above zero"):
+        run("Go.", **limit)
+
+    assert not program.agent_home.exists()
