@@ -1,5 +1,6 @@
 """The host config: one JSON file, checked before anything else happens."""
 
+import os
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
@@ -50,7 +51,8 @@ class HostConfig(NamedTuple):
 
 
 def config_path(flag: str | None, env: Mapping[str, str]) -> str | None:
-    return flag if flag is not None else env.get(CONFIG_VARIABLE, "").strip() or None
+    path = flag if flag is not None else env.get(CONFIG_VARIABLE, "").strip() or None
+    return path and os.path.expanduser(path)  # No shell has seen a value from a unit or .env file.
 
 
 def load_config(flag: str | None, env: Mapping[str, str]) -> HostConfig:

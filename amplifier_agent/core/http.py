@@ -4,16 +4,7 @@ from collections.abc import Mapping
 
 import httpx
 
-from amplifier_agent.core.network import (
-    USER_AGENT,
-    Network,
-    is_loopback,
-    proxy_for,
-    shown_url,
-    shut_down,
-)
-
-__all__ = ["HttpClient", "is_loopback", "proxy_for", "shown_url", "shut_down"]
+from amplifier_agent.core.network import USER_AGENT, Network
 
 
 class HttpClient(httpx.Client):

@@ -94,3 +94,11 @@ def test_a_misspelt_rate_is_understood_or_named(agent, program, model):
 
     assert float(turn("cacheRead").envelope["metadata"]["costUsd"]) == 2
     assert "'cached'" in turn("cached").error["message"]
+
+
+def test_a_tilde_in_the_configs_path_is_the_home(agent, program, model):
+    program.write(program.home / "c.json", '{"provider": {"config": {"default_model": "m"}}}')
+
+    agent.results(env={"AMPLIFIER_AGENT_CONFIG": "~/c.json"})
+
+    assert model.requests[0].body["model"] == "m"
