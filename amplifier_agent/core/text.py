@@ -8,7 +8,7 @@ del _UNPRINTABLE[ord("\t")], _UNPRINTABLE[ord("\n")]
 
 def printable(text: str) -> str:
     """`text` with whatever would steer a terminal spelled out."""
-    return text.replace("\r\n", "\n").translate(_UNPRINTABLE)
+    return text if text.isprintable() else text.replace("\r\n", "\n").translate(_UNPRINTABLE)
 
 
 def one_line(text: str, width: int) -> str:

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 from amplifier_agent.core.errors import AgentError
@@ -62,13 +63,20 @@ def summary_of(stored: Stored) -> tuple[str, str, str]:
     """Its folder of work, its model and its opening words. Each is empty if it is not known."""
     cwd = model = opening = ""
     with suppress(OSError, ValueError, AttributeError, RecursionError):
-        metadata = json.loads(_head(f"{stored.folder}/{session.METADATA}", 65_536).decode())
-        cwd, model = str(metadata.get("cwd", "")), str(metadata.get("model", ""))
+        cwd, model = _cwd_and_model(_head(f"{stored.folder}/{session.METADATA}", 65_536))
     with suppress(OSError, ValueError):
         head = _head(f"{stored.folder}/{session.TRANSCRIPT}", _OPENING_BYTES)
         if found := _OPENING.search(head):
-            opening = json.loads(f'"{found[1].decode(errors="ignore")}"')
+            opening = found[1].decode(errors="ignore")
+            if "\\" in opening:
+                opening = json.loads(f'"{opening}"')
     return cwd, model, opening
+
+
+@lru_cache  # A folder's sessions mostly have the very same metadata.
+def _cwd_and_model(stored: bytes) -> tuple[str, str]:
+    metadata = json.loads(stored.decode())
+    return str(metadata.get("cwd", "")), str(metadata.get("model", ""))
 
 
 def fork(stored: Stored, new_id: str) -> None:
@@ -90,8 +98,9 @@ def fork(stored: Stored, new_id: str) -> None:
         for name in (session.TRANSCRIPT, session.COMPACTION, session.ASIDES):
             with suppress(FileNotFoundError), open(f"{stored.folder}/{name}", "rb") as file:
                 write_atomic(f"{copy}/{name}", file.read())
-        if os.path.isdir(f"{stored.folder}/agents"):
-            shutil.copytree(f"{stored.folder}/agents", f"{copy}/agents")
+        for name in ("agents", "patches"):
+            if os.path.isdir(f"{stored.folder}/{name}"):
+                shutil.copytree(f"{stored.folder}/{name}", f"{copy}/{name}")
         write_atomic(f"{copy}/{session.METADATA}", dumps(metadata).encode())
         os.rename(copy, f"{sessions}/{new_id}")
     sync_folder(sessions)

@@ -132,6 +132,38 @@ def test_delete_removes_a_session_with_its_journals_and_nothing_else(program, st
     assert not list(program.home.rglob("doomed"))
 
 
+@pytest.fixture
+def patch(agent, program, model):
+    """The record of a kept patch of the session `a`, which adds the file `made`."""
+    model.script(calls("bash", command="echo new >made"), says("Done."))
+    agent.run(
+        "--session-id", "a", env={"AMPLIFIER_AGENT_SANDBOX": 1, "AMPLIFIER_AGENT_NO_APPLY": 1}
+    )
+    return agent.session("a") / "patches/1/patch.json"
+
+
+def test_a_fork_keeps_the_work_that_was_not_applied(program, patch):
+    program("sessions", "fork", "a", "b")
+    program("sessions", "delete", "a")
+
+    assert ids(program) == ["b"]
+    assert program("sessions", "apply", "b").returncode == 0
+    assert (program.project / "made").read_text() == "new\n"
+
+
+def test_an_apply_that_was_cut_short_keeps_its_session_unless_forced(program, patch, stored):
+    stored("other")
+    patch.write_text(json.dumps(json.loads(patch.read_text()) | {"status": "partial"}))
+
+    for command in (("delete", "other", "a"), ("fork", "a")):
+        refused = program("sessions", *command)
+        assert (refused.returncode, "sessions apply a`" in refused.stderr) == (1, True)
+
+    assert ids(program) == ["other", "a"]
+    assert program("sessions", "delete", "--force", "a").returncode == 0
+    assert ids(program) == ["other"]
+
+
 def test_a_session_at_work_can_be_read_but_not_deleted(agent, program, model):
     model.script(model.hang)
     agent.start("--session-id", "busy")

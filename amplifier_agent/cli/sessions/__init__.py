@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from amplifier_agent.cli.parsing import Parser
 from amplifier_agent.cli.tables import table
+from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.ids import uuid4
 from amplifier_agent.core.text import one_line, printable, well_formed
 from amplifier_agent.store import shelf
@@ -68,6 +69,7 @@ def build_parser(prog: str) -> Parser:
 
     add = command("delete", _delete, "Delete sessions and their journals.").add_argument
     add("ids", nargs="+", metavar="ID", help="A session's whole id.")
+    add("--force", action="store_true", help="Even one whose apply was cut short.")
     return parser
 
 
@@ -145,7 +147,8 @@ def _show(flags: Namespace) -> None:
 
 def _fork(flags: Namespace) -> None:
     new_id = uuid4() if flags.new_id is None else flags.new_id
-    shelf.fork(find(flags), new_id)
+    _refuse_half_applied(stored := find(flags))
+    shelf.fork(stored, new_id)
     print(new_id)
 
 
@@ -182,6 +185,21 @@ def _delete(flags: Namespace) -> None:
     among, here = _candidates(flags), _here()
     # All are found first, so that a mistyped id deletes nothing.
     doomed = [shelf.find_stored(wanted, among, here, exact=True) for wanted in flags.ids]
+    for stored in () if flags.force else doomed:
+        _refuse_half_applied(stored, " `delete --force` gives up both.")
     for stored in dict.fromkeys(doomed):
         shelf.delete(stored, os.environ)
         print(printable(f"Deleted {stored.id}"), file=sys.stderr)
+
+
+def _refuse_half_applied(stored: shelf.Stored, way_out: str = "") -> None:
+    """Its patch is the only means to finish or undo the apply, and a copy of it would go stale."""
+    from amplifier_agent.checked.patches.patch import PARTIAL, latest_patch
+
+    if (patch := latest_patch(stored.folder)) and patch.status == PARTIAL:
+        command = f"amplifier-agent sessions apply {stored.id}"
+        raise AgentError(
+            "apply_conflict",
+            f"The session {stored.id} has an apply to {patch.project} that was cut short.",
+            f"First finish it with `{command}`, or add --undo to take it back.{way_out}",
+        )
