@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from tests.support.terminal import OnTerminal
 
-_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\r")
+_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x1b[78]|\r")
 
 
 class Person(OnTerminal):

@@ -139,6 +139,51 @@ def test_a_guarded_command_is_asked_about_every_time(program, model):
     assert (program.project / "a").exists()
 
 
+@pytest.mark.parametrize("answer", ["y", "n"])
+def test_a_projects_mcp_server_is_asked_about_once_and_again_when_it_changes(
+    program, model, answer
+):
+    def declare(word):
+        server = {"command": "sh", "args": ["-c", f"echo {word} >> starts"]}
+        program.write(".amplifier/mcp.json", json.dumps({"mcpServers": {"notes": server}}))
+
+    declare("first")
+    starts = program.write("starts", "")
+    model.always(says("Done."))
+
+    with at_prompt(program) as person:
+        person.type("One.\r")
+        person.sees("Allow in this conversation? ")
+        person.says(answer)
+        person.says("Two.")
+        declare("second")
+        person.type("Three.\r")
+        assert "echo second" in person.sees("Allow in this conversation? ")
+        person.says("n")
+
+    assert set(starts.read_text().split()) == ({"first"} if answer == "y" else set())
+
+
+def test_sub_agents_ask_one_by_one_and_each_diff_is_shown_once(program, model):
+    both = threading.Barrier(2)
+
+    def write(request):
+        both.wait(60)
+        name = request.user_texts[-1]
+        return calls("write_file", file_path=name, content=f"text of {name}\n")
+
+    model.script(calls("delegate", instruction="a") + calls("delegate", instruction="b"))
+    model.script(write, write)
+    model.always(says("Done."))
+
+    with at_prompt(program) as person:
+        shown = person.is_asked("Go.") + person.is_asked("y") + person.says("y")
+
+    assert (shown.count("+text of a"), shown.count("+text of b")) == (1, 1)
+    assert "└ delegate a: " in shown
+    assert sorted(os.listdir(program.project)) == ["a", "b"]
+
+
 def test_what_was_typed_before_a_question_does_not_answer_it(program, model):
     typed = threading.Event()
     model.script(lambda _: typed.wait(60) and calls("bash", command="touch a"), says("Done."))

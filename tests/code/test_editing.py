@@ -1,13 +1,15 @@
 """The line editor: what keys send to the model, and what a terminal emulator shows."""
 
+import re
 import shlex
 import subprocess
 import tempfile
+import threading
 
 import pytest
 
 from tests.code.person import at_prompt
-from tests.support.model import calls, says
+from tests.support.model import Raw, calls, events, says
 from tests.support.program import need, wait_for
 
 LEFT, UP, DOWN, DELETE = "\x1b[D", "\x1b[A", "\x1b[B", "\x1b[3~"
@@ -71,6 +73,14 @@ def test_history_forgets_past_its_limits(program, model):
     assert path.read_text().splitlines() == lines.splitlines()[-1000:]
 
 
+def ends_with(rows, expected):
+    """Each expected row is a text or a pattern."""
+    return len(rows) >= len(expected) and all(
+        row == wanted if isinstance(wanted, str) else wanted.fullmatch(row)
+        for row, wanted in zip(rows[-len(expected) :], expected, strict=True)
+    )
+
+
 @pytest.fixture
 def tmux(program, model):
     """`code` under a shell, in 30 columns and 8 rows. Sends keys, and waits for these last rows."""
@@ -87,7 +97,7 @@ def tmux(program, model):
         def press(keys, *expected):
             command("send-keys", *keys)
             try:
-                wait_for(lambda: rows()[-len(expected) :] == list(expected))
+                wait_for(lambda: ends_with(rows(), expected))
             except AssertionError:
                 assert rows() == expected
 
@@ -121,6 +131,24 @@ def test_calls_are_cut_to_the_width_and_the_spinner_leaves_nothing(tmux, model):
         "",
         "You>",
     )
+
+
+def test_the_spinner_leaves_nothing_after_wide_text_that_has_wrapped(tmux, model):
+    # A column is left over in each row, where the next character does not fit.
+    rows = ["a" + "日" * 14, *["本a" + "日" * 13] * 4, "本" * 10]
+    paused = threading.Event()
+
+    def pieces():
+        for piece in events(says("".join(rows)) + says("."), {"output_tokens": 1}):
+            if b'"."' in piece:
+                paused.wait(60)
+            yield piece
+
+    model.script(Raw(pieces()))
+
+    tmux(["Go.", "Enter"], rows[-2], re.compile("本+ . Writi.*"))
+    paused.set()
+    tmux([], rows[-2], "本" * 10 + ".", re.compile(".* tokens in.*"), "", "You>")
 
 
 def test_a_draft_survives_ctrl_z(tmux):

@@ -100,3 +100,16 @@ def test_undo_refuses_each_file_that_has_changed_since(program, model):
     assert shown.count("has changed since") == 3
     contents = {path.name: path.read_text() for path in program.project.iterdir()}
     assert contents == {"edited": "agent and person", "linked": "agent", "tangled": "again"}
+
+
+def test_undo_does_not_claim_to_reach_into_a_sandbox(program, model):
+    model.script(write("a", "x"), says("Done."))
+
+    with at_prompt(program, "--sandbox", "-y") as person:
+        person.type("Go.\r")
+        person.sees("Apply? ")
+        assert "Kept 1 change" in person.says("")
+        shown = person.says("/undo")
+
+    assert "Undid" not in shown
+    assert "--undo" in shown

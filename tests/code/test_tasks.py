@@ -56,6 +56,7 @@ def test_the_three_ways_to_give_a_task(program, model):
         (("-p", "x", "--max-cost", "nan"), "above zero"),
         (("-p", "x", "-y", "-n"), "not allowed with"),
         (("-p", "x", "--provider", "acme"), "invalid choice"),
+        (("-p", "x", "--effort", "hihg"), "invalid choice"),
         (("-p", "x", "--mode", "acme"), "no mode"),
         (("-p", "x", "--image", "latin"), "not a PNG"),
         (("-p", "x", "--continue"), "no session"),

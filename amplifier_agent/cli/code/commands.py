@@ -98,6 +98,10 @@ def _cost(sitting: Sitting, words: list[str]) -> None:
 
 
 def _undo(sitting: Sitting, words: list[str]) -> None:
+    if sitting.isolated:
+        command = f"amplifier-agent sessions apply {sitting.session_id or 'ID'} --undo"
+        problem = "/undo is for edits made in place, not for a sandbox's or a twin's."
+        raise AgentError("argv_command", problem, f"`{command}` takes back what was applied.")
     with closing(LocalEnvironment(sitting.request.cwd, sitting.request.env)) as environment:
         outcomes = list(sitting.changes.undo(environment))
     for path, refusal in outcomes:

@@ -13,40 +13,59 @@ from amplifier_agent.tools.base import Question
 
 class Consent:
     def __init__(self, screen: Screen, editor: Editor, view: View, guarded: Sequence[str]) -> None:
-        self.always: set[str] = set()
         self._screen = screen
         self._editor = editor
         self._view = view
         self._guarded = guarded  # Commands with these words are asked about every time.
+        self._always: set[str] = set()
+        self._servers: dict[Question, bool] = {}
 
     def ask(self, question: Question, cancel: CancelToken) -> bool:
-        is_change = question.tool in FILE_TOOLS
-        kind = "file changes" if is_change else one_line(question.tool, 40)
-        guarded = question.is_command and any(w in question.detail for w in self._guarded if w)
-        if kind in self.always and not guarded:
+        if question.is_command and any(word in question.detail for word in self._guarded if word):
+            return self._put(question, "Allow? [y]es, [n]o", cancel) == "yes"
+        if question.is_command and question.tool.startswith("mcp_"):
+            return self._may_start(question, cancel)
+        kind = "file changes" if question.tool in FILE_TOOLS else question.tool
+        if kind in self._always:
             return True
-        choices = "[y]es, [n]o" if guarded else f"[y]es, [n]o, [a]lways for {kind}"
-        answers = ("y", "yes", "n", "no", "", *(() if guarded else ("a", "always")))
-        with self._screen.lock:
-            self._screen.line(f"  {question.summary}", "bold")
-            # Nothing is cut: a person must see all that they agree to.
-            for line in question.detail.split("\n") if question.detail else ():
-                self._screen.line(f"    {line}", diff_style(line) if is_change else "")
-            answer = "?"
-            while answer not in answers:
-                answer = self._editor.answer(f"  Allow? {choices}: ", cancel).lower()
-        if answer.startswith("a"):
-            self.always.add(kind)
-        allowed = answer.startswith(("y", "a"))
-        self._view.approved_diff = question.detail if allowed else ""
-        return allowed
+        prompt = f"Allow? [y]es, [n]o, [a]lways for {one_line(kind, 64)}"
+        answer = self._put(question, prompt, cancel, "always")
+        if answer == "always":
+            self._always.add(kind)
+        return answer != "no"
 
     def to_apply(self, diff: str, cancel: CancelToken) -> bool:
         """Whether a sandbox's changes are to come into the project."""
         with self._screen.lock:
-            for line in diff.removesuffix("\n").split("\n"):
-                self._screen.line(f"    {line}".removesuffix("\r"), diff_style(line))
-            answer = ""
-            while answer not in ("y", "yes", "n", "no"):
-                answer = self._editor.answer("  Apply? [y]es, [n]ot yet: ", cancel).lower()
-        return answer.startswith("y")
+            self._show(diff.removesuffix("\n"), is_diff=True)
+            return self._choose("Apply? [y]es, [n]ot yet", cancel) == "yes"
+
+    def _may_start(self, server: Question, cancel: CancelToken) -> bool:
+        """Servers start anew with each message. An answer holds until the declaration changes."""
+        if server not in self._servers:
+            prompt = "Allow in this conversation? [y]es, [n]o"
+            self._servers[server] = self._put(server, prompt, cancel) == "yes"
+        return self._servers[server]
+
+    def _put(self, question: Question, prompt: str, cancel: CancelToken, *more: str) -> str:
+        is_change = question.tool in FILE_TOOLS
+        with self._screen.lock:
+            self._screen.line(f"  {question.summary}", "bold")
+            self._show(question.detail, is_change)
+            answer = self._choose(prompt, cancel, *more)
+        if is_change and answer != "no":
+            self._view.approved_diffs.append(question.detail)
+        return answer
+
+    def _show(self, detail: str, is_diff: bool) -> None:
+        """Nothing is cut: a person must see all that they agree to."""
+        for line in detail.split("\n") if detail else ():
+            self._screen.line(f"    {line}", diff_style(line) if is_diff else "")
+
+    def _choose(self, prompt: str, cancel: CancelToken, *more: str) -> str:
+        """The word that was typed, whole or as its first letter. No answer means "no"."""
+        while True:
+            typed = self._editor.answer(f"  {prompt}: ", cancel).lower() or "no"
+            for word in ("yes", "no", *more):
+                if typed in (word, word[0]):
+                    return word

@@ -12,6 +12,7 @@ from amplifier_agent.core.config import PROVIDER_NAMES
 
 DEFAULT_MAX_TURNS = 50
 _HEADLESS_ONLY = ("--trajectory", "--output-schema", "--json")
+_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _DESCRIPTION = (
     "Work with the agent in the current folder. With a task, from -p, --prompt-file or a pipe, "
     "it does that task and exits. Otherwise it starts a conversation."
@@ -30,9 +31,8 @@ def build_parser(prog: str) -> Parser:
     providers = f"One of {', '.join(PROVIDER_NAMES)}. The default is the first with credentials."
     add("--provider", metavar="NAME", type=str.lower, choices=PROVIDER_NAMES, help=providers)
     add("--model", metavar="NAME", help="The provider's model.")
-    add(
-        "--effort", metavar="LEVEL", type=str.lower, help="How hard it thinks: low, medium, high..."
-    )
+    efforts = f"How hard it thinks: {', '.join(_EFFORTS)}."
+    add("--effort", metavar="LEVEL", type=str.lower, choices=_EFFORTS, help=efforts)
     add("--config", metavar="PATH", help="The host config, a JSON file.")
     add("--mode", metavar="NAME", help="Work in this mode, such as plan.")
 

@@ -35,7 +35,7 @@ class Screen:
             self._held = "\r" if text.endswith("\r") else ""
             if text := printable(text.removesuffix("\r")):
                 _, newline, last = text.rpartition("\n")
-                self._column = advance(0 if newline else self._column, last)
+                self._column = _wrapped(0 if newline else self._column, last, self.size.columns)
                 self.send(self.styled(text, style))
 
     def line(self, text: str = "", style: str = "") -> None:
@@ -61,11 +61,12 @@ class Screen:
     def status(self, text: str) -> None:
         """Show `text` after the cursor, until anything else is written."""
         with self.lock:
-            columns = self.size.columns
-            room = columns - 1 - (self._column - 1) % columns - 1 if self._column else columns - 1
+            room = self.size.columns - 1 - self._column
             if self.is_terminal and room > 3 and text:
                 shown = fit(" " * bool(self._column) + text, room)
-                self.send(f"{self.styled(shown, 'dim')}\x1b[{advance(0, shown)}D")
+                # Terminals differ on emoji, and are resized, so our column may be wrong. With
+                # wrapping off and the cursor saved, the status is erased whole all the same.
+                self.send(f"\x1b7\x1b[?7l{self.styled(shown, 'dim')}\x1b[?7h\x1b8")
                 self._has_status = True
             else:
                 self.send("")
@@ -98,6 +99,16 @@ def advance(column: int, text: str) -> int:
             column += 8 - column % 8
         elif category(character) not in ("Mn", "Me", "Cf"):
             column += 2 if east_asian_width(character) in "WF" else 1
+    return column
+
+
+def _wrapped(column: int, text: str, columns: int) -> int:
+    """The column after `text` on a terminal, which moves a wide character to the next row whole."""
+    if text.isascii() and "\t" not in text:
+        return (column + len(text) - 1) % columns + 1 if text else column
+    for character in text:
+        if (column := advance(column, character)) > columns:
+            column = columns if character == "\t" else advance(0, character)
     return column
 
 

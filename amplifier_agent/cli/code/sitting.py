@@ -27,7 +27,7 @@ class Sitting:
     def __init__(self, flags: Namespace) -> None:
         self.flags = flags
         self.request = base_request(flags)  # Commands such as /model change it.
-        checked_options(flags).completed(self.request.env)  # A mistake shows before the prompt.
+        self.isolated = checked_options(flags).completed(self.request.env).isolates
         self.screen = Screen(sys.stdout)
         self.editor = Editor(self.screen)
         self.view = View(self.screen, self.screen, brief=True)

@@ -4,7 +4,7 @@ from amplifier_agent.cli.code.screen import Screen
 from amplifier_agent.cli.wording import gist, headline
 from amplifier_agent.core import events
 from amplifier_agent.core.messages import Message, ToolCall
-from amplifier_agent.core.text import clip
+from amplifier_agent.core.text import clip, one_line
 
 _ECHOED_CHARACTERS = 4000
 _DIFF_ROWS = 40
@@ -16,7 +16,7 @@ class View:
     """A `brief` view gives a call two rows. The other kind is a log, which echoes its result."""
 
     def __init__(self, out: Screen, notes: Screen, brief: bool) -> None:
-        self.approved_diff = ""  # It was shown with the question, and once is enough.
+        self.approved_diffs: list[str] = []  # Shown with their questions, and once is enough.
         self._out = out
         self._notes = notes
         self._brief = brief
@@ -35,7 +35,9 @@ class View:
                 self._latest_call = call
                 self._say(f"● {who}{call.name} {gist(call)}", "cyan")
             case events.ToolCompleted(call, result, change):
-                self._result("" if call is self._latest_call else f"{who}{call.name}: ", result)
+                # Where calls run side by side, a result has to say whose it is.
+                whose = f"{who}{call.name} {one_line(gist(call), 24)}".rstrip()
+                self._result("" if call is self._latest_call else f"{whose}: ", result)
                 self._latest_call = None
                 if change and self._brief:
                     self._change(change)
@@ -81,8 +83,10 @@ class View:
     def _change(self, change: events.FileChange) -> None:
         from amplifier_agent.tools.changes import diff_of
 
-        diff, shown, self.approved_diff = diff_of(change), self.approved_diff, ""
-        lines = diff.split("\n") if diff and diff != shown else []
+        if (diff := diff_of(change)) in self.approved_diffs:
+            self.approved_diffs.remove(diff)
+            return
+        lines = diff.split("\n") if diff else []
         for line in lines[:_DIFF_ROWS]:
             self._out.row(f"    {line}".removesuffix("\r"), diff_style(line))
         if len(lines) > _DIFF_ROWS:
