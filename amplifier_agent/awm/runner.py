@@ -20,9 +20,12 @@ class Invocation(NamedTuple):
     timeout: int
 
     def with_variables(self, **variables: object) -> "Invocation":
-        """Adds AWM_<NAME> for each, as JSON where it is not a string."""
+        """Adds AWM_<NAME> for each, as JSON where it is not a string.
+
+        AWM_EXECUTABLE comes with them, so that a script finds us when we are not on PATH.
+        """
         env = dict(self.env)
-        for name, value in variables.items():
+        for name, value in (variables | present(EXECUTABLE=_executable())).items():
             text = value if isinstance(value, str) else dumps(value)
             # Not JSON on purpose: a script must fail on it, not carry on with part of a list.
             env[f"AWM_{name}"] = text if len(text) <= MAX_VARIABLE_BYTES else "too-long"
@@ -57,8 +60,6 @@ class LocalRunner:
 
         folder = os.path.normpath(os.path.join(self.root, command.cwd))
         env = {**self.env, "PWD": folder, **command.env}
-        if executable := _executable():  # So that a script finds us when we are not on PATH.
-            env["AWM_EXECUTABLE"] = executable
         try:
             with Children() as children:
                 ran = children.run(

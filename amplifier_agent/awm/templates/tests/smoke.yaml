@@ -4,8 +4,8 @@
       argv:
         - sh
         - -c
-        - |
-          program=${AWM_EXECUTABLE:-amplifier-agent}
+        - >-
+          program=${AWM_EXECUTABLE:-amplifier-agent};
           if command -v "$program"; then "$program" awm status; else awm status; fi
     select:
       always_run: true
