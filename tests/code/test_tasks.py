@@ -281,3 +281,17 @@ def test_a_home_that_cannot_be_written_costs_only_the_records(program, model):
     assert (result.returncode, result.stdout) == (0, "Done.\n")
     assert "journal cannot be written" in result.stderr
     assert len(json.loads((program.project / "t.json").read_text())["steps"]) == 2
+
+
+def test_results_of_calls_that_overlap_say_whose_they_are(program, model):
+    def meet(request):
+        mine, other = request.user_texts[-1]
+        return calls("bash", command=f"touch {mine}; until [ -e {other} ]; do sleep 0.01; done")
+
+    model.script(calls("delegate", instruction="ab") + calls("delegate", instruction="ba"))
+    model.script(meet, meet)
+    model.always(says("Done."))
+
+    echo = program("code", "-p", "Go.").stdout
+
+    assert [f"└ (self) bash touch {name}; " in echo for name in "ab"] == [True, True]

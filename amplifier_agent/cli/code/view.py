@@ -20,25 +20,30 @@ class View:
         self._out = out
         self._notes = notes
         self._brief = brief
-        self._latest_call: ToolCall | None = None
+        self._running: set[str] = set()  # Calls' ids, less those that only wait for a sub-agent.
+        self._lone_call: ToolCall | None = None  # Its result needs no name.
 
     def __call__(self, event: events.Event) -> None:
         who = ""
         if isinstance(event, events.FromAgent):
+            self._running.discard(event.call_id)
             who, event = f"({event.agent}) ", event.event
         match event:
             case events.TextDelta(text) if not who:
                 self._out.write(text)
+            case events.TurnStarted() if not who:
+                self._running.clear()
             case events.MessageAdded() | events.TurnEnded() if not who:
                 self._out.end_line()
             case events.ToolStarted(call):
-                self._latest_call = call
+                self._lone_call = None if self._running else call
+                self._running.add(call.id)
                 self._say(f"● {who}{call.name} {gist(call)}", "cyan")
             case events.ToolCompleted(call, result, change):
-                # Where calls run side by side, a result has to say whose it is.
                 whose = f"{who}{call.name} {one_line(gist(call), 24)}".rstrip()
-                self._result("" if call is self._latest_call else f"{whose}: ", result)
-                self._latest_call = None
+                self._result("" if call is self._lone_call else f"{whose}: ", result)
+                self._lone_call = None
+                self._running.discard(call.id)
                 if change and self._brief:
                     self._change(change)
             case events.CheckFinished(_, passed, output):
