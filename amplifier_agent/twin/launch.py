@@ -1,7 +1,7 @@
 """Making a twin from a profile."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -46,14 +46,23 @@ class Launched(NamedTuple):
 
 
 def launch(
-    request: Request, env: Env, report: Report = quiet, cancel: CancelToken | None = None
+    request: Request,
+    env: Env,
+    report: Report = quiet,
+    cancel: CancelToken | None = None,
+    committing: Callable[[], object] = lambda: None,
 ) -> Launched:
-    """Make the twin whole, or leave nothing of it. It need not be ready yet."""
+    """Make the twin whole, or leave nothing of it. It need not be ready yet.
+
+    `committing` is called last. An interrupt after it may lose the result and leave the twin.
+    """
     secrets = secrets_among(request.variables)
     with concealing(secrets):
-        return _Launch(request, env, lambda text: report(conceal(text, secrets)), secrets).run(
-            cancel
-        )
+        job = _Launch(request, env, lambda text: report(conceal(text, secrets)), secrets)
+        with launching(job.machine, report):
+            launched = job.run(cancel)
+            committing()
+    return launched
 
 
 class _Launch:
@@ -79,7 +88,7 @@ class _Launch:
             ports=profile.ports,
             secrets=sorted(set(filter(None, secrets))),
         )
-        self._machine = machine_for(record, env)
+        self.machine = machine_for(record, env)
 
     def _read(self, variables: Variables, warn: Report) -> Profile:
         stem = os.path.splitext(os.path.basename(self._file.name))[0]
@@ -87,27 +96,26 @@ class _Launch:
         return read_profile(root, stem, self._folder, self._request.backend)
 
     def run(self, cancel: CancelToken | None) -> Launched:
-        machine, profile, report = self._machine, self._profile, self._report
-        with launching(machine, report):
-            write_atomic(machine.record.path("profile.yaml"), self._file.data)
-            wheels = gather_wheels(profile.packages, machine.record.folder, self._env, report)
-            inside = self._create()
-            started = self._start_mocks(inside)
-            self._open_network(started)
-            exports = install_proxy(machine, inside, started, report)
-            if wheels:
-                furnishing.replace_wheels(machine, wheels)
-            furnishing.write_own_files(machine, self._file.data, self._passed | exports)
-            for on_host, copy in zip(profile.copies, inside.copies, strict=True):
-                report(f"Copying {on_host.source} to {copy.dest}")
-                transfer.push(machine, [on_host.source], copy.dest, copy.options)
-            furnishing.run_commands(machine, inside.setup, report, cancel)
-            amend(machine, readiness=inside.readiness, hostname=self._register_name())
+        machine, profile, report = self.machine, self._profile, self._report
+        write_atomic(machine.record.path("profile.yaml"), self._file.data)
+        wheels = gather_wheels(profile.packages, machine.record.folder, self._env, report)
+        inside = self._create()
+        started = self._start_mocks(inside)
+        self._open_network(started)
+        exports = install_proxy(machine, inside, started, report)
+        if wheels:
+            furnishing.replace_wheels(machine, wheels)
+        furnishing.write_own_files(machine, self._file.data, self._passed | exports)
+        for on_host, copy in zip(profile.copies, inside.copies, strict=True):
+            report(f"Copying {on_host.source} to {copy.dest}")
+            transfer.push(machine, [on_host.source], copy.dest, copy.options)
+        furnishing.run_commands(machine, inside.setup, report, cancel)
+        amend(machine, readiness=inside.readiness, hostname=self._register_name())
         return Launched(machine, started)
 
     def _create(self) -> Profile:
         """Returns the profile once more, now with the host's address in place of `localhost`."""
-        machine, profile = self._machine, self._profile
+        machine, profile = self.machine, self._profile
         self._report(f"Creating {machine.record.id} from {profile.image} ({profile.backend})")
         address, host = machine.create(
             Blueprint(profile.image, profile.config, self._request.mounts)
@@ -119,7 +127,7 @@ class _Launch:
         return profile if variables == self._request.variables else self._read(variables, quiet)
 
     def _start_mocks(self, inside: Profile) -> list[dict[str, Any]]:
-        machine, started = self._machine, []
+        machine, started = self.machine, []
         for number, mock in enumerate(self._profile.mocks):
             clone = machine.record.path(f"mock-{number}")
             manifest = mocks.fetch(mock, clone, self._env, self._report)
@@ -133,11 +141,11 @@ class _Launch:
 
     def _open_network(self, started: list[dict[str, Any]]) -> None:
         named = host_ports(self._file.document.spellings.values(), self._request.variables)
-        self._machine.open_network()
-        admit_host_ports(self._machine, named | {mock["host_port"] for mock in started})
+        self.machine.open_network()
+        admit_host_ports(self.machine, named | {mock["host_port"] for mock in started})
 
     def _register_name(self) -> str:
-        record, chosen = self._machine.record, self._request.hostname or self._profile.hostname
+        record, chosen = self.machine.record, self._request.hostname or self._profile.hostname
         if chosen is None:
             return ""
         return mdns.register(record, chosen or record.id, self._env, self._report)

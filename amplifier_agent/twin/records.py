@@ -9,7 +9,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple
 
 from amplifier_agent.core.errors import AgentError
@@ -101,16 +101,23 @@ def name_taken(twin_id: str) -> AgentError:
 def claim(record: Record) -> Iterator[None]:
     """Make the twin's folder, and show others that its launch is under way."""
     make_private_folder(os.path.dirname(record.folder))
+    with ExitStack() as stack:
+        try:
+            _make_folder(record)
+            stack.callback(os.close, fd := os.open(record.folder, os.O_RDONLY))
+            fcntl.flock(fd, fcntl.LOCK_EX)
+        except KeyboardInterrupt:
+            with suppress(OSError):  # Another twin's folder is not empty, and stays.
+                os.rmdir(record.folder)
+            raise
+        yield
+
+
+def _make_folder(record: Record) -> None:
     try:
         os.mkdir(record.folder, 0o700)
     except FileExistsError:
         raise name_taken(record.id) from None
-    fd = os.open(record.folder, os.O_RDONLY)
-    try:
-        fcntl.flock(fd, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(fd)
 
 
 def is_launching(record: Record) -> bool:

@@ -46,13 +46,13 @@ def test_kills_during_launch_and_destroy(kind):
 
         launching, destroying = timed(*launch), timed("destroy", "victim")
         for _ in range(int(os.environ.get("KILL_ROUNDS", 4))):
-            number = chance.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM])
+            number = chance.choice([signal.SIGKILL, signal.SIGTERM])
             if kill(launch, launching, number) == 128 + signal.SIGTERM:
                 site.assert_nothing_is_left("victim")
             if [row["status"] for row in site.json("list")] == ["running"]:
                 site.json("exec", "victim", "true")
             kill(["destroy", "victim"], destroying, signal.SIGKILL)
-            if site.json("list"):
-                site.json("destroy", "victim")
+            last = site("destroy", "victim")
+            assert last.returncode == 0 or "Environment not found" in last.stderr
             site.assert_nothing_is_left("victim")
             socket.create_server(("127.0.0.1", port)).close()

@@ -2,19 +2,39 @@
 
 import json
 import os
+import select
 import shutil
+import socket
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
+from amplifier_agent.cli.twin.executing import MAX_OUTPUT
 from amplifier_agent.twin.availability import check_backends
-from tests.support.program import wait_for
+from amplifier_agent.twin.sockets import MAX_CONNECTIONS
+from tests.support.program import need, wait_for
 from tests.twin.origin import serving
-from tests.twin.site import Twin, site_for
+from tests.twin.site import Twin, free_port, site_for
 from tests.twin.users import ORDINARY, account, hand_over, need_root, open_folder, switch_to
 from tests.twin.world import ELSEWHERE, need_image
+
+GREETER = """
+import socketserver
+class Greeter(socketserver.BaseRequestHandler):
+    def handle(self):
+        self.request.send(b"hi"), self.request.recv(1)
+server = socketserver.ThreadingTCPServer(("127.0.0.1", 8000), Greeter)
+print("listening", flush=True)
+server.serve_forever()
+"""
+INSTALL_A_PACKAGE = """
+mkdir -p p/DEBIAN p/usr/bin && echo new > p/usr/bin/twin-probe
+printf 'Package: twin-probe\nVersion: 1\nArchitecture: all\n' > p/DEBIAN/control
+dpkg-deb -b p p.deb && dpkg -i p.deb && cat /usr/bin/twin-probe
+"""
 
 
 @pytest.fixture(params=["root", ORDINARY])
@@ -58,8 +78,16 @@ def test_a_tarball_is_a_system_that_the_twin_owns(site):
 
     assert twin("useradd -m guest && touch /usr/bin/new && runuser -u guest -- id -un") == "guest\n"
     assert twin("readlink /sbin/init") == "/bin/busybox\n"
+    assert twin(INSTALL_A_PACKAGE).endswith("new\n")
     site.json("destroy", twin.id)
     site.assert_nothing_is_left(twin.id)
+
+
+def test_root_installs_packages_in_a_view_of_the_host(world):
+    need("dpkg")
+    with site_for("root", world) as site:
+        assert site.launch()(INSTALL_A_PACKAGE).endswith("new\n")
+    assert not os.path.exists("/usr/bin/twin-probe")
 
 
 def test_a_folder_is_a_system_that_stays_unchanged(site):
@@ -122,3 +150,31 @@ def test_availability_gives_the_cause_and_the_remedy(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "platform", "darwin")
     namespaces, _ = check_backends(env)
     assert not namespaces.works and "need Linux" in namespaces.detail
+
+
+def test_output_past_the_limit_is_cut_with_a_warning(world):
+    with site_for(ORDINARY, world) as site:
+        twin = Twin(site, site.json("launch", "offline"))
+        result = site("exec", twin.id, "--", "sh", "-c", f"yes | head -c {MAX_OUTPUT + 2}")
+
+    assert "[... 2 bytes left out ...]" in result.stdout and "--stream" in result.stderr
+
+
+def test_connections_past_the_limit_wait_their_turn(world):
+    with world.entered(), site_for(ORDINARY, world) as site, ExitStack() as stack:
+        port = free_port()
+        twin = site.launch(f"access: {{ports: [{{host: {port}, container: 8000}}]}}")
+        twin("cat > server.py; nohup python3 server.py &> log &", input=GREETER)
+        wait_for(lambda: twin.run("test -s log").returncode == 0)
+
+        def connect():
+            return stack.enter_context(socket.create_connection(("127.0.0.1", port), 60))
+
+        held = []
+        for _ in range(MAX_CONNECTIONS):
+            held.append(connect())
+            assert held[-1].recv(2) == b"hi"
+        late = connect()
+        assert not select.select([late], [], [], 0.2)[0]
+        held[0].close()
+        assert late.recv(2) == b"hi"

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from amplifier_agent.cli.twin import progress
 from amplifier_agent.core.user_yaml import MAX_BYTES
 from amplifier_agent.twin import profiles
 from amplifier_agent.twin.documents import MAX_TEXT, File
@@ -12,7 +13,7 @@ from amplifier_agent.twin.incus.client import image_name
 from amplifier_agent.twin.profiles.reading import read_profile
 from amplifier_agent.twin.variables import host_ports, seen_from_twin
 from tests.support.caps import capped
-from tests.support.program import ROOT, need
+from tests.support.program import ROOT, need, wait_for
 
 BASE = "base: {image: host}\n"
 
@@ -100,6 +101,7 @@ def test_a_profile_past_a_limit_is_refused(program, text):
         (["launch", "absent"], 1, "Error: Profile not found: absent"),
         (["launch", "host", "--var", "s3cret"], 1, "Error: Invalid --var (number 1)"),
         (["launch", "host", "--name", "../up"], 1, "cannot name a twin"),
+        (["launch", "host", "--name", "x" * 64], 1, "at most 63"),
         (["launch", "host", "--hostname", "a b"], 1, "is not a host name"),
         (["launch", "debian", "--backend", "namespaces"], 1, "names no root file system"),
         (["launch", "debian"], 1, "Error: Incus is not installed.\nInstall Incus"),
@@ -218,3 +220,11 @@ def test_the_built_in_profiles_and_the_documented_ones_are_sound():
     example = (ROOT / "docs/twin.md").read_text().partition("```yaml\n")[2].partition("```")[0]
     profile, warnings = read(example, MIRROR="http://localhost:3000")
     assert profile.rewrites.rules and not warnings
+
+
+def test_a_long_step_shows_that_it_is_alive(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_SILENT_SECONDS", 0.02)
+    with progress.showing_progress() as report:
+        report("Waiting\x1b[2J")
+        assert "Waiting\\x1b[2J\n" in capsys.readouterr().err
+        wait_for(lambda: "still working" in capsys.readouterr().err)

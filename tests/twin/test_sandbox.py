@@ -130,3 +130,27 @@ def test_a_sandbox_stops_with_its_caller_and_can_then_be_destroyed(caller):
     caller(f"twins.destroy(twins.find({name!r}, env)); show()")
 
     assert os.listdir(caller.home / ".amplifier-agent/state/twins") == []
+
+
+def test_a_profiles_twin_takes_mounts_and_is_awaited(caller):
+    profile = "base: {image: host}\nreadiness: [{name: flag, command: test -e /tmp/flag}]"
+    caller.write(caller.project / "p.yaml", profile)
+
+    early, seen = caller("""
+        from amplifier_agent.core.errors import AgentError
+        from amplifier_agent.twin.launch import Request, launch
+        from amplifier_agent.twin.readiness import await_ready
+        request = Request("p.yaml", mounts=[Mount(project, "copy-on-write")], tied=True)
+        twin = launch(request, env).machine
+        try:
+            await_ready(twin, timeout=0)
+        except AgentError as error:
+            early = error.message
+        sh("(sleep 0.2; touch /tmp/flag) &")
+        await_ready(twin)
+        show(early, sh("ls . /tmp/flag", cwd=project)[1].split())
+        twins.destroy(twin)
+    """)
+
+    assert "was not ready after 0 s (flag: exit code 1)" in early
+    assert seen == ["/tmp/flag", ".:", "p.yaml"]

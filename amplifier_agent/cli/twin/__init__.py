@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 from argparse import Namespace
 
@@ -51,12 +52,18 @@ def _variables(args: Namespace) -> dict[str, str]:
     return {name: value for name, _, value in pairs}
 
 
+def _ignore_signals() -> None:
+    """The twin is made, so the caller must now get its id."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+
+
 def _launch(args: Namespace) -> object:
     from amplifier_agent.twin.launch import Request, launch
 
     request = Request(args.profile, _variables(args), args.name, args.hostname, args.backend)
     with showing_progress() as report:
-        machine, mocks = launch(request, os.environ, report)
+        machine, mocks = launch(request, os.environ, report, committing=_ignore_signals)
     record = machine.record
     result = {"id": record.id, "name": record.id, **twins.describe(machine)}
     if record.ports:
