@@ -34,6 +34,8 @@ class Conversation:
         self.messages = list(messages)
         self.task = -1  # The index of the message that this turn works on.
         self._session = session
+        # A caller's history may lack stored messages, and then a cut of one does not fit the other.
+        self._cut_store = session if session and len(session.messages) == len(messages) else None
         self._emit = emit
         self._show(self._stored_cut())
 
@@ -50,8 +52,8 @@ class Conversation:
         self._emit(MessageAdded(message))
 
     def apply(self, cut: Cut) -> None:
-        if self._session:
-            self._session.save_compaction({"format": CUT_FORMAT, **cut._asdict()})
+        if self._cut_store:
+            self._cut_store.save_compaction({"format": CUT_FORMAT, **cut._asdict()})
         self._show(cut)
 
     def view_of(self, cut: Cut) -> list[Message]:
@@ -73,7 +75,7 @@ class Conversation:
         self.size = sum(map(size_of, self.view))
 
     def _stored_cut(self) -> Cut:
-        stored = self._session.load_compaction() if self._session and self.messages else {}
+        stored = self._cut_store.load_compaction() if self._cut_store and self.messages else {}
         try:
             cut = Cut(*(stored[name] for name in Cut._fields))
             indexes = (cut.start, cut.shortened, cut.squeezed, *(n + 1 for n in cut.kept))

@@ -16,7 +16,7 @@ from amplifier_agent.providers.model import Model, Reply
 from amplifier_agent.providers.wire import Prompt
 
 MAX_CONTINUATIONS = 3
-_GO_ON = "Your reply was cut off by the output token limit. Go on from exactly where it stopped."
+GO_ON = "Your reply was cut off by the output token limit. Go on from exactly where it stopped."
 
 
 class Agent:
@@ -59,7 +59,7 @@ class Agent:
                 return self._final("".join([*cut_off, message.text]))
             elif len(cut_off) < MAX_CONTINUATIONS:
                 cut_off.append(message.text)
-                self.conversation.add(user_says(_GO_ON))
+                self.conversation.add(user_says(GO_ON))
             else:
                 raise _unfinished(
                     "The model's reply kept running into its output token limit.",

@@ -2,12 +2,10 @@
 
 import errno
 import os
-from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
 from amplifier_agent.core.errors import AgentError, describe_os_error
 from amplifier_agent.core.events import Listener, Warned
-from amplifier_agent.core.messages import Message
 from amplifier_agent.engine.workshop import Workshop
 from amplifier_agent.store.asides import Asides
 from amplifier_agent.store.paths import HOME_VARIABLE
@@ -37,10 +35,11 @@ def attach_session(
     held.callback(session.close)
     try:
         if request.history is not None:
-            _adopt(session, request.history)
+            from amplifier_agent.engine.adoption import adopt
+
+            adopt(session, request.history)
         session.describe(cwd=os.path.realpath(request.cwd), model=endpoint.origin)
-        known = session.messages if request.history is None else request.history
-        listeners.append(Asides(session.folder, len(known)))
+        listeners.append(Asides(session.folder, len(session.messages)))
         if request.config.raw_payloads or endpoint.options.flag("raw"):
             from amplifier_agent.store.journal import Journal
 
@@ -48,14 +47,3 @@ def attach_session(
     except OSError as error:
         raise AgentError.wrap(error) from error
     return session
-
-
-def _adopt(session: Session, history: Sequence[Message]) -> None:
-    """Make the stored conversation the caller's. One that it does not extend is kept aside."""
-
-    def gist(messages: Sequence[Message]) -> list[object]:
-        return [(message.role, message.text, len(message.calls)) for message in messages]
-
-    if gist(session.messages) != gist(history[: len(session.messages)]):
-        session.start_over()
-    session.extend(history[len(session.messages) :])

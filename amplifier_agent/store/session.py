@@ -21,6 +21,7 @@ TRANSCRIPT = "transcript.jsonl"
 METADATA = "metadata.json"
 COMPACTION = "compaction.json"
 ASIDES = "asides.jsonl"
+SUPERSEDED = "superseded.jsonl"
 LOCK = ".lock"
 
 # "new" begins a conversation and keeps an earlier one of that id; "fresh" deletes the earlier one.
@@ -44,7 +45,7 @@ class Session:
 
     def __init__(self, folder: str, start: Start, warn: Warn) -> None:
         self.folder = folder
-        self.messages: list[Message] = []  # As found on opening.
+        self.messages: list[Message] = []  # As before the turn: `append` does not add to them.
         make_private_folder(folder)
         with ExitStack() as stack:
             stack.enter_context(hold_session(folder))
@@ -84,13 +85,25 @@ class Session:
     def extend(self, messages: Sequence[Message]) -> None:
         for number, message in enumerate(messages, 1):
             self._transcript.append(encode_message(message), durable=number == len(messages))
+        self.messages = [*self.messages, *messages]
+
+    def rewrite(self, records: Sequence[Json]) -> None:
+        """Replace the transcript. Whatever these lack must be on disk elsewhere."""
+        with suppress(FileNotFoundError):
+            os.unlink(f"{self.folder}/{COMPACTION}")
+        write_atomic(self._transcript.path, "".join(f"{dumps(r)}\n" for r in records).encode())
+        self._reopen()
+        self.messages = [decode_message(record) for record in records]
 
     def start_over(self) -> None:
         """Begin a new conversation under this id. The earlier one stays on disk."""
         self._set_aside()
-        earlier, self._transcript = self._transcript, RecordFile(f"{self.folder}/{TRANSCRIPT}")
-        earlier.close()
+        self._reopen()
         self.messages = []
+
+    def _reopen(self) -> None:
+        earlier, self._transcript = self._transcript, RecordFile(self._transcript.path)
+        earlier.close()
 
     def describe(self, **facts: object) -> None:
         """Add to `metadata.json`."""

@@ -1,24 +1,16 @@
 import base64
-import json
-import threading
 
 import pytest
 
 from tests.support.model import calls, says
-from tests.support.program import wait_for
-from tests.support.server import finish
+from tests.support.server import said
 
 PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n" + bytes(20)).decode()
-SESSION = {"X-Session-Id": "one"}
 
 
 @pytest.fixture(autouse=True)
 def answers(model):
     model.always(says("Done."))
-
-
-def said(text, role="assistant", **more):
-    return {"role": role, "content": text, **more}
 
 
 def picture(url):
@@ -94,75 +86,3 @@ def test_a_clients_tool_replaces_a_built_in_one_and_others_still_run(server, pro
     assert message["content"] is None
     assert model.requests[0].tools.count("bash") == 1
     assert [path.name for path in program.project.iterdir()] == ["b"]
-
-
-def texts(transcript):
-    contents = [json.loads(line)["content"] for line in transcript.read_text().splitlines()]
-    return [c if isinstance(c, str) else c[0].get("text") for c in contents]
-
-
-def test_a_session_header_stores_the_conversation_and_run_resumes_it(serve, agent, model):
-    server = serve("--workspace", "shop")
-    headers = {"X-Client-Session-Id": "one", "X-Session-Id": "ignored"}
-
-    server.chat("No header.")
-    server.chat("A", headers=headers)
-    server.chat("A", said("Done."), "B", headers=SESSION)
-
-    (folder,) = agent.program.agent_home.glob("state/workspaces/shop/sessions/*")
-    assert folder.name == "http-one"
-    assert [texts(path) for path in folder.glob("transcript*")] == [["A", "Done.", "B", "Done."]]
-    assert "warning" not in server.log
-    agent.run("--session-id", "http-one", "--resume", prompt="C")
-    assert model.requests[-1].user_texts == ["A", "B", "C"]
-
-
-def test_the_clients_view_wins_and_the_stored_one_is_kept_aside(server, agent, model):
-    server.chat("A", headers=SESSION)
-    server.chat("Edited", said("Fine."), "B", headers=SESSION)
-
-    assert model.requests[-1].user_texts == ["Edited", "B"]
-    folder = agent.session("http-one")
-    assert texts(folder / "transcript.jsonl") == ["Edited", "Fine.", "B", "Done."]
-    assert texts(folder / "transcript.1.jsonl") == ["A", "Done."]
-
-
-def test_a_namesake_in_another_workspace_is_left_alone(serve, agent):
-    agent.run("--session-id", "http-one", "--workspace", "other", prompt="Theirs")
-
-    serve("--workspace", "shop").chat("Ours", headers=SESSION)
-
-    stored = sorted(agent.program.agent_home.glob("state/workspaces/*/sessions/*/transcript*"))
-    assert [texts(path)[0] for path in stored] == ["Theirs", "Ours"]
-
-
-def test_a_session_header_cannot_name_a_path(server, program, model):
-    for value in ("../../x", "/tmp/x", "a\\b", "x" * 201, "a\tb", b"\xff"):
-        response = server.chat(headers={"X-Session-Id": value})
-        assert response.refusal == (400, "invalid_session"), value
-
-    assert not model.requests
-    assert not (program.agent_home / "state" / "workspaces").exists()
-    assert server.chat(headers={"X-Session-Id": "Ärger".encode()}).status == 200
-
-
-def test_turns_that_overlap_in_a_session_both_run_and_are_both_stored(server, agent, model):
-    release = threading.Event()
-    model.script(lambda request: release.wait(60) and says("A title"))
-    first = server.begin_chat("Name it.", headers=SESSION)
-    wait_for(lambda: model.requests)
-
-    second = server.chat("Work.", headers=SESSION)
-    release.set()
-
-    assert (finish(first).content, second.content) == ("A title", "Done.")
-    assert texts(agent.session("http-one") / "transcript.jsonl") == ["Name it.", "A title"]
-    assert texts(agent.session("http-one~2") / "transcript.jsonl") == ["Work.", "Done."]
-
-
-def test_a_session_that_another_process_holds_is_a_409(server, agent, model):
-    model.script(model.hang)
-    agent.start("--session-id", "http-one")
-    wait_for(lambda: model.requests)
-
-    assert server.chat(headers=SESSION, stream=True).refusal == (409, "session_busy")

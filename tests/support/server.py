@@ -110,6 +110,10 @@ class Server:
         return "\r\n".join([*start, *lines, "", ""]).encode()
 
 
+def said(text, role="assistant", **more):
+    return {"role": role, "content": text, **more}
+
+
 def chat_body(*messages, **fields):
     """A string among `messages` is the user's."""
     listed = [{"role": "user", "content": m} if isinstance(m, str) else m for m in messages]
