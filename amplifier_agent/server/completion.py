@@ -1,12 +1,14 @@
 """POST /v1/chat/completions: run a turn, and relay it to the client while that stays."""
 
 import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from queue import Empty
 
 from amplifier_agent.core import events
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.messages import Usage
+from amplifier_agent.core.messages import Message, ToolCall, Usage, user_says
 from amplifier_agent.engine.request import Outcome
 from amplifier_agent.server.connection import Connection
 from amplifier_agent.server.fields import Fields
@@ -23,6 +25,8 @@ from amplifier_agent.store.session import SessionBusy
 HOLD_SECONDS = 45
 _POLL_SECONDS = 0.2
 
+_KeepReasoning = Callable[[Message, Sequence[ToolCall]], None]
+
 
 def complete_chat(connection: Connection, site: Site) -> None:
     if not isinstance(document := connection.read_json(), dict):
@@ -30,7 +34,9 @@ def complete_chat(connection: Connection, site: Site) -> None:
     body = Fields(document)
     shape = StreamedReply if wants_stream(body, connection.headers) else WholeReply
     request = build_request(body, connection.headers, site)
-    relay = _Relay(connection, shape(connection, site.settings.model_id, request.mode))
+    reply = shape(connection, site.settings.model_id, request.mode)
+    before = request.prompt or (request.history or [user_says("")])[-1]
+    relay = _Relay(connection, reply, partial(site.reasoning.keep, before))
     with site.turns.running(request) as news:
         while not relay.ended:
             connection.require_client()
@@ -54,10 +60,12 @@ def refusal_for(error: AgentError) -> Refusal:
 class _Relay:
     """Picks from a turn's news what the client is to see."""
 
-    def __init__(self, connection: Connection, reply: Reply) -> None:
+    def __init__(self, connection: Connection, reply: Reply, keep: _KeepReasoning) -> None:
         self.ended = False
         self._connection = connection
         self._reply = reply
+        self._keep = keep
+        self._latest: Message | None = None  # Of the model's messages.
         self._hold_until = time.monotonic() + HOLD_SECONDS
         self._in_doubt = True  # The turn has not started, or its provider is failing.
         self._has_text = False
@@ -84,6 +92,8 @@ class _Relay:
     def _note(self, event: events.Event) -> None:
         log_event(event)
         match event:
+            case events.MessageAdded(message) if message.role == "assistant":
+                self._in_doubt, self._latest = False, message
             case events.TurnStarted() | events.MessageAdded():
                 self._in_doubt = False
             case events.Warned(code) if code.startswith("provider_"):
@@ -106,6 +116,8 @@ class _Relay:
             self._fail(shutting_down(), outcome.usage)
         else:
             self.ended = True
+            if self._latest and outcome.pending:
+                self._keep(self._latest, outcome.pending)
             self._reply.finish(outcome.pending, outcome.usage)
 
     def _fail(self, refusal: Refusal, usage: Usage) -> None:

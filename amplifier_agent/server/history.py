@@ -10,6 +10,7 @@ from amplifier_agent.core.images import to_image
 from amplifier_agent.core.messages import Image, Message, Text, ToolCall, user_says
 from amplifier_agent.providers.wire import tool_call
 from amplifier_agent.server.fields import Fields
+from amplifier_agent.server.reasoning import Reasoning
 from amplifier_agent.server.refusal import invalid
 
 _MODE_MARKER = re.compile(r"\[amplifier-agent:mode=([^\[\]\n]*)\]")
@@ -22,7 +23,7 @@ class Dialogue(NamedTuple):
     mode: str | None
 
 
-def read_dialogue(body: Fields, skills: Skills) -> Dialogue:
+def read_dialogue(body: Fields, skills: Skills, reasoning: Reasoning) -> Dialogue:
     if not (entries := list(body.each("messages"))):
         raise body.must_be("messages", "a list of at least one message")
     history, instructions = [], []
@@ -31,6 +32,7 @@ def read_dialogue(body: Fields, skills: Skills) -> Dialogue:
             instructions.append(_content(entry, is_newest=False).text)
         else:
             history.append(_message(entry, is_newest=entry is entries[-1]))
+    history[1:] = map(reasoning.restore, history, history[1:])
     prompt = history.pop() if history and history[-1].role == "user" else None
     history = [_with_skill_spelled_out(message, skills) for message in history]
     text = "\n\n".join(instructions)

@@ -10,13 +10,14 @@ from functools import partial
 
 from amplifier_agent import __version__
 from amplifier_agent.core.cancel import raise_on_signals
-from amplifier_agent.core.config import HostConfig, load_config
+from amplifier_agent.core.config import load_config
 from amplifier_agent.core.errors import AgentError, Terminated, describe_os_error
 from amplifier_agent.core.secrets import HIDDEN
 from amplifier_agent.core.text import printable
 from amplifier_agent.server.catalog import Catalog
 from amplifier_agent.server.listener import Listener
 from amplifier_agent.server.log import log, start_logging
+from amplifier_agent.server.reasoning import Reasoning
 from amplifier_agent.server.routes import Routes
 from amplifier_agent.server.settings import KEY_VARIABLE, Settings
 from amplifier_agent.server.site import Site
@@ -32,15 +33,11 @@ def serve(settings: Settings, show_key: bool) -> None:
     start_logging(settings.log_level)
     with suppress(Terminated):
         env = _environment_without(settings.api_key)
-        config = host_config(settings)
+        config = load_config(settings.host_config_path, {})
         with Listener(settings) as listener:
             settings = replace(settings, port=listener.port)
-            site = Site(settings, config, env, Catalog(config, env), Turns())
+            site = Site(settings, config, env, Catalog(config, env), Turns(), Reasoning())
             _listen(listener, site, show_key)
-
-
-def host_config(settings: Settings) -> HostConfig:
-    return load_config(settings.host_config_path, {})
 
 
 def _listen(listener: Listener, site: Site, show_key: bool) -> None:

@@ -25,7 +25,7 @@ def wants_stream(body: Fields, headers: Headers) -> bool:
 
 def build_request(body: Fields, headers: Headers, site: Site) -> TurnRequest:
     provider, model_mode = _provider_and_mode(body, site)
-    dialogue = read_dialogue(body, site.skills())
+    dialogue = read_dialogue(body, site.skills(), site.reasoning)
     return TurnRequest(
         dialogue.prompt,
         site.settings.cwd,

@@ -2,10 +2,12 @@
 
 import json
 import random
+from contextlib import closing
 
 import pytest
 
 from tests.real_model.server import FILE, MODEL, QUESTION, made_up_word
+from tests.support.server import Server
 
 pytestmark = pytest.mark.xdist_group("ollama")
 
@@ -63,3 +65,13 @@ def test_a_model_that_the_real_server_lacks_is_named(agent, ollama):
     config["provider"]["config"]["default_model"] = "absent"
 
     assert "ollama pull absent" in agent.run(config=config, env=variables).error["remediation"]
+
+
+@pytest.mark.parametrize("provider", ["ollama", "openai", "chat-completions"])
+def test_serve_streams_a_real_models_answer(program, ollama, provider):
+    word = made_up_word(random.Random(provider))
+    program.write(FILE, f"{word}\n")
+    variables, config = ollama.provider(provider)
+
+    with closing(Server(program, config=config | {"approval": {"mode": "no"}}, env=variables)) as s:
+        assert s.chat(QUESTION, stream=True).streamed_content.endswith(f"The word is {word}.")
