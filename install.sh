@@ -14,7 +14,8 @@ Usage: install.sh [--tag REF] [--dir DIR] [--aliases] [--no-prime] [--yes]
 
 Installs amplifier-agent. A release needs Python 3.10 or later and curl; any other ref needs git.
 
-  --tag REF   A release such as v1.2.0, a branch or a commit. Default: the latest release.
+  --tag REF   A release such as v1.2.0, a branch or a commit. Default: the latest release,
+              or the source code that this script lies in.
   --dir DIR   Where the command goes. Default: ~/.local/bin
   --aliases   Also link nanoPyCodeAgent, amplifier-digital-twin, awm and awm-mcp to it.
   --no-prime  Do not build the start-up cache.
@@ -73,17 +74,22 @@ find_python() {
     fail "$NAME needs Python 3.10 or later, and this is $(python3 -V 2>&1)."
 }
 
-# Run from a checkout, the script installs from that checkout's remote, or from the checkout.
-checkout_repository() {
+# The folder of source code that this script lies in, if it does.
+own_folder() {
     local folder
     [ -f "${BASH_SOURCE[0]:-}" ] && folder=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd) &&
-        [ -e "$folder/.git" ] && [ -d "$folder/amplifier_agent" ] || return 0
-    git -C "$folder" config --get remote.origin.url 2>/dev/null || say "$folder"
+        [ -d "$folder/amplifier_agent" ] || return 0
+    say "$folder"
 }
 
 find_source() {
-    repo=${AMPLIFIER_AGENT_REPO:-${BUILT_FROM:-$(checkout_repository)}}
-    mirror=${AMPLIFIER_AGENT_RELEASES:-}
+    repo=${AMPLIFIER_AGENT_REPO:-$BUILT_FROM} mirror=${AMPLIFIER_AGENT_RELEASES:-} own=''
+    [ -n "$repo" ] || own=$(own_folder)
+    if [ -n "$own" ] && [ -e "$own/.git" ]; then
+        repo=$(git -C "$own" config --get remote.origin.url 2>/dev/null) || repo=$own
+    fi
+    # Whoever runs the script among the source, and names nothing else, means that source.
+    [ -z "$tag$mirror" ] || own=''
     if [ -d "$repo" ]; then repo=$(cd "$repo" && pwd); fi
     if [ -d "$mirror" ]; then mirror=$(cd "$mirror" && pwd); fi
     releases=${mirror%/}
@@ -91,7 +97,7 @@ find_source() {
     if [ -z "$releases" ] && [[ $repo =~ $github ]]; then
         releases=https://github.com/${BASH_REMATCH[3]%.git}/releases
     fi
-    [ -n "$repo$releases" ] || fail "No repository is known. Set AMPLIFIER_AGENT_REPO to its" \
+    [ -n "$own$repo$releases" ] || fail "No repository is known. Set AMPLIFIER_AGENT_REPO to its" \
         "git URL or path, or AMPLIFIER_AGENT_RELEASES to where its releases are."
 }
 
@@ -167,6 +173,13 @@ build() {
         fail "$(public "$repo") has no tag, branch or commit named $tag."
     "$python" "$stage/source/build.py" >&2 || fail "Cannot build $tag. Nothing was installed."
     mv "$stage/source/dist/$NAME" "$stage/$NAME"
+}
+
+build_own() {
+    say "Building $own..."
+    "$python" "$own/build.py" >&2 || fail "Cannot build $own. Nothing was installed."
+    cp "$own/dist/$NAME" "$stage/$NAME"
+    tag=$(cat "$own/dist/VERSION")
 }
 
 probe() {
@@ -248,8 +261,12 @@ main() {
     trap 'rm -rf "$stage"' EXIT
     target=$dir/$NAME
     installed=("$target")
-    [ -n "$tag" ] || find_latest
-    if ! is_version "$tag" || ! download; then build; fi
+    if [ -n "$own" ]; then
+        build_own
+    else
+        [ -n "$tag" ] || find_latest
+        if ! is_version "$tag" || ! download; then build; fi
+    fi
     probe
     swap
     if [ -n "$aliases" ]; then link_aliases; fi

@@ -1,5 +1,6 @@
 import hashlib
 import random
+import shutil
 import subprocess
 import sys
 
@@ -102,6 +103,19 @@ def test_without_releases_the_highest_tag_is_built(install, program, project):
     assert install(script=plain, env={"AMPLIFIER_AGENT_REPO": project.repository}).returncode == 0
     assert version(program) == NEW
     assert update(program, "--check")["release_url"] == str(project.repository)
+
+
+@pytest.mark.parametrize("keeps_git", [True, False])
+def test_among_the_source_the_script_installs_that_source(program, project, keeps_git):
+    source = program.folder / "my source"
+    project.git("clone", "--branch", "v99.9.0", project.url, source)
+    if not keeps_git:
+        shutil.rmtree(source / ".git")
+    done = subprocess.run(["./install.sh"], cwd=source, env=program.env, capture_output=True)
+    assert f"{NAME} v99.9.0 installed successfully!".encode() in done.stdout, done.stderr
+    program.executable = program.home / ".local/bin" / NAME
+    assert version(program) == "99.9.0"
+    assert update(program, "--check")["latest"] == (NEW if keeps_git else None)
 
 
 BAD = b"#!/bin/sh\nexit 1\n"
