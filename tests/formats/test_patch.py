@@ -39,3 +39,11 @@ def test_a_newer_or_damaged_patch_is_refused(program, record, old, new, words):
 
     assert words in program("sessions", "apply", "s").stderr
     assert (program.project / "a").read_text() == "old\n"
+
+
+def test_fresh_spares_a_patch_whose_apply_was_cut_short(agent, record):
+    record.write_text(record.read_text().replace('"kept"', '"partial"'))
+
+    result = agent.run("--workspace", "w", "--session-id", "s", "--fresh")
+
+    assert (result.error["code"], record.exists()) == ("apply_conflict", True)

@@ -72,6 +72,17 @@ def latest_patch(session_folder: str) -> Patch | None:
     return next(filter(None, map(load_patch, folders)), None)
 
 
+def refuse_half_applied(session_folder: str, way_out: str = "") -> None:
+    """Before a session is deleted or copied: only its patch can finish or undo such an apply."""
+    if (patch := latest_patch(session_folder)) and patch.status == PARTIAL:
+        command = f"amplifier-agent sessions apply {patch.session_id}"
+        raise AgentError(
+            "apply_conflict",
+            f"The session {patch.session_id} has an apply to {patch.project} that was cut short.",
+            f"First finish it with `{command}`, or add --undo to take it back.{way_out}",
+        )
+
+
 def load_patch(folder: str) -> Patch | None:
     try:
         with open(f"{folder}/patch.json", "rb") as file:

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 
 from amplifier_agent.cli.parsing import Parser
 from amplifier_agent.cli.tables import table
-from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.ids import uuid4
 from amplifier_agent.core.text import one_line, printable, well_formed
 from amplifier_agent.store import shelf
@@ -146,8 +145,11 @@ def _show(flags: Namespace) -> None:
 
 
 def _fork(flags: Namespace) -> None:
+    from amplifier_agent.checked.patches.patch import refuse_half_applied
+
     new_id = uuid4() if flags.new_id is None else flags.new_id
-    _refuse_half_applied(stored := find(flags))
+    stored = find(flags)
+    refuse_half_applied(stored.folder)
     shelf.fork(stored, new_id)
     print(new_id)
 
@@ -182,24 +184,13 @@ def _apply(flags: Namespace) -> None:
 
 
 def _delete(flags: Namespace) -> None:
+    from amplifier_agent.checked.patches.patch import refuse_half_applied
+
     among, here = _candidates(flags), _here()
     # All are found first, so that a mistyped id deletes nothing.
     doomed = [shelf.find_stored(wanted, among, here, exact=True) for wanted in flags.ids]
     for stored in () if flags.force else doomed:
-        _refuse_half_applied(stored, " `delete --force` gives up both.")
+        refuse_half_applied(stored.folder, " `delete --force` gives up both.")
     for stored in dict.fromkeys(doomed):
         shelf.delete(stored, os.environ)
         print(printable(f"Deleted {stored.id}"), file=sys.stderr)
-
-
-def _refuse_half_applied(stored: shelf.Stored, way_out: str = "") -> None:
-    """Its patch is the only means to finish or undo the apply, and a copy of it would go stale."""
-    from amplifier_agent.checked.patches.patch import PARTIAL, latest_patch
-
-    if (patch := latest_patch(stored.folder)) and patch.status == PARTIAL:
-        command = f"amplifier-agent sessions apply {stored.id}"
-        raise AgentError(
-            "apply_conflict",
-            f"The session {stored.id} has an apply to {patch.project} that was cut short.",
-            f"First finish it with `{command}`, or add --undo to take it back.{way_out}",
-        )
