@@ -6,9 +6,8 @@ import pytest
 
 from tests.admin.broken import break_file
 from tests.install.project import put_in_place, without_privileges
-from tests.support.model import KEY, fails
+from tests.support.model import KEY
 from tests.support.program import EXECUTABLE, ROOT
-from tests.support.site import Site
 
 
 @pytest.fixture(autouse=True)
@@ -38,20 +37,13 @@ def test_a_fresh_install_is_healthy_and_stays_untouched(program):
     assert {"approval", "session store", "mcp"} <= set(subjects(lines["OK"]))
 
 
-def test_credentials_are_tried_and_not_shown(program, model):
+def test_credentials_are_found_but_neither_sent_nor_shown(program, model):
     lines = doctor(program, env={"OPENAI_API_KEY": KEY})
     assert (
         "credentials" in subjects(lines["OK"])
         and "credentials: also set up: openai" in lines["INFO"]
     )
-    assert KEY not in str(lines) and model.connections == 1 and not model.requests
-
-
-@pytest.mark.parametrize(("status", "mark"), [(401, "FAIL"), (403, "INFO"), (404, "INFO")])
-def test_only_a_refused_key_is_a_failure(program, status, mark):
-    with Site(lambda visit: fails(status, f"about {KEY}")) as site:
-        lines = doctor(program, env={"ANTHROPIC_BASE_URL": site.url, "ANTHROPIC_API_KEY": KEY})
-    assert any(f"answered {status}" in line for line in lines[mark]) and KEY not in str(lines)
+    assert KEY not in str(lines) and not model.connections
 
 
 def test_strict_needs_the_cache(program):

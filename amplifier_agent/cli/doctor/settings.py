@@ -1,12 +1,10 @@
 """Checks of what the user has set up, or might."""
 
-from amplifier_agent.cli.doctor.findings import FAIL, INFO, OK, Env, Finding, Findings, explain
+from amplifier_agent.cli.doctor.findings import FAIL, INFO, OK, Env, Findings, explain
 from amplifier_agent.cli.doctor.storage import scratch
-from amplifier_agent.core.config import HostConfig, ProviderChoice, config_path, load_config
+from amplifier_agent.core.config import HostConfig, config_path, load_config
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.store.paths import HOME_VARIABLE, working_directory
-
-PROVIDER_SECONDS = 5
 
 
 def host_config(env: Env) -> Findings:
@@ -16,13 +14,13 @@ def host_config(env: Env) -> Findings:
 
 
 def credentials(env: Env) -> Findings:
-    """Images are built without keys, so a missing one is no failure."""
+    """Images are built without keys, so a missing one is no failure. No provider is contacted."""
     from amplifier_agent.providers.access import all_access
     from amplifier_agent.providers.endpoint import resolve_endpoint
 
     choice, found = _config(env).provider, all_access(env)
     try:
-        yield _try_provider(choice, resolve_endpoint(choice, env).origin, env)
+        yield OK, f"turns will use {resolve_endpoint(choice, env).origin} (not contacted)"
     except AgentError as error:
         chosen = next(access for access in found if access.vendor.name == choice.module)
         missing = error.code == "provider_not_configured" and not chosen.resolvable
@@ -31,18 +29,6 @@ def credentials(env: Env) -> Findings:
         yield INFO, f"also set up: {', '.join(others)}"
     for warning in dict.fromkeys(access.warning for access in found if access.warning):
         yield INFO, warning
-
-
-def _try_provider(choice: ProviderChoice, origin: str, env: Env) -> Finding:
-    """Listing models costs nothing. A machine may be offline, and a server may have no list."""
-    from amplifier_agent.providers.listing import list_models
-
-    ((_, _, _, error),) = list_models([choice], env, PROVIDER_SECONDS)
-    if not error:
-        return OK, f"turns will use {origin}, whose provider listed its models"
-    if error.code == "provider_auth_failed" and " answered 403" not in error.message:
-        return FAIL, explain(error)  # A 403 may be for a key that can do turns, but not list.
-    return INFO, f"turns will use {origin}, which could not be tried. {explain(error)}"
 
 
 def mcp(env: Env) -> Findings:
