@@ -1,6 +1,6 @@
 """Answering a reply's tool calls: each once, whatever happens."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
 
@@ -33,7 +33,7 @@ class Toolbox:
         context: Context,
         approval: Approval,
         mode: "Mode | None",
-        keys: Sequence[str],
+        keys: Callable[[], Sequence[str]],
         emit: Listener,
     ) -> None:
         self._tools = {tool.spec.name: tool for tool in tools}
@@ -80,7 +80,7 @@ class Toolbox:
             result = ToolResult(describe_os_error(error), is_error=True)
         except Exception as error:
             result = ToolResult(f"{type(error).__name__}: {error}", is_error=True)
-        text = clip(spelled(hide(result.text, self._keys)), MAX_RESULT_CHARACTERS)
+        text = clip(spelled(hide(result.text, self._keys())), MAX_RESULT_CHARACTERS)
         message = result_of(call, text, *result.images, is_error=result.is_error)
         message = message._replace(duration_ms=watch.milliseconds)
         self._emit(ToolCompleted(call, message, result.change))

@@ -37,6 +37,10 @@ class Workshop(NamedTuple):
     emit: Listener
     cancel: CancelToken
 
+    def secrets(self) -> list[str]:
+        """What to blank out of tools' answers right now."""
+        return [*keys_to_hide(self.child_env, self.model.endpoint), *self.request.secrets]
+
     def agent(
         self,
         system: str,
@@ -47,8 +51,7 @@ class Workshop(NamedTuple):
         context = Context(
             self.environment, self.cancel, self.request.env, {IN_SUB_AGENT: sub_agent}
         )
-        keys = [*keys_to_hide(self.child_env, self.model.endpoint), *self.request.secrets]
-        toolbox = Toolbox(tools, context, self.approval, self.mode, keys, self.emit)
+        toolbox = Toolbox(tools, context, self.approval, self.mode, self.secrets, self.emit)
         return Agent(self.model, system, toolbox, conversation, self.budget, self.emit, self.cancel)
 
 

@@ -30,6 +30,9 @@ class TokenFile:
                 return tokens
         return {}
 
+    def secrets(self) -> list[str]:
+        return [str(value) for name, value in self.read().items() if name.endswith("_token")]
+
     def locked(self) -> AbstractContextManager[None]:
         make_private_folder(os.path.dirname(self.path))
         return locked(f"{self.path}.lock", _LOCK_SECONDS)

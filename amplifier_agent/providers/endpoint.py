@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from amplifier_agent.core.config import ProviderChoice
 from amplifier_agent.core.errors import AgentError
@@ -34,6 +34,15 @@ class Endpoint:
     def model_was_chosen(self) -> bool:
         return bool(self.options.text(*_MODEL_SETTINGS))
 
+    @property
+    def stand_in(self) -> "Endpoint | None":
+        """The smaller model that the user allows while this one is overloaded."""
+        for word, setting in self.vendor.stand_ins.items():
+            if word in self.model and self.options.flag("fallback_on_overload"):
+                model = self.options.text(setting)
+                return None if word in model else replace(self, model=model)
+        return None
+
 
 def resolve_endpoint(choice: ProviderChoice, env: Mapping[str, str]) -> Endpoint:
     vendor = VENDORS[choice.module]
@@ -47,6 +56,12 @@ def resolve_endpoint(choice: ProviderChoice, env: Mapping[str, str]) -> Endpoint
     base_url = next(filter(None, urls), vendor.base_url)
     will_log_in = vendor.needs == "login" and options.flag("login_on_mount")
     if not (key or vendor.needs == "url" or will_log_in):
+        if setting := next(filter(options.flag, vendor.unsupported_logins), None):
+            raise AgentError(
+                "provider_not_configured",
+                f"The provider {vendor.name} has no key, and {setting} is not supported.",
+                f"{access.remedy} An access token will do for the key.",
+            )
         raise _not_set_up(access, vendor.needs)
     if not base_url:
         raise _not_set_up(access, "address")

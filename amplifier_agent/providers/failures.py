@@ -32,6 +32,16 @@ _SPENT_QUOTA = (
     "insufficient credits",
     "exceeded your current quota",
 )
+# A signature is good for one account, and for the history before it, which compaction rewrites.
+_REFUSED_SIGNATURE = (
+    "signature",
+    "different conversation",
+    "cannot be modified",
+    "invalid_encrypted_content",
+    "could not be verified",
+    "type 'reasoning'",
+    "does not belong to this connection",  # Copilot's words, with a 401.
+)
 # Some vendors refuse a key with a 400.
 _REFUSED_KEY = ("api key not valid", "api key expired", "personal access tokens are not supported")
 # The status that an error inside a 200 stream would have had on its own.
@@ -79,6 +89,15 @@ class Failure(Exception):
     def is_about_request(self) -> bool:
         """The server objects to something in the request, other than its length."""
         return self.status in (400, 422) and not self.overflow
+
+    @property
+    def refuses_signatures(self) -> bool:
+        return self.status in (400, 401, 422) and self.mentions(*_REFUSED_SIGNATURE)
+
+    @property
+    def refuses_images(self) -> bool:
+        """Local servers say so with a 500. The space keeps "provisioned" out."""
+        return self.status not in (0, 429) and self.mentions("image", "multimodal", " vision")
 
     @property
     def spent_quota(self) -> bool:

@@ -14,6 +14,7 @@ from amplifier_agent.providers.wire import (
     OnDelta,
     Prompt,
     Reader,
+    Stop,
     Wire,
     count,
     encode_runs,
@@ -31,7 +32,8 @@ _EFFORTS = {
     "xhigh": ("HIGH", 24_576),
     "max": ("HIGH", 24_576),
 }
-_REFUSALS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "LANGUAGE")
+_STOPS: dict[str, Stop] = {"STOP": "done", "MAX_TOKENS": "length", "CONTINUATION": "length"}
+_REFUSAL = re.compile("SAFETY|RECITATION|BLOCKLIST|PROHIBITED|SPII|LANGUAGE|ESCALATION|PUP_|ARMOR")
 _SIGNATURE = "thoughtSignature"
 _UNSIGNED = "skip_thought_signature_validator"  # Google's stand-in, for other models' calls.
 
@@ -43,6 +45,7 @@ class GeminiWire(Wire):
         options = self.options
         self._model = self.endpoint.model.removeprefix("models/")
         self._is_old = bool(re.match(r"gemini-[12]\b", self._model))
+        self._effort = options.text("reasoning_effort", "effort").lower()
         temperature = options.number("temperature")
         self.settings = present(
             maxOutputTokens=options.integer("max_output_tokens", "max_tokens"),
@@ -50,14 +53,13 @@ class GeminiWire(Wire):
             temperature=0.7 if temperature is None and self._is_old else temperature,
             thinkingConfig=self._thinking(),
         )
-        self._send_signatures = True
 
     def _thinking(self) -> Json:
-        if not (effort := self.options.text("reasoning_effort", "effort").lower()):
+        if not self._effort:
             return {"includeThoughts": True}
-        if effort not in _EFFORTS:
+        if self._effort not in _EFFORTS:
             raise invalid("effort", f"one of {', '.join(_EFFORTS)}")
-        level, budget = _EFFORTS[effort]
+        level, budget = _EFFORTS[self._effort]
         if self._is_old:
             return {"includeThoughts": bool(budget), "thinkingBudget": budget}
         return {"includeThoughts": True, "thinkingLevel": level}
@@ -92,7 +94,7 @@ class GeminiWire(Wire):
         for part in message.parts:
             if isinstance(part, Image):
                 continue
-            signed = (self._send_signatures and part.vendor) or {}
+            signed = part.vendor or {}
             if isinstance(part, ToolCall):
                 call = {"id": part.id, "name": part.name, "args": part.arguments}
                 parts.append({"functionCall": call, **signed})
@@ -129,16 +131,13 @@ class GeminiWire(Wire):
         return _Reader(on_delta)
 
     def adapt(self, failure: Failure) -> bool:
-        if not failure.is_about_request:
+        if not (failure.is_about_request and failure.mentions("thinking")):
             return False
-        if self._send_signatures and failure.mentions("thought signature", "thought_signature"):
-            self._send_signatures = False
+        if self._effort in ("none", "minimal"):  # Many models cannot think so little.
+            self._effort = "low"
+            self.settings["thinkingConfig"] = self._thinking()
             return True
-        ours = self.settings.get("thinkingConfig") == {"includeThoughts": True}
-        if ours and failure.mentions("thinking"):
-            del self.settings["thinkingConfig"]
-            return True
-        return False
+        return not self._effort and bool(self.settings.pop("thinkingConfig", None))
 
     def models(self) -> list[ModelInfo]:
         entries = self.fetch_pages(
@@ -208,9 +207,9 @@ class _Reader(Reader):
         last.vendor = vendor
 
     def _stopped(self, reason: str) -> None:
-        if reason in ("STOP", "MAX_TOKENS"):
-            self.stop = "done" if reason == "STOP" else "length"
-        elif reason.endswith(_REFUSALS):
+        if reason in _STOPS:
+            self.stop = _STOPS[reason]
+        elif _REFUSAL.search(reason):
             self.stop = "refused"
         else:  # A malformed call, for one. The next try usually succeeds.
             raise Failure(500, f"the reply ended with {reason}")

@@ -29,15 +29,30 @@ class Memo:
     """The work done on a history that only grows, so that a step need not redo the earlier ones."""
 
     def __init__(self) -> None:
+        self.source: Sequence[Message] = ()
+        self.recipient = ("", True)  # The origin that it is for, and whether that takes images.
+        self.disowned = 0  # This many messages of the source count as another model's.
         self.forget()
 
-    def forget(self, source: Sequence[Message] = ()) -> None:
-        self.source = source
+    def forget(self) -> None:
         self.consumed = 0  # How many messages of the source have been settled as `repaired`.
         self.repaired: list[Message] = []
         self.used_ids: set[str] = set()
         self.encoded: list[Any] = []  # What a wire made of the first `encoded_count` of those.
         self.encoded_count = 0
+
+    def disown(self) -> bool:
+        """Send no signature that there is so far, but only later ones. False if there is none."""
+        own = (m for m in self.source[self.disowned :] if m.origin == self.recipient[0])
+        if not any(not isinstance(p, Image) and p.vendor for m in own for p in m.parts):
+            return False
+        self.disowned = len(self.source)
+        self.forget()
+        return True
+
+    def stretch(self, start: int, end: int) -> list[Message]:
+        split = min(max(self.disowned, start), end)
+        return [*(m._replace(origin="") for m in self.source[start:split]), *self.source[split:end]]
 
 
 def repair(
@@ -50,15 +65,20 @@ def repair(
     """
     memo = memo or Memo()
     if memo.source is not messages:
-        memo.forget(messages)
+        memo.source, memo.disowned = messages, 0
+        memo.forget()
+    if memo.recipient != (origin, images):
+        memo.recipient = origin, images
+        memo.forget()
     # The last exchange stays open, since results may still join it.
     newest = range(len(messages) - 1, memo.consumed, -1)
     last = next(
         (n for n in newest if messages[n].role == "assistant" and messages[n].calls), memo.consumed
     )
-    memo.repaired += _exchanges(messages[memo.consumed : last], origin, images, memo.used_ids)
+    memo.repaired += _exchanges(memo.stretch(memo.consumed, last), origin, images, memo.used_ids)
     memo.consumed = last
-    repaired = memo.repaired + _exchanges(messages[last:], origin, images, set(memo.used_ids))
+    open_end = memo.stretch(last, len(messages))
+    repaired = memo.repaired + _exchanges(open_end, origin, images, set(memo.used_ids))
     if not repaired or repaired[0].role != "user":
         repaired.insert(0, user_says("(The conversation begins here.)"))
     if repaired[-1].role == "assistant":
@@ -95,7 +115,7 @@ def _exchanges(
                         result = result._replace(call_id=call.id, tool_name=call.name)
                     results[call.id] = result
                     break
-        elif not all(isinstance(part, Thinking) for part in parts):
+        elif parts:
             close_exchange()
             for index, part in enumerate(parts):
                 if isinstance(part, ToolCall):
@@ -121,6 +141,8 @@ def _usable_parts(message: Message, origin: str, images: bool) -> list[Part]:
             parts.append(part)
     if all(isinstance(part, Text | Thinking) for part in parts) and not message.text.strip():
         return []
+    while parts and isinstance(parts[-1], Thinking):  # Vendors refuse thinking that led to nothing.
+        parts.pop()
     return parts
 
 

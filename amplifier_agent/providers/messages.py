@@ -18,6 +18,7 @@ from amplifier_agent.providers.wire import (
     encode_runs,
 )
 
+_EFFORT = ("reasoning_effort", "effort")
 # For models that take a budget of thinking tokens in place of an effort.
 _BUDGETS = {"low": 4096, "medium": 16_000, "high": 32_000, "xhigh": 48_000, "max": 55_000}
 
@@ -32,9 +33,9 @@ class MessagesWire(Wire):
     def configure(self) -> None:
         options = self.options
         self._generation = _generation(self.endpoint.model)
+        self._thinking_was_chosen = bool(options.text("extended_thinking", *_EFFORT))
         self.settings = self._model_settings()
         self.usual_window = 1_000_000 if options.flag("enable_1m_context") else 200_000
-        self._send_thinking = True
         self._recent_mark: Json = {}
         self._stable_mark: Json = {}
         if options.flag("enable_prompt_caching", True):
@@ -46,20 +47,24 @@ class MessagesWire(Wire):
         options, generation = self.options, self._generation
         ceiling = 128_000 if generation >= (4, 6) else 64_000 if generation >= (4, 5) else 32_000
         settings: Json = {"max_tokens": options.integer("max_tokens") or ceiling}
-        effort = options.text("reasoning_effort", "effort").lower()
+        effort = options.text(*_EFFORT).lower()
         if effort not in ("", "none", *_BUDGETS):
             raise invalid("effort", f"one of {', '.join(_BUDGETS)}")
-        adaptive = generation >= (4, 6) and options.text("thinking_type") != "enabled"
+        wants_budget = options.text("thinking_type") == "enabled"  # From 4.7 on, none takes one.
+        adaptive = generation >= ((4, 7) if wants_budget else (4, 6))
         if adaptive and effort in _BUDGETS:
             settings["output_config"] = {"effort": effort}
-        if not options.flag("extended_thinking", effort in _BUDGETS):
+        # From 5 on they think anyway, and unless asked hide it, with their notes between calls.
+        thinks = effort in _BUDGETS or (generation >= (5, 0) and not effort)
+        if not options.flag("extended_thinking", thinks):
             if generation < (4, 7):  # Later models refuse it.
                 temperature = options.number("temperature")
                 settings["temperature"] = 0.7 if temperature is None else temperature
         elif adaptive:
             settings["thinking"] = {"type": "adaptive", "display": "summarized"}
         else:
-            budget = max(options.integer("thinking_budget_tokens") or _BUDGETS.get(effort, 0), 1024)
+            usual = _BUDGETS.get(effort) or _BUDGETS["medium"]
+            budget = max(options.integer("thinking_budget_tokens") or usual, 1024)
             room = budget + (options.integer("thinking_budget_buffer") or 8192)
             settings["max_tokens"] = max(settings["max_tokens"], min(room, ceiling), 2048)
             budget = min(budget, settings["max_tokens"] - 1024)
@@ -112,7 +117,7 @@ class MessagesWire(Wire):
         if isinstance(part, Image):
             source = {"type": "base64", "media_type": part.media_type, "data": part.data}
             return {"type": "image", "source": source}
-        if not (self._send_thinking and part.vendor):
+        if not part.vendor:
             return None
         if "data" in part.vendor:
             return {"type": "redacted_thinking", **part.vendor}
@@ -122,15 +127,13 @@ class MessagesWire(Wire):
         return MessagesReader(on_delta)
 
     def adapt(self, failure: Failure) -> bool:
-        if not failure.is_about_request:
+        if not failure.is_about_request or failure.refuses_signatures:
             return False
-        # Signatures cover the history before them, which compaction rewrites.
-        if self._send_thinking and failure.mentions("different conversation", "signature"):
-            self._send_thinking = False
-            return True
-        if failure.mentions("temperature") and "temperature" in self.settings:
-            del self.settings["temperature"]
-            return True
+        ours = ["temperature"] if self._thinking_was_chosen else ["temperature", "thinking"]
+        for key in ours:
+            if key in self.settings and failure.mentions(key):
+                del self.settings[key]
+                return True
         ceiling = re.search(r"max_tokens: \d+ > (\d+)", failure.words)
         if ceiling and int(ceiling[1]) < self.settings["max_tokens"]:
             self.settings["max_tokens"] = int(ceiling[1])

@@ -87,6 +87,8 @@ class MessagesReader(Reader):
     def _stopped(self, reason: str | None) -> None:
         if reason == "model_context_window_exceeded":
             raise Failure(400, "the reply ran into the end of the context window")
+        if reason == "schema_enforcement_failed":
+            raise Failure(500, f"the reply ended with {reason}")
         if reason:
             self.stop = _STOPS.get(reason, "done")
 

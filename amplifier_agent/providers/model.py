@@ -16,6 +16,7 @@ from amplifier_agent.core.events import (
     ThinkingDelta,
     Warned,
 )
+from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.messages import Message, Part, Text, ToolCall, Usage
 from amplifier_agent.core.network import Network
 from amplifier_agent.core.secrets import hide
@@ -23,7 +24,7 @@ from amplifier_agent.core.text import well_formed
 from amplifier_agent.providers.endpoint import Endpoint
 from amplifier_agent.providers.exchange import exchange
 from amplifier_agent.providers.failures import Failure, reading
-from amplifier_agent.providers.history import repair
+from amplifier_agent.providers.history import Memo, repair
 from amplifier_agent.providers.prices import find_price
 from amplifier_agent.providers.wire import Call, Prompt, Reader, Stop, load_wire
 
@@ -61,30 +62,46 @@ class Model:
         self._adaptations = 0
         self._warning = endpoint.access.warning
         self.context_window = self._stated_window = self._wire.context_window
+        smaller = endpoint.stand_in
+        self._stand_in = Model(smaller, network, env, raw) if smaller else None
+        self._patience = min(options.integer("fallback_retry_count") or 0, self._retries)
+        self._is_overloaded = False
 
     def complete(self, prompt: Prompt, emit: Listener, cancel: CancelToken) -> Reply:
         """Raises `Overflow` if the prompt is too long, and `AgentError` when retries are spent."""
-        relay = _Relay(emit)
+        prompt = prompt if prompt.memo else prompt._replace(memo=Memo())
+        return self._complete(prompt, _Relay(emit), emit, cancel)
+
+    def _complete(
+        self, prompt: Prompt, relay: "_Relay", emit: Listener, cancel: CancelToken
+    ) -> Reply:
         retries = 0
-        while True:
+        while not (self._is_overloaded and self._stand_in):
             adaptations = self._adaptations
             try:
                 with self._slot, cancel.calling(self._network.abort):
                     return self._attempt(self._call(prompt, emit, cancel), relay, emit)
             except Failure as failure:
                 cancel.check()
+                relay.restart()
+                if failure.refuses_signatures and prompt.memo and prompt.memo.disown():
+                    continue
                 with self._changing:
                     self._adaptations += self._adapt(failure, prompt, emit)
-                if self._adaptations == adaptations:  # Another thread's change may help too.
-                    error = self._wire.error(failure)
-                    if (delay := self._delay(failure, retries)) is None:
-                        raise error from None
-                    retries += 1
-                    emit(Warned(error.code, f"{error.message} (trying again in {delay:.1f} s)"))
-                    cancel.sleep(delay)
-                relay.restart()
-                if prompt.memo:  # Adapting may change how the whole history is sent.
-                    prompt.memo.forget()
+                if self._adaptations != adaptations:  # Another thread's change may help too.
+                    continue
+                error = self._wire.error(failure)
+                if self._stand_in and failure.status == 529 and retries >= self._patience:
+                    self._is_overloaded = True
+                    outlook = f"going on with {self._stand_in.endpoint.model}"
+                    emit(Warned(error.code, f"{error.message} ({outlook})"))
+                    continue
+                if (delay := self._delay(failure, retries)) is None:
+                    raise error from None
+                retries += 1
+                emit(Warned(error.code, f"{error.message} (trying again in {delay:.1f} s)"))
+                cancel.sleep(delay)
+        return self._stand_in._complete(prompt, relay, emit, cancel)
 
     def _call(self, prompt: Prompt, emit: Listener, cancel: CancelToken) -> Call:
         wire = self._wire
@@ -98,7 +115,7 @@ class Model:
                 self.context_window = self._stated_window = wire.context_window
             history = repair(prompt.messages, self.endpoint.origin, wire.takes_images, prompt.memo)
             call = wire.call(prompt._replace(messages=history))
-        call.body.update(self._extra)
+        _lay_over(call.body, self._extra)
         return call
 
     def _attempt(self, call: Call, relay: "_Relay", emit: Listener) -> Reply:
@@ -135,8 +152,8 @@ class Model:
         if wire.adapt(failure):
             return True
         # Otherwise one picture would make a session unusable with this model for good.
-        refused = failure.mentions("image", "multimodal", "vision") and failure.status != 429
-        if wire.takes_images and refused and any(message.images for message in prompt.messages):
+        sent = wire.takes_images and any(message.images for message in prompt.messages)
+        if sent and failure.refuses_images:
             wire.takes_images = False
             emit(Warned("images_left_out", wire.error(failure).message))
             return True
@@ -150,6 +167,16 @@ class Model:
         first = self._first_delay * (self._overload_factor if failure.status == 529 else 1)
         delay = min(first * 2.0 ** min(retries, 30), self._longest_delay)
         return delay * (1 - os.urandom(1)[0] / 1024) if self._jitter else delay
+
+
+def _lay_over(body: Json, extra: Json) -> None:
+    """Objects are merged, so that one more of Ollama's `options` does not cost `num_ctx`.
+
+    One with a `type` is a choice among shapes, and replaces ours.
+    """
+    for key, value in extra.items():
+        joins = isinstance(value, dict) and "type" not in value and isinstance(body.get(key), dict)
+        body[key] = body[key] | value if joins else value
 
 
 def _finished_parts(reader: Reader) -> tuple[Part, ...]:

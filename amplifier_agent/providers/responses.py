@@ -22,15 +22,13 @@ _REFUSABLE = {
 class ResponsesWire(Wire):
     def configure(self) -> None:
         options = self.options
-        encrypted = options.flag("encrypted_reasoning", True)
-        limits = [options.integer("max_tokens"), options.integer("max_output_tokens")]
         self.settings = present(
-            max_output_tokens=min(filter(None, limits), default=None),
+            max_output_tokens=options.integer("max_output_tokens", "max_tokens") or None,
             temperature=options.number("temperature"),
             reasoning=self._reasoning() or None,
             truncation=options.text("truncation") or None,
             store=options.flag("enable_state"),
-            include=["reasoning.encrypted_content"] if encrypted else None,
+            include=["reasoning.encrypted_content"],
             prompt_cache_key=options.text("prompt_cache_key"),  # If empty, `call` makes one.
             prompt_cache_retention=options.text("prompt_cache_retention") or None,
             safety_identifier=options.text("safety_identifier") or None,
@@ -38,7 +36,6 @@ class ResponsesWire(Wire):
         if re.match(r"gpt-[5-9]|latest$", self.endpoint.model):
             # Beyond this, every token of the request costs double.
             self.usual_window = 1_000_000 if options.flag("enable_long_context") else 272_000
-        self._send_reasoning = True
 
     def _reasoning(self) -> Json:
         options = self.options
@@ -69,15 +66,12 @@ class ResponsesWire(Wire):
 
     def _items(self, message: Message) -> list[Json]:
         if message.role == "assistant":
-            return _reply([part for part in message.parts if self._goes_back(part)])
+            return _reply([p for p in message.parts if not isinstance(p, Thinking) or p.vendor])
         content = [_content(part) for part in message.parts if isinstance(part, Text | Image)]
         if message.role == "user":
             return [{"type": "message", "role": "user", "content": content}]
         output = content if message.images else message.text
         return [{"type": "function_call_output", "call_id": message.call_id, "output": output}]
-
-    def _goes_back(self, part: Part) -> bool:
-        return not isinstance(part, Thinking) or bool(self._send_reasoning and part.vendor)
 
     def reader(self, on_delta: OnDelta) -> Reader:
         return ResponsesReader(on_delta)
@@ -85,11 +79,6 @@ class ResponsesWire(Wire):
     def adapt(self, failure: Failure) -> bool:
         if not failure.is_about_request:
             return False
-        # Encrypted reasoning is good for one organisation and region only.
-        unreadable = ("invalid_encrypted_content", "could not be verified", "type 'reasoning'")
-        if self._send_reasoning and failure.mentions(*unreadable):
-            self._send_reasoning = False
-            return True
         reasoning = self.settings.get("reasoning", {})
         if "summary" in reasoning and failure.mentions("reasoning.summary", "reasoning summaries"):
             self.settings["reasoning"] = {k: v for k, v in reasoning.items() if k != "summary"}
@@ -110,8 +99,6 @@ def _content(part: Text | Image) -> Json:
 
 def _reply(parts: list[Part]) -> list[Json]:
     """The server checks items that have ids: reasoning and what followed it go back together."""
-    while parts and isinstance(parts[-1], Thinking):
-        parts.pop()
     keep_ids = any(isinstance(part, Thinking) for part in parts)
     items: list[Json] = []
     for part in parts:

@@ -19,6 +19,9 @@ class Vendor(NamedTuple):
     default_port: int = 0  # If set, a bare host name will do for an address.
     reseller: str = ""  # Its short name, if its models are other vendors' too.
     setting_variables: Mapping[str, str] = {}
+    # A word in a model's name, and the setting that names its stand-in while it is overloaded.
+    stand_ins: Mapping[str, str] = {}
+    unsupported_logins: tuple[str, ...] = ()  # Settings by which other programs do without a key.
     defaults: Mapping[str, Any] = {}
 
 
@@ -35,7 +38,14 @@ VENDORS = {
             base_url="https://api.anthropic.com",
             key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
             url_variables=("ANTHROPIC_BASE_URL",),
-            defaults={"timeout": 600, "overloaded_delay_multiplier": 10},
+            stand_ins={"opus": "fallback_sonnet_model", "sonnet": "fallback_haiku_model"},
+            defaults={
+                "timeout": 600,
+                "overloaded_delay_multiplier": 10,
+                "fallback_retry_count": 1,
+                "fallback_sonnet_model": "claude-sonnet-5-5",
+                "fallback_haiku_model": "claude-haiku-5-5",
+            },
         ),
         Vendor(
             "openai",
@@ -54,6 +64,7 @@ VENDORS = {
             url_variables=("AZURE_OPENAI_ENDPOINT", "AZURE_OPENAI_BASE_URL"),
             url_settings=("azure_endpoint", "endpoint", "base_url"),
             old_variable="AZURE_OPENAI_KEY",
+            unsupported_logins=("use_managed_identity", "use_default_credential"),
             defaults=_OPENAI_DEFAULTS,
         ),
         Vendor(
@@ -119,7 +130,7 @@ VENDORS = {
         ),
         Vendor(
             "vllm",
-            wire="responses",
+            wire="vllm",
             default_model="openai/gpt-oss-20b",
             key_variables=("VLLM_API_KEY",),
             url_variables=("VLLM_BASE_URL",),
@@ -130,7 +141,7 @@ VENDORS = {
                 "context_window": "VLLM_CONTEXT_WINDOW",
                 "max_output_tokens": "VLLM_MAX_OUTPUT_TOKENS",
             },
-            defaults={"max_tokens": 4096, "truncation": "disabled", "encrypted_reasoning": False},
+            defaults={"max_tokens": 4096, "truncation": "disabled"},
         ),
     )
 }

@@ -8,11 +8,12 @@ import pytest
 
 from tests.providers.hosts import TOKEN_FILE, document
 from tests.support.agent import Agent
-from tests.support.model import KEY, fails, says
+from tests.support.model import KEY, calls, fails, says
 
 EXPIRED = "2020-01-01T00:00:00Z"
 CLAIMS = {"https://api.openai.com/auth": {"chatgpt_account_id": "account-2"}, "exp": 4_000_000_000}
 NEW_TOKEN = f"eyJ.{base64.urlsafe_b64encode(json.dumps(CLAIMS).encode()).decode().rstrip('=')}.sig"
+NEW_REFRESH_TOKEN = "refresh-token-number-1"
 
 
 @pytest.fixture
@@ -26,7 +27,7 @@ def grants(host):
             if forms.count(form) > 1:
                 return fails(400, f"{form['refresh_token']} was used before", "invalid_grant")
         host.closing.wait(0.3)  # Time for another run to get in the way.
-        return document({"access_token": NEW_TOKEN, "refresh_token": "refresh-1"})
+        return document({"access_token": NEW_TOKEN, "refresh_token": NEW_REFRESH_TOKEN})
 
     host.routes["/oauth/token"] = grant
     return forms
@@ -87,7 +88,10 @@ def test_runs_that_find_the_token_expired_refresh_it_once(host, program, grants)
         assert [result.error for result in pool.map(run, range(3))] == [None] * 3
 
     assert [form["refresh_token"] for form in grants] == ["refresh-0"]
-    assert (stored(program)["refresh_token"], stored(program)["note"]) == ("refresh-1", "kept")
+    assert (stored(program)["refresh_token"], stored(program)["note"]) == (
+        NEW_REFRESH_TOKEN,
+        "kept",
+    )
 
 
 def test_a_refused_token_is_refreshed_once(host, grants):
@@ -99,6 +103,16 @@ def test_a_refused_token_is_refreshed_once(host, grants):
     assert "auth login" in result.error["remediation"] and NEW_TOKEN not in result.stdout
     tokens = [request.headers["authorization"].split()[1] for request in host.requests]
     assert tokens == [KEY, NEW_TOKEN]
+
+
+def test_a_tool_cannot_show_tokens_that_were_renewed_in_the_turn(host, grants):
+    host.log_in()
+    show = calls("bash", command=f"cat ~/{TOKEN_FILE}")
+
+    result = host.turn("openai-chatgpt", fails(401), show, says("Done."))
+
+    seen = host.requests[-1].raw + result.stderr
+    assert "account-2" in seen and NEW_TOKEN not in seen and NEW_REFRESH_TOKEN not in seen
 
 
 def test_a_login_that_has_ended_says_so_and_leaves_the_file(host, program):

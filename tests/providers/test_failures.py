@@ -89,6 +89,7 @@ def test_a_wait_may_be_a_date_or_nonsense():
     assert [wait(value) for value in ("soon", "-1", "nan", "")] == [None] * 4
 
 
+@pytest.mark.parametrize("wire", ["messages", "gemini"])
 def test_a_refused_key_is_named_but_not_shown(host, wire):
     result = host.turn(wire, fails(401, f"Incorrect API key provided: {KEY}"))
 
@@ -97,6 +98,7 @@ def test_a_refused_key_is_named_but_not_shown(host, wire):
     assert variable in result.error["remediation"]
 
 
+@pytest.mark.parametrize("wire", ["chat", "ollama"])  # The second asks about its model first.
 def test_a_dead_server_is_named_and_the_session_resumes(host, wire):
     flags = ["--session-id=s", "--resume"]
     with socket.socket() as deaf:

@@ -20,32 +20,10 @@ WIRE_OF_RECORDING = {
     "ollama-v1messages": "messages",
     "ollama-v1responses": "responses",
 }
+SHORT = "The capital of France is Paris."
+LONG = "The capital of France is Paris, known for its iconic landmarks and cultural attractions."
 # The text, then the tokens in and out of the reply with the call and of that with the text.
-RECORDED = {
-    "llamacpp-chat": ("The capital of France is Paris.", (570, 33), (33, 8)),
-    "llamacpp-messages": ("The capital of France is Paris.", (570, 33), (33, 8)),
-    "llamacpp-responses": ("The capital of France is Paris.", (570, 33), (33, 8)),
-    "ollama-chat": (
-        "The capital of France is Paris, known for its iconic landmarks and cultural attractions.",
-        (544, 34),
-        (33, 17),
-    ),
-    "ollama-v1chat": (
-        "The capital of France is Paris, known for its iconic landmarks and cultural attractions.",
-        (544, 34),
-        (33, 17),
-    ),
-    "ollama-v1messages": (
-        "The capital of France is Paris, known for its iconic landmarks and cultural attractions.",
-        (544, 34),
-        (33, 17),
-    ),
-    "ollama-v1responses": (
-        "The capital of France is Paris, known for its iconic landmarks and cultural attractions.",
-        (544, 34),
-        (33, 17),
-    ),
-}
+RECORDED = {"llamacpp": (SHORT, (570, 33), (33, 8)), "ollama": (LONG, (544, 34), (33, 17))}
 
 
 def recording(name):
@@ -59,7 +37,7 @@ def test_a_recorded_call_and_reply(host, name):
 
     result = host.turn(WIRE_OF_RECORDING[name], *steps, says(""))
 
-    text, *counts = RECORDED[name]
+    text, *counts = RECORDED[name.partition("-")[0]]
     assert result.reply == "".join(result.result_deltas) == text
     assert host.requests[1].history[1][2:] == ("read_file", {"path": "secret.txt"})
     spent = [event["params"] for event in result.events if event["method"] == "usage"]
@@ -139,11 +117,13 @@ def test_a_lasting_error_inside_a_stream_is_final(host, wire):
     assert "Who are you?" in result.error["message"]
 
 
-@pytest.mark.parametrize("ending", ["closed", "silent"])
+@pytest.mark.parametrize(("wire", "ending"), [("messages", "silent"), ("chat", "closed")])
 def test_a_stream_without_an_end_is_retried_and_none_of_its_tools_run(host, program, wire, ending):
+    """The properties cut every wire's stream at every byte."""
+
     def unfinished():
         whole = STREAMS[wire](calls("bash", command="touch ran"))
-        yield from whole[: {"messages": -2, "chat": -3}.get(wire, -1)]
+        yield from whole[: {"messages": -2, "chat": -3}[wire]]
         if ending == "silent":
             host.closing.wait()
 
@@ -167,9 +147,7 @@ def test_a_stream_that_stays_open_after_the_reply_does_not_hold_up_the_turn(host
         yield from STREAMS[wire](reply)
         host.closing.wait()
 
-    steps = (Raw(lingering(reply)) for reply in (calls("todo", action="list"), says("Done.")))
-
-    result = host.turn(wire, *steps)
+    result = host.turn(wire, Raw(lingering(says("Done."))))
 
     assert (result.reply, result.warnings) == ("Done.", [])
 
@@ -202,6 +180,7 @@ def test_arguments_cut_off_by_the_token_limit_are_not_run(host, program, wire):
     assert "cut off" in host.requests[1].results[0]
 
 
+@pytest.mark.parametrize("wire", ["messages", "ollama"])  # Events, and JSON lines.
 def test_line_separators_and_split_characters_arrive_intact(host, program, wire):
     text = "a\u2028b\x85c 日本 🙂"
     body = b"".join(STREAMS[wire](says(text)))
@@ -214,6 +193,7 @@ def test_line_separators_and_split_characters_arrive_intact(host, program, wire)
     assert ("assistant", text) in host.requests[1].history
 
 
+@pytest.mark.parametrize("wire", ["messages", "chat"])
 def test_half_a_surrogate_and_a_name_that_is_not_utf8_can_be_sent_again(host, program, wire):
     program.write("caf\udce9.txt", "x")
 
@@ -225,6 +205,7 @@ def test_half_a_surrogate_and_a_name_that_is_not_utf8_can_be_sent_again(host, pr
     json.dumps(host.requests[1].body, ensure_ascii=False).encode()  # Fails on a lone surrogate.
 
 
+@pytest.mark.parametrize("wire", ["messages", "gemini"])  # Gemini signs empty text.
 def test_nothing_empty_is_sent(host, wire):
     flags = ["--session-id=s", "--resume"]
     host.turn(wire, says(" ") + calls("bash", command="true"), says(""), flags=flags)

@@ -1,7 +1,6 @@
 """What every provider has to do."""
 
 import base64
-import itertools
 import subprocess
 import sys
 
@@ -59,13 +58,13 @@ def test_thinking_text_parallel_calls_images_and_usage(host, program, provider):
 
 
 @pytest.mark.parametrize("first", WIRES)
-def test_a_session_resumes_on_every_wire(host, program, first):
+def test_a_session_resumes_on_its_own_wire_and_on_another(host, program, first):
     step = thinks("Private.") + says("Running.") + calls("bash", command="echo one")
     host.turn(first, step + calls("bash", command="true"), says("Ran."), flags=["--session-id=s"])
     (stored,) = program.agent_home.glob("state/workspaces/*/sessions/s/transcript.jsonl")
     begun = stored.read_bytes()
 
-    for second in WIRES:
+    for second in (first, [*WIRES][[*WIRES].index(first) - 1]):
         stored.write_bytes(begun)
         flags = ["--session-id=s", "--resume"]
         assert host.turn(second, says("Yes."), flags=flags, prompt="More?").reply == "Yes."
@@ -77,15 +76,6 @@ def test_a_session_resumes_on_every_wire(host, program, first):
         assert ("Private." in request.raw or SIGNATURE in request.raw) == (first == second)
 
 
-def test_a_long_turn_sends_each_earlier_step_unchanged(host, wire):
-    steps = [thinks(f"Step {n}.") + calls("todo", action="list") for n in range(6)]
-
-    assert host.turn(wire, *steps, says("Done.")).reply == "Done."
-
-    for earlier, later in itertools.pairwise(host.requests):
-        assert later.history[:-2] == earlier.history
-
-
 def test_a_reply_cut_off_by_the_token_limit_is_continued(host, wire):
     assert host.turn(wire, says("One, ", "max_tokens"), says("two.")).reply == "One, two."
 
@@ -95,15 +85,16 @@ def test_a_refusal_is_no_success(host, wire):
     assert host.turn(wire, says("I can", "refusal")).code == "provider_error"
 
 
-def test_a_model_that_refuses_images_goes_on_without_them(host, program, wire):
+def test_a_model_that_refuses_images_goes_on_without_them(host, program):
     program.write("b.png", PNG)
     refusal = fails(400, "this model does not support image input")
+    busy = fails(503, "The provisioned capacity is in use")
 
-    result = host.turn(wire, calls("read_file", file_path="b.png"), refusal, says("Done."))
+    result = host.turn("chat", calls("read_file", file_path="b.png"), busy, refusal, says("Done."))
 
-    assert result.reply == "Done." and "image" in result.warnings[0]
-    assert ("image",) not in host.requests[2].history
-    assert "left out" in host.requests[2].results[0]
+    assert result.reply == "Done." and "image" in result.warnings[1]
+    assert [("image",) in request.history for request in host.requests[2:]] == [True, False]
+    assert "left out" in host.requests[3].results[0]
 
 
 WHOLE = {

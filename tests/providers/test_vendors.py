@@ -9,6 +9,7 @@ from tests.providers.hosts import copilot_model, document
 from tests.support.model import KEY, calls, fails, says, thinks
 
 STEP = calls("todo", action="list")
+SHOWN = {"type": "adaptive", "display": "summarized"}
 
 
 def marks(request):
@@ -28,8 +29,24 @@ def test_anthropic_caches_the_tools_the_system_prompt_and_the_last_two_steps(hos
 @pytest.mark.parametrize(
     ("provider", "settings", "expected"),
     [
-        ("anthropic", {}, {"max_tokens": 128_000, "temperature": None, "thinking": None}),
-        ("anthropic", {"effort": "High"}, {"output_config": {"effort": "high"}}),
+        ("anthropic", {}, {"max_tokens": 128_000, "temperature": None, "thinking": SHOWN}),
+        (
+            "anthropic",
+            {"effort": "High", "thinking_type": "enabled"},
+            {"output_config": {"effort": "high"}, "thinking": SHOWN},
+        ),
+        (
+            "anthropic",
+            {"extra_request_params": {"thinking": {"type": "between_tools"}}},
+            {"thinking": {"type": "between_tools"}},
+        ),
+        (
+            "anthropic",
+            {"model": "claude-sonnet-4-5", "extended_thinking": True},
+            {"thinking": {"type": "enabled", "budget_tokens": 16_000}},
+        ),
+        ("openai", {"max_output_tokens": 100_000}, {"max_output_tokens": 100_000}),
+        ("vllm", {"max_output_tokens": 32_768}, {"max_output_tokens": 4096}),
         (
             "anthropic",
             {"model": "claude-haiku-4-5", "effort": "low", "enable_prompt_caching": "false"},
@@ -73,12 +90,12 @@ def test_anthropic_caches_the_tools_the_system_prompt_and_the_last_two_steps(hos
         ),
         (
             "ollama",
-            {},
+            {"extra_request_params": {"options": {"temperature": 1}}},
             {
                 "truncate": False,
                 "shift": False,
                 "think": True,
-                "options": {"num_predict": 4096, "temperature": 0.7, "num_ctx": 32_768},
+                "options": {"num_predict": 4096, "temperature": 1, "num_ctx": 32_768},
             },
         ),
         ("ollama", {"enable_thinking": False}, {"think": False}),
@@ -94,24 +111,62 @@ def test_settings_reach_the_request(host, provider, settings, expected):
 @pytest.mark.parametrize(
     ("wire", "refusal", "dropped"),
     [
-        ("messages", "thinking block is bound to a different conversation", SIGNATURE),
+        ("messages", "thinking.display: Extra inputs are not permitted", '"display"'),
         ("messages", "max_tokens: 128000 > 8192, which is the maximum", "128000"),
-        ("responses", "The encrypted content could not be verified", SIGNATURE),
         ("responses", "You must be verified to generate reasoning summaries", '"detailed"'),
         ("responses", "Unknown parameter: prompt_cache_key", "prompt_cache_key"),
         ("chat", "Use max_completion_tokens instead", '"max_tokens"'),
         ("chat", "stream_options is not permitted", "stream_options"),
-        ("gemini", "Corrupted thought signature", SIGNATURE),
         ("gemini", "Thinking is not supported by this model", "includeThoughts"),
     ],
 )
 def test_what_a_server_refuses_is_left_out_from_then_on(host, wire, refusal, dropped):
-    steps = [thinks("Hm.") + STEP] * 4
-
-    result = host.turn(wire, *steps, fails(400, refusal), STEP, says("Done."), max_retries=0)
+    result = host.turn(wire, fails(400, refusal), STEP, says("Done."), max_retries=0)
 
     assert result.reply == "Done."
-    assert [dropped in request.raw for request in host.requests[4:]] == [True, False, False]
+    assert [dropped in request.raw for request in host.requests] == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("wire", "refusal"),
+    [
+        ("messages", fails(400, "thinking block is bound to a different conversation")),
+        ("responses", fails(400, "The encrypted content could not be verified")),
+        ("responses", fails(401, "input item ID does not belong to this connection")),
+        ("gemini", fails(400, "Corrupted thought signature")),
+        ("chat", fails(400, "Invalid `signature` in `thinking` block")),
+    ],
+)
+def test_refused_signatures_are_left_out_and_later_ones_go_back(host, wire, refusal):
+    step = thinks("Hm.") + STEP
+
+    result = host.turn(wire, *[step] * 4, refusal, step, refusal, refusal, max_retries=0)
+
+    assert [request.raw.count(SIGNATURE) for request in host.requests[4:]] == [4, 0, 1, 0]
+    assert result.error["classification"] == "transport"
+
+
+def test_anthropic_gets_no_reply_back_that_ends_in_thinking(host):
+    cut_off = thinks("First.") + says("One, ") + thinks("Last.")
+
+    host.turn("anthropic", cut_off._replace(stop="max_tokens"), says("two."))
+
+    reply = host.requests[1].body["messages"][1]
+    assert [block["type"] for block in reply["content"]] == ["thinking", "text"]
+
+
+def test_an_overloaded_model_gives_way_to_a_smaller_one_if_the_user_allows(host):
+    busy, settings = fails(529), {"model": "claude-opus-5-5", "fallback_on_overload": "true"}
+    steps = [*[thinks("Hm.") + STEP] * 4, busy, busy, STEP, busy, busy, says("Done.")]
+
+    result = host.turn("anthropic", *steps, fallback_haiku_model="claude-haiku-4-5", **settings)
+
+    assert result.reply == "Done." and "going on with claude-sonnet-5-5" in result.warnings[1]
+    asked = [request.body["model"].split("-")[1] for request in host.requests]
+    assert asked == ["opus"] * 6 + ["sonnet"] * 3 + ["haiku"]
+    assert SIGNATURE not in host.requests[6].raw and "thinking" not in host.requests[-1].body
+    billed = [event["params"]["model"] for event in result.events if event["method"] == "usage"]
+    assert billed[-2:] == ["claude-sonnet-5-5", "claude-haiku-4-5"]
 
 
 def test_an_anthropic_gateways_token_is_sent_as_a_bearer(host):
@@ -182,6 +237,17 @@ def test_gemini_gets_each_signature_on_its_part_and_a_stand_in_for_foreign_calls
     assert signatures == [[skip, None], [None], [SIGNATURE, None], [SIGNATURE]]
 
 
+def test_gemini_thinks_a_little_where_it_cannot_think_less(host):
+    refusal = fails(400, "Thinking level MINIMAL is not supported for this model.")
+    unfinished = {"content": {"parts": [{"text": "One, "}]}, "finishReason": "CONTINUATION"}
+
+    result = host.turn(
+        "gemini", refusal, sse({"candidates": [unfinished]}), says("two."), effort="none"
+    )
+
+    assert result.reply == "One, two." and '"thinkingLevel":"LOW"' in host.requests[1].raw
+
+
 def test_gemini_tries_again_after_a_malformed_call_and_reports_a_blocked_prompt(host):
     malformed = sse({"candidates": [{"finishReason": "MALFORMED_FUNCTION_CALL"}]})
 
@@ -200,6 +266,14 @@ def test_azure_takes_any_address_that_its_portal_shows(host, path):
 
     assert host.requests[0].path == "/openai/v1/responses"
     assert result.warnings == ["AZURE_OPENAI_KEY is an old name. Set AZURE_OPENAI_API_KEY instead."]
+
+
+def test_azure_says_that_it_has_no_managed_identity(host):
+    env = {"AZURE_OPENAI_API_KEY": None}
+
+    result = host.turn("azure-openai", env=env, use_managed_identity="true")
+
+    assert "use_managed_identity is not supported" in result.error["message"]
 
 
 def test_ollama_takes_a_bare_host_and_asks_for_a_window_that_fits_the_memory(host):

@@ -1,0 +1,16 @@
+"""The Responses wire as vLLM serves it."""
+
+from amplifier_agent.providers.responses import ResponsesWire
+
+
+class VllmWire(ResponsesWire):
+    def configure(self) -> None:
+        super().configure()
+        del self.settings["include"]  # Its reasoning is plain text.
+        # Here `max_output_tokens` says what the server allows, not what to ask for.
+        limits = [self.options.integer("max_tokens"), self.options.integer("max_output_tokens")]
+        if any(limits):
+            self.settings["max_output_tokens"] = min(filter(None, limits))
+
+
+WIRE = VllmWire
