@@ -55,7 +55,9 @@ def delete_credentials(env: Mapping[str, str]) -> bool:
     if not os.path.isdir(agent_home(env)):
         return False
     with _only_writer(env), suppress(FileNotFoundError):
-        os.unlink(credentials_path(env))
+        os.unlink(os.path.realpath(path := credentials_path(env)))  # The keys, not just a link.
+        if os.path.islink(path):
+            os.unlink(path)
         return True
     return False
 

@@ -155,6 +155,14 @@ def test_remove_and_clear(program, file):
     assert program("auth", "clear", "--force").returncode == 0
 
 
+def test_clear_deletes_the_keys_behind_a_link(program, file):
+    program("auth", "set", "openai", KEY)
+    file.symlink_to(target := file.rename(program.home / "keys.json"))
+
+    assert program("auth", "clear", "--force").returncode == 0
+    assert not target.exists() and not file.is_symlink()
+
+
 @pytest.mark.parametrize(
     "text", ['{"openai": "sk-', "[]", '{"providers": 1}', " " * ((4 << 20) + 1)], ids=len
 )
