@@ -101,8 +101,9 @@ class Machine(ABC):
 
     def shell(self, command: str, timeout: float, cancel: CancelToken | None = None) -> Outcome:
         """Run a profile's command in a login shell. It may hold secrets, so it is in no argv."""
-        argv = ["bash", "-lc", 'eval "$(cat)"']
-        return self.run(argv, stdin=os.fsencode(command), timeout=timeout, cancel=cancel)
+        # Login files may change PATH or eat the input. A command that is lost must not pass.
+        argv = ["bash", "-lc", 'read -rd "" && eval "$REPLY"']
+        return self.run(argv, stdin=os.fsencode(command) + b"\0", timeout=timeout, cancel=cancel)
 
     def script(
         self, doing: str, script: str, *words: str, stdin: Source = b"", timeout: float = 120

@@ -34,7 +34,13 @@ cat > "$new"
 chmod "$3" "$new"
 mv -f -- "$new" "$target"
 """
-_RECEIVE_TREE = '[ ! "$2" ] || mkdir -p -- "$1"; cd -- "$1"; tar -xpf - --numeric-owner'
+# Unless it is told otherwise, GNU tar puts a folder in the place of a link such as /lib.
+_RECEIVE_TREE = """
+[ ! "$2" ] || mkdir -p -- "$1"
+cd -- "$1"
+case $(tar --version 2>&1) in *"GNU tar"*) set -- --keep-directory-symlink ;; *) set -- ;; esac
+tar -xpf - --numeric-owner "$@"
+"""
 _INSPECT = """
 [ -e "$1" ] || { echo "there is no such file in the twin" >&2; exit 1; }
 stat -L -c %f -- "$1"
@@ -67,6 +73,7 @@ def write_file(machine: Machine, path: str, data: bytes, mode: int = 0o644) -> N
 
 def push(machine: Machine, sources: Sequence[str], dest: str, options: Options = _USUAL) -> None:
     """`dest` is the file itself, but for several sources or with `recursive` their parent."""
+    _refuse_namesakes(sources, [os.path.basename(os.path.abspath(path)) for path in sources])
     dest, deadline = posixpath.join("/", dest), time.monotonic() + options.timeout
     for source in sources:
         if not os.path.exists(source):
@@ -114,6 +121,7 @@ def pull(
 ) -> None:
     """A source that ends in a slash is a folder, as if with `recursive`."""
     deadline = time.monotonic() + options.timeout
+    _refuse_namesakes(sources, [_name_of(path) for path in sources])
     modes = {}
     for source in (posixpath.join("/", source) for source in sources):
         modes[source] = int(machine.script(f"pull {source}", _INSPECT, source), 16)
@@ -127,7 +135,7 @@ def pull(
     elif not os.path.isdir(folder):
         raise AgentError("twin_invalid", f"There is no folder {folder}.", "Make it, or drop -P.")
     for source, mode in modes.items():
-        name = posixpath.basename(posixpath.normpath(source)) or "root"
+        name = _name_of(source)
         if stat.S_ISDIR(mode):
             _pull_tree(machine, source, folder, name, deadline, report)
         elif not stat.S_ISREG(mode):
@@ -172,6 +180,19 @@ def _fetch(machine: Machine, source: str, argv: list[str], to: IO[bytes], deadli
     status = drive(machine.start(argv, {}, "/"), b"", to.write, errors.add, left)
     check(f"pull {source}", status, errors, left)
     to.flush()
+
+
+def _name_of(source: str) -> str:
+    return posixpath.basename(posixpath.normpath(f"/{source}")) or "root"
+
+
+def _refuse_namesakes(sources: Sequence[str], names: Sequence[str]) -> None:
+    """Two sources of one name would land on each other."""
+    first: dict[str, str] = {}
+    for source, name in zip(sources, names, strict=True):
+        if first.setdefault(name, source) != source:
+            message = f"{first[name]} and {source} would both be copied to {name}."
+            raise AgentError("twin_invalid", message, "Copy them to different places.")
 
 
 def _left(deadline: float) -> float:

@@ -10,6 +10,7 @@ from amplifier_agent.twin.machine import Machine, machine_for, not_running
 from amplifier_agent.twin.records import INCUS, Env
 
 Report = Callable[[str], object]
+STARTING = "twin_starting"
 
 
 def quiet(message: str) -> None:
@@ -35,6 +36,20 @@ def find_running(twin_id: str, env: Env) -> Machine:
     return machine
 
 
+def find_launched(twin_id: str, env: Env) -> Machine:
+    """A running twin with all of its profile in place. Before that it would have no checks."""
+    machine = find(twin_id, env)
+    status = _status_of_launch(machine)
+    if status == "starting":
+        raise AgentError(STARTING, f"The launch of {twin_id} is under way.")
+    if status == "failed":
+        message = f"The launch of {twin_id} was cut short."
+        raise AgentError("twin_not_running", message, "Destroy it and launch it again.")
+    if machine.state() != "running":
+        raise not_running(twin_id)
+    return machine
+
+
 def list_all(env: Env, report: Report = quiet) -> list[dict[str, Any]]:
     from amplifier_agent.twin.incus.machine import tagged_twins
 
@@ -53,11 +68,12 @@ def list_all(env: Env, report: Report = quiet) -> list[dict[str, Any]]:
 
 
 def describe(machine: Machine) -> dict[str, Any]:
+    status = _status_of_launch(machine) or _state(machine)
     record = machine.record
     row: dict[str, Any] = {
         "id": record.id,
         "profile": record.profile,
-        "status": _status(machine),
+        "status": status,
         "created_at": record.created_at,
         "backend": record.backend,
     }
@@ -68,9 +84,17 @@ def describe(machine: Machine) -> dict[str, Any]:
     return row
 
 
-def _status(machine: Machine) -> str:
+def _status_of_launch(machine: Machine) -> str | None:
+    """None once the launch has succeeded."""
     if not machine.record.launched:
-        return "starting" if records.is_launching(machine.record) else "failed"
+        if records.is_launching(machine.record):
+            return "starting"
+        # It may have ended since the record was read.
+        machine.record = records.load(machine.record.folder) or machine.record
+    return None if machine.record.launched else "failed"
+
+
+def _state(machine: Machine) -> str:
     try:
         return machine.state()
     except AgentError:  # Its daemon is down.

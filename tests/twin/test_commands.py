@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import select
 import signal
 import subprocess
@@ -18,7 +19,8 @@ def twin(lasting_site):
 
 
 def running(twin, name):
-    return name in twin.run("cat /proc/[0-9]*/comm").stdout.split()
+    """A zombie does not count: the test image's init reaps only once a second."""
+    return bool(re.search(rf"\({name}\) [^Z]", twin.run("cat /proc/[0-9]*/stat").stdout))
 
 
 @contextmanager
@@ -90,6 +92,7 @@ def test_a_timeout_ends_the_whole_command_but_only_in_stream_mode(twin):
 def test_an_interrupt_ends_the_command(twin):
     child = twin.site.start("exec", "--stream", twin.id, "--", "sh", "-c", "echo; sleep 500")
     child.stdout.readline()
+    wait_for(lambda: running(twin, "sleep"))
     child.send_signal(signal.SIGTERM)
 
     assert child.wait(60) == 143
@@ -117,6 +120,16 @@ def test_the_shell_has_a_terminal_and_a_marked_prompt(twin, label, shown):
 def test_stream_mode_has_a_terminal_if_the_caller_has(twin):
     with terminal(twin, "--stream", twin.id, "--", "test", "-t", "1") as (child, _):
         assert child.wait(60) == 0
+
+
+def test_flags_may_stand_between_the_id_and_the_command(twin):
+    assert twin.site("exec", twin.id, "--stream", "echo", "a", "--", "-b").stdout == "a -b\n"
+
+
+def test_a_closed_input_is_an_empty_one(twin):
+    closed = {"preexec_fn": lambda: os.close(0)}
+    assert twin("cat", **closed) == ""
+    assert "stdin is closed" in twin.site.error("exec", twin.id, **closed)
 
 
 def test_files_go_in_and_come_out_unchanged(twin):
@@ -158,6 +171,16 @@ def test_a_folder_lands_under_its_own_name(twin):
     assert (site.project / "out/data/deep/link").is_symlink()
 
 
+def test_a_pushed_folder_does_not_replace_a_link_to_a_folder(twin):
+    twin.site.write("lib/pushed", "here")
+
+    twin.site.json("file-push", "-r", twin.id, "lib", "/opt/linked")
+    twin("cd /opt/linked && mv lib real && mv real/pushed real/old && ln -s real lib")
+    twin.site.json("file-push", "-r", twin.id, "lib", "/opt/linked")
+
+    assert twin("cd /opt/linked && readlink lib && ls real") == "real\nold\npushed\n"
+
+
 def test_a_copy_that_cannot_be_made_says_why_and_keeps_what_was_there(twin):
     site, kept = twin.site, twin.site.write("kept", "old")
 
@@ -168,6 +191,8 @@ def test_a_copy_that_cannot_be_made_says_why_and_keeps_what_was_there(twin):
     assert "not a regular file" in site.error("file-pull", twin.id, "/dev/zero", "kept")
     assert "no folder" in site.error("file-push", "-P", twin.id, "kept", "/absent/kept")
     assert "no folder" in site.error("file-pull", "-P", twin.id, "/etc/passwd", "absent/passwd")
+    assert "both" in site.error("file-push", twin.id, "kept", site.write("b/kept", ""), "/srv")
+    assert "both" in site.error("file-pull", twin.id, "/etc/passwd", "/usr/bin/passwd", "out")
     assert kept.read_text() == "old"
 
 

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from amplifier_agent.twin.availability import check_backends
+from tests.support.program import need
 from tests.twin.site import Twin, free_port, site_for
 
 
@@ -39,6 +40,19 @@ readiness: [{{name: up, command: "true"}}]"""
     assert site.json("status", twin.id)["status"] == "missing"
     site.json("destroy", twin.id)
     site.assert_nothing_is_left(twin.id)
+
+
+def test_a_secret_in_the_config_is_in_no_argv(site):
+    spy = f'#!/bin/sh\necho "$@" >> {site.project}/calls\nexec {need("incus")} "$@"\n'
+    site.write("spy/incus", spy).chmod(0o755)
+    env = {"PATH": f"{site.project}/spy:{site.program.env['PATH']}"}
+    profile = site.write("p.yaml", "base: {image: tester, config: {environment.A: 'a ${TOKEN}'}}")
+
+    twin = Twin(site, site.json("launch", profile, "--var=TOKEN=hunter2", env=env))
+
+    assert twin("echo $A") == "a hunter2\n"
+    calls = (site.project / "calls").read_text()
+    assert "launch tester" in calls and "hunter2" not in calls
 
 
 def test_a_twin_that_was_tagged_by_the_other_tool_is_ours_to_use(site):

@@ -165,6 +165,13 @@ def test_a_failed_launch_shows_no_secret_and_leaves_nothing(site):
     socket.create_server(("127.0.0.1", port)).close()
 
 
+@pytest.mark.parametrize(("login", "code"), [("PATH=/opt/app/bin", 3), ("cat > /dev/null", 1)])
+def test_a_login_file_cannot_make_a_failing_command_pass(site, login, code):
+    commands = [f"echo '{login}' > /etc/profile.d/zz.sh", "exit 3"]
+    profile = site.profile(f"provision: {{setup_cmds: {json.dumps(commands)}}}")
+    assert f"Command failed (exit code {code}): exit 3" in site.error("launch", profile)
+
+
 def test_a_port_in_use_fails_the_launch(site):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
@@ -181,12 +188,17 @@ def test_a_launch_that_is_cut_short(site, number, step):
     child = site.start("launch", site.profile("provision: {setup_cmds: [sleep 500]}"), "--name=cut")
     assert any(line.startswith(step) for line in child.stderr)
     assert site.json("status", "cut")["status"] == "starting"
+    early = site("check-readiness", "cut")
+    assert (early.returncode, json.loads(early.stdout)["ready"]) == (1, False)
 
     child.send_signal(number)
 
     assert child.wait(120) == (-number if number == signal.SIGKILL else 128 + number)
     if number == signal.SIGKILL:
         assert [row["status"] for row in site.json("list") if row["id"] == "cut"] == ["failed"]
+        late = site("check-readiness", "cut")
+        assert late.returncode == 2 and "cut short" in json.loads(late.stderr)["error"]
+        assert "cut short" in site.error("update", "cut")
         site.json("destroy", "cut")
     site.assert_nothing_is_left("cut")
 

@@ -113,6 +113,8 @@ def test_a_profile_past_a_limit_is_refused(program, text):
         (["exec", "--visual-id", "x" * 41, "a"], 2, "at most 40"),
         (["exec", "--timeout", "soon", "a"], 2, "number of seconds"),
         (["file-push", "a", "b"], 2, "required"),
+        (["file-push", "a", "b", ""], 2, "cannot be empty"),
+        (["file-pull", "-r", "a", "", "b"], 2, "cannot be empty"),
         ([], 2, "required"),
     ],
 )

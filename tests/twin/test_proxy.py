@@ -190,6 +190,7 @@ def test_a_mock_answers_for_its_domains(twin):
     assert (plain["host"], plain["login"], plain["greeting"]) == ("chat.test", None, "$(hi) there")
     assert plain["url"] == f"ws://localhost:{entry['host_port']}/link?ticket=1"
     assert slack["url"] == "wss://chat.test/link?ticket=1"
+    assert status_of(twin, "https://chat.test/api/apps.connections.open/large") == "502 200"
 
 
 @pytest.mark.parametrize("scheme", ["wss", "ws"])

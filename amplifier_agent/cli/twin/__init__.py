@@ -6,7 +6,7 @@ import signal
 import sys
 from argparse import Namespace
 
-from amplifier_agent.cli.twin.flags import build_parser
+from amplifier_agent.cli.twin.flags import build_parser, parse
 from amplifier_agent.cli.twin.progress import say, showing_progress
 from amplifier_agent.core.cancel import raise_on_signals
 from amplifier_agent.core.errors import AgentError
@@ -16,16 +16,14 @@ __all__ = ["build_parser", "main"]
 
 
 def main(argv: list[str], prog: str) -> int:
-    # What follows `--` in an `exec` is the twin's, and argparse would drop a further `--` from it.
-    cut = argv.index("--") if argv[:1] == ["exec"] and "--" in argv else len(argv)
-    args = build_parser(prog, only=argv[0] if argv else None).parse_args(argv[:cut])
+    args = parse(argv, prog)
     args.prog = prog
     raise_on_signals()
     try:
         if args.action == "exec":
             from amplifier_agent.cli.twin.executing import execute
 
-            return execute(args, args.command + argv[cut + 1 :])
+            return execute(args)
         result = _ACTIONS[args.action](args)
     except BrokenPipeError:
         raise
@@ -77,14 +75,20 @@ def _launch(args: Namespace) -> object:
 def _check_readiness(args: Namespace) -> object:
     from amplifier_agent.twin.readiness import check_readiness
 
-    return check_readiness(twins.find_running(args.id, os.environ), not args.skip_access_check)
+    try:
+        machine = twins.find_launched(args.id, os.environ)
+    except AgentError as error:
+        if error.code != twins.STARTING:
+            raise
+        return {"ready": False, "message": "the launch is under way", "checks": {}}
+    return check_readiness(machine, not args.skip_access_check)
 
 
 def _update(args: Namespace) -> object:
     from amplifier_agent.twin.readiness import check_readiness
     from amplifier_agent.twin.update import update
 
-    variables, machine = _variables(args), twins.find_running(args.id, os.environ)
+    variables, machine = _variables(args), twins.find_launched(args.id, os.environ)
     with showing_progress() as report:
         result = update(machine, variables, report)
         return result if args.skip_readiness else result | {"readiness": check_readiness(machine)}

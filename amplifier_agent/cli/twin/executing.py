@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import sys
 from argparse import Namespace
 from functools import partial
 
@@ -17,11 +18,13 @@ from amplifier_agent.twin.machine import HOME, Machine
 MAX_OUTPUT = 32 << 20
 
 
-def execute(args: Namespace, words: list[str]) -> int:
+def execute(args: Namespace) -> int:
     machine = twins.find_running(args.id, os.environ)
-    if not words:
+    if not args.command:
+        if sys.stdin.fileno() != 0:  # It was closed, and 0 may since have gone to a file of ours.
+            raise AgentError("twin_invalid", "A shell needs an input, and stdin is closed.")
         return machine.attach(["bash", "-l"], _prompt(machine, args.visual_id), None) or 0
-    command = shlex.join(words)
+    command = shlex.join(args.command)
     argv = ["bash", "-lc", command]
     if args.stream:
         return _stream(machine, argv, args.timeout)
@@ -42,7 +45,7 @@ def _prompt(machine: Machine, label: str | None) -> dict[str, str]:
 
 def _input() -> bytes | int:
     """Reading a terminal would stop a job in the background, and eat keys typed ahead."""
-    return b"" if os.isatty(0) else 0
+    return b"" if sys.stdin.isatty() else sys.stdin.fileno()
 
 
 def _stream(machine: Machine, argv: list[str], timeout: float | None) -> int:

@@ -1,7 +1,7 @@
 """The flags of `twin`."""
 
 import re
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 
 from amplifier_agent import __version__
@@ -25,6 +25,19 @@ def build_parser(prog: str, only: str | None = None) -> Parser:
     return parser
 
 
+def parse(argv: list[str], prog: str) -> Namespace:
+    parser = build_parser(prog, only=argv[0] if argv else None)
+    if argv[:1] != ["exec"]:
+        return parser.parse_args(argv)
+    # argparse would drop a further `--` from the command, and refuse one that follows `ID --flag`.
+    cut = argv.index("--") if "--" in argv else len(argv)
+    args, words = parser.parse_known_args(argv[:cut])
+    if flags := [word for word in words if word.startswith("-")]:
+        parser.error(f"No such option: {flags[0]}. Put `--` before a command that has flags.")
+    args.command = [*args.command, *words, *argv[cut + 1 :]]
+    return args
+
+
 def _seconds(text: str) -> float:
     if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", text) or not float(text):
         raise ArgumentTypeError(f"{text!r} is not a positive number of seconds")
@@ -45,6 +58,12 @@ def _mode(text: str) -> int:
     if not re.fullmatch(r"0?[0-7]{1,4}", text):
         raise ArgumentTypeError(f"{text!r} is not a mode in octal, such as 0644")
     return int(text, 8)
+
+
+def _path(text: str) -> str:
+    if not text:  # An unset variable of the caller's shell must not come to mean `/`.
+        raise ArgumentTypeError("a path cannot be empty")
+    return text
 
 
 def _owner(text: str) -> int:
@@ -89,8 +108,9 @@ def _update(parser: ArgumentParser) -> None:
 
 def _copy(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("sources", nargs="+", metavar="source", help="What to copy.")
-    add("dest", help="The new file; for several sources or with -r, the folder to put them in.")
+    add("sources", nargs="+", type=_path, metavar="source", help="What to copy.")
+    about = "The new file; for several sources or with -r, the folder to put them in."
+    add("dest", type=_path, help=about)
     add("-r", "--recursive", action="store_true", help="Copy folders, each under its own name.")
     about = "Make missing folders (the default)."
     add("-p", "--create-dirs", action="store_true", default=True, help=about)

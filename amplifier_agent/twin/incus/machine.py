@@ -40,9 +40,14 @@ class IncusMachine(Machine):
             raise name_taken(self.record.id)
         config = {"security.nesting": "true", **blueprint.config, **tags.at_birth(self.record)}
         argv = ["incus", "launch", client.image_name(blueprint.image), self.record.id]
+        private = {}  # These go through stdin, since anyone can read an argv.
         for key, value in config.items():
-            argv += ["--config", f"{key}={value}"]
-        self._launch(argv, {} if self.record.external else self._without_network())
+            if any(secret in value for secret in self.record.secrets):
+                private[key] = value
+            else:
+                argv += ["--config", f"{key}={value}"]
+        devices = {} if self.record.external else self._without_network()
+        self._launch(argv, {"config": private, "devices": devices})
         if not self.record.external:
             # Without a network device, bringing the loopback up is left to the image's init.
             self.run(["sh", "-c", "ip link set lo up || busybox ip link set lo up"], timeout=30)
@@ -55,7 +60,7 @@ class IncusMachine(Machine):
         devices = next(profile["devices"] for profile in profiles if profile["name"] == "default")
         return {name: {"type": "none"} for name in devices if devices[name]["type"] == "nic"}
 
-    def _launch(self, argv: list[str], devices: dict[str, Any]) -> None:
+    def _launch(self, argv: list[str], settings: dict[str, Any]) -> None:
         # The daemon goes on without its client, so the client is left to finish even if we are
         # killed. It holds a lock meanwhile, for which `remove` waits.
         with open(self.record.path("incus.log"), "ab") as log:
@@ -63,7 +68,7 @@ class IncusMachine(Machine):
             streams: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": log, "stderr": log}
             child = subprocess.Popen(argv, env=self.env, start_new_session=True, **streams)
         try:
-            child.communicate(json.dumps({"devices": devices}).encode(), _LAUNCH_SECONDS)
+            child.communicate(json.dumps(settings).encode(), _LAUNCH_SECONDS)
         except subprocess.TimeoutExpired:
             message = f"`incus launch` timed out after {_LAUNCH_SECONDS} s."
             remedy = "Fetch the image first, with `incus image copy IMAGE local:`."
