@@ -119,6 +119,9 @@ class Importer:
 
 
 def start() -> None:
+    for stream in (sys.stdin, sys.stdout, sys.stderr):
+        if stream is None:  # It is closed, and the archive must not take its number.
+            posix.set_inheritable(posix.open("/dev/null", posix.O_RDWR), True)
     path = sys.argv[0]
     sys.meta_path.insert(0, Importer(path if path[0] == "/" else f"{posix.getcwd()}/{path}"))
     from amplifier_agent.cli import main

@@ -24,6 +24,8 @@ def loads(data: str | bytes) -> Any:
         value = json.loads(data, parse_constant=_refuse, parse_float=_finite, strict=False)
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
+    if isinstance(data, str) and data.count("[") + data.count("{") < MAX_DEPTH:
+        return value  # As every event of a stream does.
     level = [value]
     for _ in range(MAX_DEPTH):
         level = [

@@ -81,6 +81,16 @@ class Children:
         """Run a command until it exits. What it left in the background runs on until `close`."""
         errors = subprocess.STDOUT if merge_stderr else subprocess.PIPE
         child = self.start(argv, env, cwd=cwd, stdin=stdin, stdout=subprocess.PIPE, stderr=errors)
+        return self.finish(child, timeout, cancel, limit)
+
+    def finish(
+        self,
+        child: "subprocess.Popen[bytes]",
+        timeout: float | None,
+        cancel: CancelToken | None,
+        limit: int = 2 << 20,
+    ) -> Finished:
+        """The second half of `run`, for a child from `start` whose output goes to pipes."""
         stdout, stderr = Capture(limit), Capture(limit)
         pipes = _Pipes({p: c for p, c in ((child.stdout, stdout), (child.stderr, stderr)) if p})
         try:

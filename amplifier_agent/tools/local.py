@@ -16,6 +16,7 @@ from amplifier_agent.tools.environment import Entry
 
 if TYPE_CHECKING:
     from amplifier_agent.core.processes import Children, Finished
+    from amplifier_agent.tools.shells import Shells
 
 # Nobody is there to answer an editor, a pager or a password prompt.
 UNATTENDED = {
@@ -47,6 +48,8 @@ class LocalEnvironment:
             return self._children
 
     def close(self) -> None:
+        if "_shells" in vars(self):
+            self._shells.close()
         if self._children:
             self._children.close()
         if self._scratch:
@@ -107,20 +110,13 @@ class LocalEnvironment:
             return sorted(entry.name + "/" * entry.is_dir() for entry in entries)
 
     @cached_property
-    def _shell(self) -> str:
-        folders = [*os.get_exec_path(self._env), "/bin"]
-        candidates = (f"{folder}/bash" for folder in folders if folder.startswith("/"))
-        return next((path for path in candidates if os.access(path, os.X_OK)), "/bin/sh")
+    def _shells(self) -> "Shells":
+        from amplifier_agent.tools.shells import Shells
+
+        return Shells(self.children, self.cwd, self._env)
 
     def run(self, command: str, timeout: float | None, cancel: CancelToken) -> "Finished":
-        return self.children.run(
-            [self._shell, "-c", command],
-            env=self._env,
-            cwd=self.cwd,
-            timeout=timeout,
-            cancel=cancel,
-            merge_stderr=True,
-        )
+        return self._shells.run(command, timeout, cancel)
 
     def search(self, query: Json, cancel: CancelToken) -> Json:
         from amplifier_agent.core.program import helper_command

@@ -130,3 +130,10 @@ main()
         assert 0 <= json.loads(output)["metadata"]["durationMs"] < 10**8
     assert model.requests[-1].results == ["ok"]
     assert model.requests[-1].user_texts == ["one", "two"]
+
+
+def test_a_closed_stdin_does_not_become_the_programs_own_file(agent):
+    result = agent.run("--prompt-file", "/dev/stdin", prompt=None, preexec_fn=lambda: os.close(0))
+
+    assert result.error["code"] != "argv_prompt_file_unreadable"
+    assert agent.model.requests[0].user_texts == ["(empty message)"]
