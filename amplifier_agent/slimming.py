@@ -1,7 +1,7 @@
 """A step of the build, not shipped: the file's copy of httpx imports things when it needs them.
 
-As released, httpx loads cookies, `urllib.request`, `email` and an async twin of itself before its
-first request, which costs a quarter of a turn. Only the time of importing changes here. The
+As released, httpx loads cookies, `email`, `logging`, `inspect` and an async twin of itself before
+its first request, which costs a third of a turn. Only the time of importing changes here. The
 versions are locked, and a change that no longer fits fails the build.
 """
 
@@ -11,6 +11,8 @@ from pathlib import Path
 # The modules that a file imports only where it uses them.
 _DEFERRED = {
     "httpcore/_ssl.py": {"certifi"},
+    "httpcore/_trace.py": {"inspect", "logging"},
+    "httpx/_content.py": {"inspect"},
     "httpx/_config.py": {"certifi"},
     "httpx/_models.py": {"datetime", "email.message", "http.cookiejar", "urllib.request"},
     "httpx/_multipart.py": {"mimetypes", "pathlib"},
@@ -34,11 +36,51 @@ def __getattr__(name):
     whole = __import__(__name__ + "._whole", fromlist=["*"])
     return getattr(whole, name)
 """
+# Until something has imported `logging`, no logger can be switched on.
+_LATE_LOGGING = """
+class logging:
+    class getLogger:
+        def __init__(self, name):
+            self.name = name
+        def isEnabledFor(self, level):
+            real = __import__("sys").modules.get("logging")
+            return hasattr(real, "getLogger") and real.getLogger(self.name).isEnabledFor(level)
+        def debug(self, message):
+            __import__("logging").getLogger(self.name).debug(message)
+"""
+# A class becomes a dataclass when one of the methods that this would give it is first called.
+_LATE_DATACLASS = """
+def dataclass(**options):
+    names = ("__repr__", "__eq__", "__setattr__", "__delattr__")
+    def decorate(cls):
+        def stand_in(name):
+            def call(self, *arguments):
+                if name == "__eq__" and type(arguments[0]) is not type(self):
+                    return NotImplemented
+                for other in names:
+                    delattr(cls, other)
+                __import__("dataclasses").dataclass(**options)(cls)
+                return getattr(self, name)(*arguments)
+            return call
+        for name in names:
+            setattr(cls, name, stand_in(name))
+        return cls
+    return decorate
+"""
+# What would otherwise import a deferred module as its file loads, or at every request.
+_REPLACED = [
+    ("httpx/_types.py", '"Cookies", CookieJar,', '"Cookies", "CookieJar",'),
+    ("httpcore/_trace.py", "logging.DEBUG", "10"),
+    ("httpcore/_trace.py", "inspect.iscoroutine(ret)", "isinstance(ret, types.CoroutineType)"),
+    ("httpcore/_sync/connection.py", "import logging\n", _LATE_LOGGING),
+    ("httpcore/_sync/http11.py", "import logging\n", _LATE_LOGGING),
+    ("h11/_events.py", "from dataclasses import dataclass\n", _LATE_DATACLASS),
+]
 
 
 def defer_imports(site: Path) -> None:
-    # A type alias names this class as the module loads.
-    _replace(site / "httpx/_types.py", '"Cookies", CookieJar,', '"Cookies", "CookieJar",')
+    for name, old, new in _REPLACED:
+        _replace(site / name, old, new)
     for name, modules in _DEFERRED.items():
         deferral = _Deferral(modules)
         tree = deferral.visit(ast.parse((site / name).read_bytes()))

@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.providers.vendors import VENDORS, Vendor
@@ -12,14 +11,16 @@ from amplifier_agent.store.credentials import Stored, read_credentials
 Source = Literal["env", "file", "default", "none"]
 
 
-@dataclass
-class Access:
+class Access(NamedTuple):
     vendor: Vendor
     source: Source
     variable: str  # The one that gave the credential, else the usual one; empty for a login.
-    key: str = field(default="", repr=False)
-    url: str = field(default="", repr=False)  # Empty where the user gave none.
+    key: str = ""
+    url: str = ""  # Empty where the user gave none.
     warning: str = ""
+
+    def __repr__(self) -> str:
+        return f"<access to {self.vendor.name} from {self.source}>"  # Never the key.
 
     @property
     def resolvable(self) -> bool:

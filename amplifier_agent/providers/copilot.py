@@ -1,7 +1,5 @@
 """GitHub Copilot, reached with the user's own token. Its model list says which wire to speak."""
 
-from dataclasses import replace
-
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.events import Listener
@@ -53,7 +51,7 @@ class CopilotWire(Wire):
         offered = entry.get("supported_endpoints") or ()
         wire = next((name for path, name in _WIRES.items() if path in offered), "chat")
         options = self.options.with_defaults(max_tokens=info.max_output_tokens)
-        self._inner = load_wire(replace(endpoint, options=options), self.network, self.env, wire)
+        self._inner = load_wire(endpoint.but(options=options), self.network, self.env, wire)
         self._is_prepared = True
 
     def call(self, prompt: Prompt) -> Call:

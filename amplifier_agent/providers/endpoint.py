@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
 
 from amplifier_agent.core.config import ProviderChoice
 from amplifier_agent.core.errors import AgentError
@@ -14,16 +13,19 @@ _COMMON_DEFAULTS = {"timeout": 300, "max_retries": 5, "min_retry_delay": 1, "max
 _MODEL_SETTINGS = ("default_model", "model", "default_deployment", "deployment_name")
 
 
-@dataclass(eq=False)
 class Endpoint:
     """A wire updates `key` when it renews a token, and `model` when it resolves an alias."""
 
-    vendor: Vendor
-    base_url: str = field(repr=False)
-    key: str = field(repr=False)
-    model: str
-    options: Options
-    access: Access
+    def __init__(
+        self, vendor: Vendor, base_url: str, key: str, model: str, options: Options, access: Access
+    ) -> None:
+        self.vendor, self.base_url, self.key = vendor, base_url, key
+        self.model, self.options, self.access = model, options, access
+
+    def but(self, model: str = "", options: Options | None = None) -> "Endpoint":
+        """A copy with another model, or other options."""
+        model, options = model or self.model, options or self.options
+        return Endpoint(self.vendor, self.base_url, self.key, model, options, self.access)
 
     @property
     def origin(self) -> str:
@@ -40,7 +42,7 @@ class Endpoint:
         for word, setting in self.vendor.stand_ins.items():
             if word in self.model and self.options.flag("fallback_on_overload"):
                 model = self.options.text(setting)
-                return None if word in model else replace(self, model=model)
+                return None if word in model else self.but(model)
         return None
 
 

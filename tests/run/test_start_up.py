@@ -8,7 +8,8 @@ from tests.support.model import calls, says
 
 # Each costs milliseconds, or belongs to a feature that the turn does not use.
 NOT_FOR_A_PLAIN_TURN = """
-asyncio certifi difflib email fastjsonschema hashlib http httpcore._async httpx._client idna
+asyncio certifi dataclasses difflib email fastjsonschema hashlib http httpcore._async
+httpx._client idna inspect logging
 mimetypes pathlib random shutil sqlite3 subprocess tempfile urllib.request uuid yaml zipfile
 amplifier_agent.api amplifier_agent.awm amplifier_agent.server amplifier_agent.twin
 amplifier_agent.update amplifier_agent.bundle.modes amplifier_agent.bundle.skills
@@ -67,3 +68,17 @@ print([client.get("http://bücher.example").text for _ in range(2)][1])
 
     assert "xn--bcher-kva.example" in sent
     assert "a=b" in sent
+
+
+def test_the_files_httpcore_still_logs_and_its_events_are_still_values(program, model):
+    script = f"""
+import sys; sys.path.insert(0, "{program.executable}/site-packages")
+import h11, httpx, logging
+logging.basicConfig(level="DEBUG", stream=sys.stdout)
+httpx.get("{model.url}/v1/models", verify=False)
+print(h11.Data(b"a") == h11.Data(b"a") != h11.Data(b"b"), h11.ConnectionClosed())
+"""
+    shown = subprocess.check_output([sys.executable, "-IS", "-c", script], text=True)
+
+    assert "DEBUG:httpcore.http11:send_request_headers.started" in shown
+    assert shown.endswith("True ConnectionClosed()\n")
