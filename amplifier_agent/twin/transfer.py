@@ -41,6 +41,7 @@ cd -- "$1"
 case $(tar --version 2>&1) in *"GNU tar"*) set -- --keep-directory-symlink ;; *) set -- ;; esac
 tar -xpf - --numeric-owner "$@"
 """
+_ID_MAP = '[ ! -e "$1" ] || cat -- "$1"'
 _INSPECT = """
 [ -e "$1" ] || { echo "there is no such file in the twin" >&2; exit 1; }
 stat -L -c %f -- "$1"
@@ -80,6 +81,8 @@ def push(machine: Machine, sources: Sequence[str], dest: str, options: Options =
             raise AgentError("twin_invalid", f"Cannot push {source}: there is no such file.")
         if os.path.isdir(source) and not options.recursive:
             raise _needs_recursive(source)
+    _check_id(machine, "uid", options.uid)
+    _check_id(machine, "gid", options.gid)
     if options.recursive:
         _push_trees(machine, sources, dest, options)
         return
@@ -98,6 +101,21 @@ def push(machine: Machine, sources: Sequence[str], dest: str, options: Options =
             machine.script(
                 f"push {source}", _RECEIVE_FILE, *words, stdin=file.fileno(), timeout=left
             )
+
+
+def _check_id(machine: Machine, kind: str, number: int) -> None:
+    """A user namespace has only the ids that are mapped into it, and always root's."""
+    if not number:
+        return
+    table = machine.script(f"look up {kind} {number}", _ID_MAP, f"/proc/self/{kind}_map")
+    rows = [[int(word) for word in line.split()] for line in table.splitlines()]
+    if rows and not any(first <= number < first + count for first, _, count in rows):
+        raise AgentError(
+            "twin_invalid",
+            f"The twin has no {kind} {number} to give the files to.",
+            f"Leave the {kind} out, or launch the twin as root, or as a user who has uidmap "
+            f"installed and a large enough range in /etc/sub{kind}.",
+        )
 
 
 def _push_trees(machine: Machine, sources: Sequence[str], dest: str, options: Options) -> None:

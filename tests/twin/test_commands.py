@@ -136,9 +136,7 @@ def test_files_go_in_and_come_out_unchanged(twin):
     site, data, odd = twin.site, os.urandom(3_000_000), "it's $(a) file"
     site.write("one", data), site.write(odd, "").chmod(0o755)
 
-    pushed = site.json(
-        "file-push", twin.id, "one", "/srv/a/b", "--mode=0640", "--uid=12", "--gid=34"
-    )
+    pushed = site.json("file-push", twin.id, "one", "/srv/a/b", "--mode=0640")
     site.json("file-push", twin.id, "one", odd, "/srv/many")
     pulled = site.json("file-pull", twin.id, "/srv/a/b", "back/copy")
     site.json("file-pull", twin.id, "/srv/a/b", f"/srv/many/{odd}", "back")
@@ -150,9 +148,20 @@ def test_files_go_in_and_come_out_unchanged(twin):
         "recursive": False,
     }
     assert pulled == pushed | {"sources": ["/srv/a/b"], "dest": "back/copy"}
-    assert twin("stat -c '%a %u %g' /srv/a/b /srv/many/it*") == "640 12 34\n755 0 0\n"
+    assert twin("stat -c '%a %u %g' /srv/a/b /srv/many/it*") == "640 0 0\n755 0 0\n"
     back = {path.name: path.read_bytes() for path in (site.project / "back").iterdir()}
     assert back == {"copy": data, "b": data, odd: b""}
+
+
+def test_pushed_files_get_the_owner_that_is_asked_for(twin):
+    if twin("cat /proc/self/uid_map").split()[2:] == ["1"]:
+        pytest.skip("this user has no range in /etc/subuid, or uidmap is not installed")
+    twin.site.write("owned/one", "")
+
+    twin.site.json("file-push", "--uid=12", "--gid=34", twin.id, "owned/one", "/srv/alone")
+    twin.site.json("file-push", "-r", "--uid=12", "--gid=34", twin.id, "owned", "/srv")
+
+    assert twin("stat -c '%u %g' /srv/alone /srv/owned/one") == "12 34\n12 34\n"
 
 
 def test_a_folder_lands_under_its_own_name(twin):

@@ -114,6 +114,11 @@ def test_a_user_without_subordinate_ids_gets_a_twin_of_one_user(world):
         twin = Twin(site, site.json("launch", "host"))
         assert twin("touch file; id -u; chown 5 file || echo refused") == "0\nrefused\n"
 
+        site.write("tree/one", "")
+        for flags in (("--uid=5", twin.id, "tree/one"), ("-r", "--gid=5", twin.id, "tree")):
+            assert "range in /etc/sub" in site.error("file-push", *flags, "/srv/new/")
+        assert twin.run("test -e /srv/new").returncode == 1
+
 
 def test_names_are_looked_up_by_the_hosts_resolver(world):
     with world.entered(), site_for("root", world) as site, serving(".", ELSEWHERE) as far:
