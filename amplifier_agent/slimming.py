@@ -6,7 +6,12 @@ versions are locked, and a change that no longer fits fails the build.
 """
 
 import ast
+from collections.abc import Iterator
+from itertools import accumulate
 from pathlib import Path
+from textwrap import indent
+
+_Edit = tuple[ast.stmt | ast.expr, str]  # A node, and the text that takes its place.
 
 # The modules that a file imports only where it uses them.
 _DEFERRED = {
@@ -82,11 +87,13 @@ def defer_imports(site: Path) -> None:
     for name, old, new in _REPLACED:
         _replace(site / name, old, new)
     for name, modules in _DEFERRED.items():
+        source = (site / name).read_bytes()
         deferral = _Deferral(modules)
-        tree = deferral.visit(ast.parse((site / name).read_bytes()))
+        deferral.visit(ast.parse(source))
         if deferral.found != modules:
             raise SystemExit(f"{name} no longer imports {modules - deferral.found}")
-        (site / name).write_bytes(ast.unparse(ast.fix_missing_locations(tree)).encode())
+        source = _edited(source, deferral.edits)
+        (site / name).write_bytes(_edited(source, list(_late_classes(source))))
     for package, parts in _AT_ONCE.items():
         init = (site / package / "__init__.py").rename(site / package / "_whole.py")
         eager = "".join(f"from .{part} import *\n" for part in parts.split())
@@ -101,39 +108,49 @@ def _replace(path: Path, old: str, new: str) -> None:
     path.write_bytes(source.replace(old.encode(), new.encode()))
 
 
-class _Deferral(ast.NodeTransformer):
+def _edited(source: bytes, edits: list[_Edit]) -> bytes:
+    """The text is edited, since `ast.unparse` writes f-strings that older Pythons cannot read."""
+    starts = [0, 0, *accumulate(map(len, source.splitlines(keepends=True)))]
+    for node, text in sorted(edits, key=lambda e: (e[0].lineno, e[0].col_offset), reverse=True):
+        assert node.end_lineno and node.end_col_offset
+        start = starts[node.lineno] + node.col_offset
+        end = starts[node.end_lineno] + node.end_col_offset
+        source = source[:start] + text.encode() + source[end:]
+    return source
+
+
+class _Deferral(ast.NodeVisitor):
     """Drops the imports of `modules`, and turns each use of their names into an import."""
 
     def __init__(self, modules: set[str]) -> None:
         self.found: set[str] = set()
+        self.edits: list[_Edit] = []
         self._modules = modules
         self._expressions: dict[str, str] = {}
 
-    def visit_Import(self, node: ast.Import) -> ast.AST | None:
-        if (module := node.names[0].name) not in self._modules:
-            return node
-        self.found.add(module)
-        self._expressions[module.partition(".")[0]] = f"__import__({module!r})"
-        return None
+    def visit_Import(self, node: ast.Import) -> None:
+        if (module := node.names[0].name) in self._modules:
+            self.found.add(module)
+            self._expressions[module.partition(".")[0]] = f"__import__({module!r})"
+            self.edits.append((node, "pass"))
 
-    def visit_ImportFrom(self, node: ast.ImportFrom) -> ast.AST | None:
-        if node.module not in self._modules:
-            return node
-        self.found.add(node.module)
-        for name in (alias.name for alias in node.names):
-            self._expressions[name] = f"__import__({node.module!r}, fromlist=[{name!r}]).{name}"
-        return None
+    def visit_ImportFrom(self, node: ast.ImportFrom) -> None:
+        if (module := node.module) and module in self._modules:
+            self.found.add(module)
+            for name in (alias.name for alias in node.names):
+                self._expressions[name] = f"__import__({module!r}, fromlist=[{name!r}]).{name}"
+            self.edits.append((node, "pass"))
 
-    def visit_Name(self, node: ast.Name) -> ast.AST:
-        return ast.parse(self._expressions.get(node.id, node.id), mode="eval").body
+    def visit_Name(self, node: ast.Name) -> None:
+        if node.id in self._expressions:
+            self.edits.append((node, self._expressions[node.id]))
 
-    def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
-        """A class with a deferred base becomes a function that defines it and makes an instance."""
-        self.generic_visit(node)
-        if not any("__import__" in ast.unparse(base) for base in node.bases):
-            return node
-        maker = f"@staticmethod\ndef {node.name}(*arguments):\n return {node.name}(*arguments)"
-        (function,) = ast.parse(maker).body
-        assert isinstance(function, ast.FunctionDef)
-        function.body.insert(0, node)
-        return function
+
+def _late_classes(source: bytes) -> Iterator[_Edit]:
+    """A class with a deferred base becomes a function that defines it and makes an instance."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.ClassDef) and any("__import__" in ast.dump(b) for b in node.bases):
+            margin = " " * node.col_offset
+            text = margin + str(ast.get_source_segment(source.decode(), node))
+            body = indent(f"{text}\n{margin}return {node.name}(*arguments)", "    ")
+            yield node, f"@staticmethod\n{margin}def {node.name}(*arguments):\n{body}"
