@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 from functools import cache
-from glob import glob
+from glob import escape, glob
 from pathlib import Path
 
 import pytest
@@ -21,7 +21,7 @@ FOREIGN = "3.12" if sys.version_info[:2] != (3, 12) else "3.13"
 def python(version):
     """The interpreter of that version; else skip."""
     name = f"python{version}"
-    pyenv = os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv"
+    pyenv = escape(os.environ.get("PYENV_ROOT") or str(Path.home() / ".pyenv"))
     candidates = [
         *ROOT.glob(f".build/tools/{name}/bin/{name}"),
         *glob(f"{pyenv}/versions/{version}.*/bin/{name}"),  # Perhaps another user's, and closed.
