@@ -140,6 +140,22 @@ def test_huge_tags_and_scripts_are_passed_over(agent, serve):
     ]
 
 
+@pytest.mark.parametrize("start", [0, 1, 50_000, 99_999, 100_000])
+@pytest.mark.parametrize(("size", "seen"), [(100_000, "[Image: cat]"), (100_001, "")])
+def test_the_limit_on_a_tag_is_the_same_anywhere_in_a_page(start, size, seen):
+    tag = "<img alt=cat src=".ljust(size - 1, "x") + ">"
+
+    assert readable_text(f"{' ' * start}{tag}after", "http://a.test/") == f"{seen}after"
+
+
+def test_links_past_their_limit_keep_their_text():
+    address = "http://a.test/".ljust(9_999, "x")
+
+    text = readable_text("<a href=b>link</a> " * 501, address)
+
+    assert (text.count("link"), text.count("(http://a.test/b)")) == (501, 500)
+
+
 def test_tag_soup_never_loses_visible_words():
     dice = random.Random(1)
     tags = ["p", "div", "ul", "ol", "li", "pre", "code", "table", "tr", "td", "h2", "br", "a", "b"]

@@ -22,7 +22,7 @@ _END_OPTIONAL = _tags("html head body p li dt dd tr td th option")
 _HEADINGS = _tags("h1 h2 h3 h4 h5 h6")
 _PARAGRAPHS = _HEADINGS | _tags("p pre table blockquote dl hr figure section article main")
 _LINES = _tags("br div li ul ol tr dt dd header footer aside form summary caption figcaption")
-_TAG_START = re.compile("</?[A-Za-z]")
+_TAG_START = re.compile(r"</?([A-Za-z]|\Z)")
 _SPACE = re.compile(r"\s+")
 
 
@@ -30,14 +30,17 @@ class TolerantParser(HTMLParser):
     """Gets through any input in linear time, which `HTMLParser` alone does not."""
 
     def read(self, html: str) -> None:
-        position = 0
+        position = unfinished_tag = 0
         while position < len(html):
-            self.feed(html[position : position + _MAX_TAG])
-            position += _MAX_TAG
-            # Matching a tag takes hundreds of bytes for each attribute, so a huge one is skipped.
+            # Matching a tag takes hundreds of bytes for each attribute, so the parser never holds
+            # more of one than the limit, and the rest of a longer one is skipped.
+            end = position + _MAX_TAG - unfinished_tag
+            self.feed(html[position:end])
+            position = end
             in_tag = not self.cdata_elem and _TAG_START.match(self.rawdata)
-            if in_tag and len(self.rawdata) > _MAX_TAG:
-                self.rawdata = ""
+            unfinished_tag = len(self.rawdata) if in_tag else 0
+            if unfinished_tag >= _MAX_TAG:
+                self.rawdata, unfinished_tag = "", 0
                 position = html.find(">", position) + 1 or len(html)
         # `close` rescans an unfinished tag from each of its characters. A last tag flushes as well.
         self.feed("<wbr>")
@@ -173,7 +176,7 @@ class _Reader(TolerantParser):
         link = link.strip()
         self._room_for_links -= len(self._base) + len(link)
         with suppress(ValueError):
-            if link and not link.startswith("#") and self._room_for_links > 0:
+            if link and not link.startswith("#") and self._room_for_links >= 0:
                 link = urljoin(self._base, link)
                 return link if link.startswith(("http://", "https://", "mailto:")) else ""
         return ""
