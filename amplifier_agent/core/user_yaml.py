@@ -55,8 +55,9 @@ def parse_yaml(data: bytes | str) -> Document:
         raise YamlError(f"{error.reason} at byte {error.position}; save it as UTF-8") from error
     except YamlError:
         raise
-    except (ValueError, KeyError, AttributeError) as error:  # Such as the date 2026-13-45.
-        raise YamlError(f"a value cannot be read ({error}); put it in quotes") from error
+    except (ValueError, LookupError, AttributeError, TypeError, OverflowError) as error:
+        # PyYAML lets these through from its conversions, as for the date 2026-13-45.
+        raise YamlError(f"a value cannot be read ({error}); put it in single quotes") from error
 
 
 def _as_bytes(data: bytes | str) -> bytes:
@@ -76,6 +77,14 @@ class _Loader(yaml.SafeLoader):
     def _limit_depth(self, depth: int) -> None:
         if depth > MAX_DEPTH:
             raise YamlError(f"nested deeper than the limit of {MAX_DEPTH}", self.line + 1)
+
+
+def _printable_integer(loader: _Loader, node: yaml.ScalarNode) -> int:
+    """Python reads a hexadecimal number of any length, but raises when it is printed."""
+    return int(str(loader.construct_yaml_int(node)))
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _printable_integer)
 
 
 def _index(node: yaml.Node, path: KeyPath, document: Document) -> None:
