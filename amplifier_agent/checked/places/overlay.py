@@ -15,6 +15,7 @@ from amplifier_agent.checked.patches.state import UNKNOWN, Change, State, is_fol
 from amplifier_agent.checked.patches.tree import Tree
 from amplifier_agent.checked.places.tracking import Changes, is_tracked
 from amplifier_agent.core.errors import AgentError
+from amplifier_agent.twin.namespaces.layout import owns_the_machine
 from amplifier_agent.twin.namespaces.machine import NamespaceMachine
 
 
@@ -111,6 +112,4 @@ class OverlayChanges(Changes):
 @cache
 def _opaque_attribute() -> str:
     """Only the one that the kernel heeds: a command in the sandbox can set the other."""
-    with open("/proc/self/uid_map") as file:
-        is_root = os.geteuid() == 0 and file.read().split() == ["0", "0", "4294967295"]
-    return "trusted.overlay.opaque" if is_root else "user.overlay.opaque"
+    return "trusted.overlay.opaque" if owns_the_machine() else "user.overlay.opaque"

@@ -11,7 +11,7 @@ from contextlib import suppress
 from amplifier_agent.twin.daemons import answer
 from amplifier_agent.twin.namespaces import control, ids, linux, netlink, rootfs
 from amplifier_agent.twin.namespaces.init import Init
-from amplifier_agent.twin.namespaces.layout import HOST, Layout, Mount
+from amplifier_agent.twin.namespaces.layout import HOST, Layout, Mount, owns_the_machine
 
 # What package managers and servers need: chown, dac_override, fowner, fsetid, kill, setgid,
 # setuid, setpcap, net_bind_service, sys_chroot, audit_write and setfcap. Mounting is not among it.
@@ -38,7 +38,7 @@ def main(argv: list[str]) -> int:
         if select.select([lifeline], [], [], 0)[0]:  # It ended before we asked.
             return 1
         os.close(lifeline)
-        listener = _move_in(folder, layout, rootless or not _owns_the_machine(), many_users)
+        listener = _move_in(folder, layout, rootless or not owns_the_machine(), many_users)
     except Exception as error:
         answer(error)
         return 1
@@ -53,12 +53,6 @@ def _unshare(flags: int) -> None:
         linux.unshare(flags)
     except OSError as error:
         raise ids.refusal(error) from error
-
-
-def _owns_the_machine() -> bool:
-    """False for the root of a container that has a user namespace."""
-    with open("/proc/self/uid_map") as file:
-        return file.read().split() == ["0", "0", "4294967295"]
 
 
 def _move_in(folder: str, layout: Layout, rootless: bool, many_users: bool) -> socket.socket:

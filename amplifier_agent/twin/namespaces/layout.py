@@ -69,3 +69,9 @@ def changes_folder(twin_folder: str, layout: Layout, path: str) -> str:
     """
     number = list(layout.mounts).index(Mount(path, "copy-on-write"))
     return os.path.join(twin_folder, "layers", f"mount-{number}", "upper")
+
+
+def owns_the_machine() -> bool:
+    """Whether overlays are mounted by the real root, which a container's root may not be."""
+    with open("/proc/self/uid_map") as file:
+        return os.geteuid() == 0 and file.read().split() == ["0", "0", "4294967295"]
