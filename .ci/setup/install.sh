@@ -13,9 +13,10 @@ done
 
 # The tests give pip, pipx and uv these wheels in place of an index.
 wheels=.build/tools/wheels
-if ! cat .locks/*.txt | cmp -s - "$wheels/.locks"; then
+wanted() { python3 -V && cat .locks/*.txt; } # Some wheels suit one Python only.
+if ! wanted | cmp -s - "$wheels/.locks"; then
     download=(python3 -I -m pip download --quiet --dest "$wheels")
     "${download[@]}" --no-deps -r .locks/runtime.txt
     "${download[@]}" -r .locks/build.txt 'flit_core>=3.9,<4' anyio
-    cat .locks/*.txt >"$wheels/.locks"
+    wanted >"$wheels/.locks"
 fi
