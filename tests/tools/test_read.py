@@ -113,3 +113,12 @@ def test_the_first_request_is_small(agent, model):
     agent.run()
     assert {"apply_patch", "grep", "glob"} < set(model.requests[0].tools)
     assert len(model.requests[0].raw) < 8000
+
+
+def test_a_large_folder_is_listed_in_part(agent, program):
+    for number in range(501):
+        program.write(f"many/{number:03}", "")
+
+    (text,) = agent.results(read("many"))
+
+    assert text.endswith("\n498\n499\n[1 more; use glob.]")

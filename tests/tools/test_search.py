@@ -198,3 +198,11 @@ def test_no_program_from_the_project_is_run(program, answers):
     (answer,) = answers(grep("word"), approval="-n", env={"PATH": f".:{program.env['PATH']}"})
     assert answer.startswith("0:1:word")
     assert not (program.project / "ran").exists()
+
+
+def test_lines_around_a_match_are_limited(agent, program):
+    program.write("long", "hay\n" * 101 + "needle\n" + "hay\n" * 101)
+
+    (text,) = agent.results(grep("needle", path="long", **{"-C": 101}))
+
+    assert (text.count("hay"), text.count("needle")) == (200, 1)
