@@ -109,7 +109,7 @@ def bytecode(site: Path) -> dict[str, bytes]:
 
 def write_executable(members: dict[str, bytes], target: Path) -> None:
     fence = b"#" * 9 + b"\n"
-    launcher = fence + (ROOT / "amplifier_agent/launcher.py").read_bytes() + fence
+    launcher = fence + (ROOT / "amplifier_agent/boot/launcher.py").read_bytes() + fence
     build_id = json.loads(members["environment.json"])["build_id"]
     with open(target, "wb") as file:
         file.write(f'#!/bin/sh\nexec python3 {" ".join(FLAGS)} "{FRONT}" "$0" "$@"\n'.encode())

@@ -6,24 +6,21 @@ import sys
 from tests.support.program import ROOT
 
 PACKAGE = ROOT / "amplifier_agent"
-# What each package may import, besides `core`.
-PARTS = {"providers", "tools", "bundle", "store"}
-FACES = {"engine", "checked", *PARTS}
-ALLOWED = {
-    "core": set(),
-    "store": set(),
-    "update": {"store"},
-    "twin": {"store"},
-    "awm": {"store"},
-    "bundle": {"store"},
-    "tools": {"store"},
-    "providers": {"store", "bundle"},
-    "engine": PARTS,
-    "checked": {"engine", "twin", "awm", *PARTS},
-    "api": FACES,
-    "server": FACES,
-    "cli": {"server", "twin", "awm", "update", *FACES},
-}
+# A package may import those in later rows, and those in its own row if that makes no cycle.
+LAYERS = [
+    {"cli", "server", "api"},
+    {"protocol"},
+    {"app"},
+    {"checks"},
+    {"engine"},
+    {"providers"},
+    {"tools", "mcp"},
+    {"environments"},
+    {"bundle", "store", "twin", "awm", "update"},
+    {"boot"},
+    {"core"},
+]
+LAYER_OF = {package: number for number, layer in enumerate(LAYERS) for package in layer}
 
 
 def imports(path):
@@ -41,8 +38,7 @@ def test_each_package_imports_only_those_below_it():
         own = path.relative_to(PACKAGE).parts[0]
         for name in imports(path):
             top, used, *_ = (*name.split("."), "")
-            forbidden = set(ALLOWED) - ALLOWED[own] - {own, "core"}
-            if top == "amplifier_agent" and used in forbidden:
+            if top == "amplifier_agent" and LAYER_OF.get(used, len(LAYERS)) < LAYER_OF[own]:
                 upward.append(f"{path.relative_to(ROOT)} imports {name}")
     assert not upward
 

@@ -9,17 +9,17 @@ from functools import partial
 from typing import Any
 
 from amplifier_agent.api.functions import tool_from_function
-from amplifier_agent.checked import run_checked
-from amplifier_agent.checked.options import Options
+from amplifier_agent.checks import run_checked
+from amplifier_agent.checks.options import CheckOptions
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.config import HostConfig, load_config, parse_config
 from amplifier_agent.core.errors import AgentError, Cancelled
 from amplifier_agent.core.files import StrPath
 from amplifier_agent.core.images import to_image
-from amplifier_agent.core.messages import Usage, user_says
-from amplifier_agent.engine.notices import Notices
+from amplifier_agent.core.messages import Usage, user_message
+from amplifier_agent.core.paths import working_directory
 from amplifier_agent.engine.request import TurnRequest
-from amplifier_agent.store.paths import working_directory
+from amplifier_agent.protocol.events import JsonEventEncoder
 from amplifier_agent.store.session import SessionChoice
 from amplifier_agent.store.workspaces import workspace_name
 from amplifier_agent.tools.base import Question
@@ -96,7 +96,7 @@ def run(
     stop = CancelToken()
     callbacks = _Callbacks(stop)
     request = TurnRequest(
-        user_says(prompt, *map(to_image, images)),
+        user_message(prompt, *map(to_image, images)),
         folder,
         variables,
         host,
@@ -114,7 +114,7 @@ def run(
         tools=[tool_from_function(function) for function in tools],
         cancel=stop,
     )
-    options = Options(
+    options = CheckOptions(
         _words("checks", checks),
         check_rounds,
         check_timeout,
@@ -136,8 +136,8 @@ def run(
 
     try:
         # The caller's token may serve many turns, so this one's failure must not set it.
-        with (cancel or CancelToken()).calling(stop.cancel):
-            outcome = run_checked(request, options, Notices(tell))
+        with (cancel or CancelToken()).on_cancel(stop.cancel):
+            outcome = run_checked(request, options, JsonEventEncoder(tell))
     except Cancelled:
         raise _cancelled() from None
     finally:

@@ -10,7 +10,7 @@ from typing import Any
 
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.messages import ToolSpec
-from amplifier_agent.tools.base import Context, Tool, ToolError, ToolResult
+from amplifier_agent.tools.base import Tool, ToolContext, ToolError, ToolResult
 
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
 
@@ -25,7 +25,7 @@ def tool_from_function(function: Callable[..., object]) -> Tool:
     schema = _parameters(function, name)
     validate = fastjsonschema.compile(schema)
 
-    def run(arguments: Json, context: Context) -> ToolResult:
+    def run(arguments: Json, context: ToolContext) -> ToolResult:
         known = {key: value for key, value in arguments.items() if key in schema["properties"]}
         try:
             validate(known)

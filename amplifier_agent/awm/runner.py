@@ -56,12 +56,12 @@ class LocalRunner:
         self.env = env
 
     def __call__(self, command: Invocation) -> Outcome:
-        from amplifier_agent.core.processes import Children
+        from amplifier_agent.core.processes import ProcessManager
 
         folder = os.path.normpath(os.path.join(self.root, command.cwd))
         env = {**self.env, "PWD": folder, **command.env}
         try:
-            with Children() as children:
+            with ProcessManager() as children:
                 ran = children.run(
                     command.argv, env=env, cwd=folder, timeout=command.timeout, limit=EXCERPT_BYTES
                 )

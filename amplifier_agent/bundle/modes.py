@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from amplifier_agent.bundle.front_matter import as_text, normal_keys, read_page
 from amplifier_agent.bundle.listing import listing
+from amplifier_agent.bundle.locations import user_mode_roots
 from amplifier_agent.bundle.manifest import built_in_source, built_in_text, manifest
-from amplifier_agent.bundle.places import user_mode_roots
 from amplifier_agent.core.errors import AgentError, describe_os_error
-from amplifier_agent.core.events import Listener, Warned
+from amplifier_agent.core.events import Emit, Warned
 from amplifier_agent.core.jsonio import Json
 
 RULES = ("block", "confirm", "warn", "safe")  # A tool that is under two gets the stricter.
@@ -33,7 +33,7 @@ class Mode(NamedTuple):
         return self.default_rule
 
 
-def find_mode(name: str, cwd: str, env: Mapping[str, str], warn: Listener) -> Mode:
+def find_mode(name: str, cwd: str, env: Mapping[str, str], warn: Emit) -> Mode:
     skipped: list[Warned] = []
     modes = list(_ranked(cwd, env, skipped.append))
     for warning in skipped:
@@ -47,7 +47,7 @@ def find_mode(name: str, cwd: str, env: Mapping[str, str], warn: Listener) -> Mo
     raise AgentError("argv_mode_unknown", message, f"Use one of: {names}.")
 
 
-def list_modes(cwd: str, env: Mapping[str, str], warn: Listener) -> list[Json]:
+def list_modes(cwd: str, env: Mapping[str, str], warn: Emit) -> list[Json]:
     return listing(_ranked(cwd, env, warn))
 
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from amplifier_agent.bundle.front_matter import as_text, normal_keys, read_page
 from amplifier_agent.bundle.listing import listing
+from amplifier_agent.bundle.locations import SKILL_MARKER, user_skill_roots
 from amplifier_agent.bundle.manifest import built_in_source, built_in_text, manifest
-from amplifier_agent.bundle.places import SKILL_MARKER, user_skill_roots
 from amplifier_agent.core.config import HostConfig
-from amplifier_agent.core.events import Listener, Warned
+from amplifier_agent.core.events import Emit, Warned
 from amplifier_agent.core.jsonio import Json
 
 MAX_DEPTH = 4  # Of folders under a root.
@@ -48,9 +48,7 @@ def parse_marker(prompt: str) -> tuple[str, str]:
 class Skills:
     """A skill's file is read when the search gets to it, and once."""
 
-    def __init__(
-        self, config: HostConfig, cwd: str, env: Mapping[str, str], warn: Listener
-    ) -> None:
+    def __init__(self, config: HostConfig, cwd: str, env: Mapping[str, str], warn: Emit) -> None:
         self._warn = warn
         self._unread = self._discover(user_skill_roots(config, cwd, env))
         self._read: list[Skill] = []

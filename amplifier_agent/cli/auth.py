@@ -145,7 +145,7 @@ def _log_in(vendor: Vendor) -> None:
     from amplifier_agent.core.cancel import CancelToken
     from amplifier_agent.core.network import Network
     from amplifier_agent.providers.chatgpt_login import LOG_IN_AGAIN, Login
-    from amplifier_agent.providers.failures import Failure, reading
+    from amplifier_agent.providers.errors import ProviderError, parsing
 
     if vendor.needs != "login":
         remedy = find_access(vendor.name, os.environ).remedy
@@ -153,9 +153,9 @@ def _log_in(vendor: Vendor) -> None:
     with Network(os.environ) as network:
         login = Login(network, os.environ)
         try:
-            with reading("a response"):
+            with parsing("a response"):
                 login.begin(lambda words: print(printable(words), file=sys.stderr), CancelToken())
-        except Failure as failure:
+        except ProviderError as failure:
             raise failure.as_error(login.issuer, LOG_IN_AGAIN) from None
     _say(f"Logged in. The tokens are in {login.file.path}")
 

@@ -3,10 +3,10 @@
 import os
 import sys
 
+from amplifier_agent.boot import bytecode_cache
 from amplifier_agent.cli.parsing import Parser
 from amplifier_agent.core.errors import describe_os_error
 from amplifier_agent.core.text import printable
-from amplifier_agent.store import prepared
 
 
 def build_parser(prog: str) -> Parser:
@@ -19,9 +19,9 @@ def build_parser(prog: str) -> Parser:
 
 def main(argv: list[str], prog: str) -> int:
     build_parser(prog).parse_args(argv)
-    root = prepared.cache_root(os.environ)
+    root = bytecode_cache.cache_root(os.environ)
     try:
-        outcome = f"Removed {root}" if prepared.clear(os.environ) else f"No cache at {root}"
+        outcome = f"Removed {root}" if bytecode_cache.clear(os.environ) else f"No cache at {root}"
     except OSError as error:
         outcome = f"[warning] Could not remove all of {root}. {describe_os_error(error)}"
     print(printable(outcome), file=sys.stderr)

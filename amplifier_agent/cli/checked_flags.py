@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from amplifier_agent.checked.options import DEFAULT_ROUNDS, DEFAULT_SECONDS, Options
+from amplifier_agent.checks.options import DEFAULT_ROUNDS, DEFAULT_SECONDS, CheckOptions
 
 
 def add_checked_flags(parser: ArgumentParser) -> None:
@@ -29,8 +29,8 @@ def add_checked_flags(parser: ArgumentParser) -> None:
     repeatable("--scope-path", "PATH", "With --gate, refuse changes outside these paths.")
 
 
-def checked_options(flags: Namespace) -> Options:
-    return Options(
+def checked_options(flags: Namespace) -> CheckOptions:
+    return CheckOptions(
         flags.check or (),
         flags.check_rounds,
         flags.check_timeout,

@@ -11,8 +11,8 @@ from amplifier_agent.cli.parsing import Parser
 from amplifier_agent.core.config import CONFIG_VARIABLE, HostConfig, config_path, load_config
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import Json
-from amplifier_agent.core.secrets import HIDDEN
-from amplifier_agent.store.paths import HOME_VARIABLE, agent_home
+from amplifier_agent.core.paths import HOME_VARIABLE, agent_home
+from amplifier_agent.core.secrets import REDACTED
 
 _SECRET = r"(?:key|token|secret|password|authorization|cookie|credentials?|sig)"
 _SECRET_NAME = re.compile(rf"{_SECRET}$|^(?:env|(?:\w+_)?headers)$", re.IGNORECASE)
@@ -70,5 +70,5 @@ def _without_keys(value: Any, secret: bool = False) -> Any:
     if isinstance(value, list):
         return [_without_keys(inner, secret) for inner in value]
     if isinstance(value, str) and value:
-        return HIDDEN if secret else _SECRET_IN_URL.sub(rf"\1{HIDDEN}", value)
+        return REDACTED if secret else _SECRET_IN_URL.sub(rf"\1{REDACTED}", value)
     return value

@@ -8,10 +8,10 @@ from collections.abc import Callable, Mapping
 from amplifier_agent.cli.parsing import Parser
 from amplifier_agent.core.errors import AgentError, describe_os_error
 from amplifier_agent.core.jsonio import Json
+from amplifier_agent.core.paths import HOME_VARIABLE
 from amplifier_agent.core.text import printable
 from amplifier_agent.store import migrations
 from amplifier_agent.store.migrations import Migration
-from amplifier_agent.store.paths import HOME_VARIABLE
 
 
 def build_parser(prog: str) -> Parser:

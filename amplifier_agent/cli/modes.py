@@ -5,7 +5,7 @@ import os
 from amplifier_agent.bundle.modes import list_modes
 from amplifier_agent.cli.listings import add_list_command, show_entries, show_warning
 from amplifier_agent.cli.parsing import Parser
-from amplifier_agent.store.paths import working_directory
+from amplifier_agent.core.paths import working_directory
 
 
 def build_parser(prog: str) -> Parser:

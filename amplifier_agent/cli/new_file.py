@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.files import write_atomic
-from amplifier_agent.store.paths import expand_user
+from amplifier_agent.core.paths import expand_user
 
 
 def check_destination(flag: str, given: str, env: Mapping[str, str]) -> str:

@@ -2,10 +2,10 @@
 
 import os
 
+from amplifier_agent.boot import bytecode_cache
 from amplifier_agent.cli.parsing import Parser
 from amplifier_agent.core.errors import AgentError, describe_os_error
-from amplifier_agent.store import prepared
-from amplifier_agent.store.paths import HOME_VARIABLE
+from amplifier_agent.core.paths import HOME_VARIABLE
 
 
 def build_parser(prog: str) -> Parser:
@@ -15,7 +15,7 @@ def build_parser(prog: str) -> Parser:
 def main(argv: list[str], prog: str) -> int:
     build_parser(prog).parse_args(argv)
     try:
-        prepared.prime(os.environ)
+        bytecode_cache.prime(os.environ)
     except OSError as error:
         raise AgentError(
             "runtime",

@@ -8,8 +8,8 @@ from amplifier_agent.cli.listings import add_list_command, show_entries, show_wa
 from amplifier_agent.cli.parsing import Parser
 from amplifier_agent.core.config import load_config
 from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.paths import working_directory
 from amplifier_agent.core.text import printable
-from amplifier_agent.store.paths import working_directory
 
 
 def build_parser(prog: str) -> Parser:

@@ -31,9 +31,9 @@ def main(argv: list[str], prog: str) -> int:
 
 
 def _events_of_a_turn() -> set[str]:
-    from amplifier_agent.cli.rehearsal import rehearse
-    from amplifier_agent.engine.notices import Notices
+    from amplifier_agent.cli.selftest import run_selftest
+    from amplifier_agent.protocol.events import JsonEventEncoder
 
     emitted: set[str] = set()
-    rehearse(listener=Notices(lambda kind, fields: emitted.add(kind)))
+    run_selftest(listener=JsonEventEncoder(lambda kind, fields: emitted.add(kind)))
     return emitted

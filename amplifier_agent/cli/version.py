@@ -1,7 +1,7 @@
 """`version`: the probe that hosts run before every spawn."""
 
 from amplifier_agent import __version__
-from amplifier_agent.core.protocol import protocol_version
+from amplifier_agent.protocol.version import protocol_version
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

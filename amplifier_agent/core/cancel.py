@@ -35,7 +35,7 @@ class CancelToken:
         self.check()
 
     @contextmanager
-    def calling(self, callback: Callable[[], object]) -> Iterator[None]:
+    def on_cancel(self, callback: Callable[[], object]) -> Iterator[None]:
         """Have `callback` wake a blocking call if the token is cancelled inside the block."""
         self._callbacks.append(callback)
         try:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.jsonio import Json, load_file, respelled
+from amplifier_agent.core.jsonio import Json, load_file, normalize_keys
 
 CONFIG_VARIABLE = "AMPLIFIER_AGENT_CONFIG"
 DEFAULT_PROVIDER = "anthropic"
@@ -88,7 +88,7 @@ def parse_config(document: Any) -> HostConfig:
     approval, skills, debug, mcp, served = (
         _get(root, key, dict) for key in ("approval", "skills", "debug", "mcp", "providers")
     )
-    approval, mcp = respelled(approval, ("mode", "patterns")), respelled(mcp, _MCP_KEYS)
+    approval, mcp = normalize_keys(approval, ("mode", "patterns")), normalize_keys(mcp, _MCP_KEYS)
     _only(skills, ("skills", "visibility"), "skills.", "config_invalid_type")
     _only(debug, ("rawLlmPayloads",), "debug.", "config_invalid_type")
     _get(mcp, "mcp.configPath", str)
@@ -111,7 +111,7 @@ def parse_config(document: Any) -> HostConfig:
 def _provider(block: Any) -> ProviderChoice:
     if block is None:
         return ProviderChoice()
-    block = respelled(block, ("module", "config")) if isinstance(block, dict) else block
+    block = normalize_keys(block, ("module", "config")) if isinstance(block, dict) else block
     if not isinstance(block, dict) or not isinstance(block.get("config"), dict | None):
         raise AgentError(
             "config_invalid_provider_module",

@@ -135,4 +135,4 @@ Event = (
     | FromAgent
     | TurnEnded
 )
-Listener = Callable[[Event], None]
+Emit = Callable[[Event], None]

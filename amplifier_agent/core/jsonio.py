@@ -48,7 +48,7 @@ def load_file(path: StrPath) -> Any:
     return loads(data)
 
 
-def respelled(block: Json, keys: Iterable[str]) -> Json:
+def normalize_keys(block: Json, keys: Iterable[str]) -> Json:
     """`block` with `Config_Path` as `configPath`, if that is one of `keys` and is not there too."""
 
     def letters(key: str) -> str:

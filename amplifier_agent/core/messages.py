@@ -1,5 +1,6 @@
 """A conversation, in no vendor's shape."""
 
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal, NamedTuple
 
@@ -9,17 +10,20 @@ from amplifier_agent.core.jsonio import Json
 # It is only ever sent to the `origin` of the message.
 
 
-class Text(NamedTuple):
+@dataclass(frozen=True)
+class Text:
     text: str
     vendor: Json | None = None
 
 
-class Thinking(NamedTuple):
+@dataclass(frozen=True)
+class Thinking:
     text: str
     vendor: Json | None = None
 
 
-class Image(NamedTuple):
+@dataclass(frozen=True)
+class Image:
     media_type: str
     data: str  # Base64.
 
@@ -28,7 +32,8 @@ class Image(NamedTuple):
         return f"data:{self.media_type};base64,{self.data}"
 
 
-class ToolCall(NamedTuple):
+@dataclass(frozen=True)
+class ToolCall:
     id: str
     name: str
     arguments: Json
@@ -97,9 +102,9 @@ class ToolSpec(NamedTuple):
     parameters: Json  # A JSON Schema of type object.
 
 
-def user_says(text: str, *images: Image) -> Message:
+def user_message(text: str, *images: Image) -> Message:
     return Message("user", (Text(text), *images))
 
 
-def result_of(call: ToolCall, text: str, *images: Image, is_error: bool = False) -> Message:
+def tool_message(call: ToolCall, text: str, *images: Image, is_error: bool = False) -> Message:
     return Message("tool", (Text(text), *images), call.id, call.name, is_error)

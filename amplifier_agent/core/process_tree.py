@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-MARK_VARIABLE = "AMPLIFIER_AGENT_JOB"
+JOB_VARIABLE = "AMPLIFIER_AGENT_JOB"
 GRACE_SECONDS = 1.0
 
 
@@ -22,7 +22,7 @@ class _Process(NamedTuple):
     marked: bool
 
 
-def end_tree(mark: str, roots: Iterable[int] = (), grace: float = GRACE_SECONDS) -> None:
+def kill_tree(mark: str, roots: Iterable[int] = (), grace: float = GRACE_SECONDS) -> None:
     """End the processes that carry `mark`, the `roots`, and all their descendants."""
     members = _members(mark, set(roots))
     _signal(members, signal.SIGTERM)
@@ -86,5 +86,5 @@ def _from_ps(mark: bytes) -> Iterator[_Process]:
 
 def main(argv: list[str]) -> int:
     """What the watchdog of `core.processes` runs when its owner has been killed."""
-    end_tree(argv[0], grace=0)
+    kill_tree(argv[0], grace=0)
     return 0

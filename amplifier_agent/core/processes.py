@@ -10,26 +10,28 @@ from contextlib import suppress
 from typing import IO, Any, NamedTuple
 
 from amplifier_agent.core.cancel import CancelToken
-from amplifier_agent.core.capture import Capture
 from amplifier_agent.core.errors import Cancelled
 from amplifier_agent.core.files import StrPath
-from amplifier_agent.core.process_tree import MARK_VARIABLE, end_tree
+from amplifier_agent.core.output_buffer import OutputBuffer
+from amplifier_agent.core.process_tree import JOB_VARIABLE, kill_tree
 from amplifier_agent.core.program import helper_command
 
 _POLL_MILLISECONDS = 50
 
 
-class Finished(NamedTuple):
+class ProcessResult(NamedTuple):
     status: int  # Negative where a signal ended it.
     timed_out: bool
-    stdout: Capture
-    stderr: Capture
+    stdout: OutputBuffer
+    stderr: OutputBuffer
 
 
-class Children:
+class ProcessManager:
     """The processes of one owner, such as a turn. Leaving the `with` ends all that still run."""
 
-    def __init__(self) -> None:
+    def __init__(self, detach: bool = False) -> None:
+        """With `detach`, children get their own session, out of reach of the terminal's Ctrl-C."""
+        self._detach = detach
         self._mark = os.urandom(8).hex()
         self._marks: dict[subprocess.Popen[bytes], str] = {}
         self._watchdog: subprocess.Popen[bytes] | None = None
@@ -37,7 +39,7 @@ class Children:
         self._started = 0
         self._closed = False
 
-    def __enter__(self) -> "Children":
+    def __enter__(self) -> "ProcessManager":
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -55,14 +57,15 @@ class Children:
             self._started += 1
             mark = f"{self._mark}.{self._started}."
             # Marks add up, so that the children of a nested agent still belong to the outer one.
-            marks = os.environ.get(MARK_VARIABLE, "") + mark
-            child = subprocess.Popen(argv, env={**env, MARK_VARIABLE: marks}, **options)
+            marks = os.environ.get(JOB_VARIABLE, "") + mark
+            options.setdefault("start_new_session", self._detach)
+            child = subprocess.Popen(argv, env={**env, JOB_VARIABLE: marks}, **options)
             self._marks[child] = mark
             return child
 
     def end(self, child: "subprocess.Popen[bytes]") -> None:
         """End one child and everything that it started."""
-        end_tree(self._marks.get(child, self._mark), [child.pid] if child.poll() is None else [])
+        kill_tree(self._marks.get(child, self._mark), [child.pid] if child.poll() is None else [])
         child.kill()
         child.wait()
 
@@ -77,7 +80,7 @@ class Children:
         limit: int = 2 << 20,
         merge_stderr: bool = False,
         stdin: IO[bytes] | int = subprocess.DEVNULL,
-    ) -> Finished:
+    ) -> ProcessResult:
         """Run a command until it exits. What it left in the background runs on until `close`."""
         errors = subprocess.STDOUT if merge_stderr else subprocess.PIPE
         child = self.start(argv, env, cwd=cwd, stdin=stdin, stdout=subprocess.PIPE, stderr=errors)
@@ -89,9 +92,9 @@ class Children:
         timeout: float | None,
         cancel: CancelToken | None,
         limit: int = 2 << 20,
-    ) -> Finished:
+    ) -> ProcessResult:
         """The second half of `run`, for a child from `start` whose output goes to pipes."""
-        stdout, stderr = Capture(limit), Capture(limit)
+        stdout, stderr = OutputBuffer(limit), OutputBuffer(limit)
         pipes = _Pipes({p: c for p, c in ((child.stdout, stdout), (child.stderr, stderr)) if p})
         try:
             exited = _await_exit(child, pipes, timeout, cancel)
@@ -100,7 +103,7 @@ class Children:
                 self.end(child)
             pipes.finish()
             self._marks.pop(child, None)
-        return Finished(child.wait(), not exited, stdout, stderr)
+        return ProcessResult(child.wait(), not exited, stdout, stderr)
 
     def close(self) -> None:
         with self._lock:
@@ -108,7 +111,7 @@ class Children:
         if not self._started:
             return
         running = [child for child in list(self._marks) if child.poll() is None]
-        end_tree(self._mark, [child.pid for child in running])
+        kill_tree(self._mark, [child.pid for child in running])
         for child in filter(None, [*running, self._watchdog]):
             child.kill()
             child.wait()
@@ -132,7 +135,7 @@ def _start_watchdog(mark: str) -> "subprocess.Popen[bytes] | None":
 class _Pipes:
     """A child's output pipes, each feeding a capture."""
 
-    def __init__(self, captures: dict[IO[bytes], Capture]) -> None:
+    def __init__(self, captures: dict[IO[bytes], OutputBuffer]) -> None:
         self.open = {pipe.fileno(): (pipe, capture) for pipe, capture in captures.items()}
         self.poller = select.poll()
         for fd in self.open:

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-HIDDEN = "[key hidden]"
+REDACTED = "[key hidden]"
 
 
-def hide(text: str, keys: Iterable[str], shortest: int = 12) -> str:
+def redact(text: str, keys: Iterable[str], shortest: int = 12) -> str:
     """Shorter keys are placeholders such as `ollama`, and hiding those would garble the text."""
     for key in keys:
         if len(key) >= shortest:
-            text = text.replace(key, HIDDEN)
+            text = text.replace(key, REDACTED)
     return text

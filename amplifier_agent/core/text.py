@@ -24,7 +24,7 @@ def well_formed(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def clip(text: str, limit: int, advice: str = "") -> str:
+def truncate_middle(text: str, limit: int, advice: str = "") -> str:
     """The head and tail of `text`, about `limit` characters, and how much lay between them."""
     if len(text) <= limit:
         return text

@@ -3,13 +3,13 @@
 from amplifier_agent.bundle.manifest import built_in_text
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.events import Event, Listener, Progress, TextDelta, ThinkingDelta, Warned
+from amplifier_agent.core.events import Emit, Event, Progress, TextDelta, ThinkingDelta, Warned
 from amplifier_agent.core.jsonio import dumps_readable
-from amplifier_agent.core.messages import Message, user_says
-from amplifier_agent.core.text import clip
-from amplifier_agent.engine.conversation import SHORT_RESULT, Conversation, Cut, size_of
+from amplifier_agent.core.messages import Message, user_message
+from amplifier_agent.core.text import truncate_middle
+from amplifier_agent.engine.conversation import SHORT_RESULT, CompactionState, Conversation, size_of
+from amplifier_agent.providers.adapter import Prompt
 from amplifier_agent.providers.model import Model
-from amplifier_agent.providers.wire import Prompt
 
 MAX_SUMMARY = 12_000
 MAX_SUMMARY_INPUT = 400_000
@@ -23,7 +23,7 @@ class Compaction:
         conversation: Conversation,
         model: Model,
         window: int,
-        emit: Listener,
+        emit: Emit,
         cancel: CancelToken,
     ) -> None:
         self._conversation = conversation
@@ -33,13 +33,13 @@ class Compaction:
         self._emit = emit
         self._cancel = cancel
 
-    def size(self, cut: Cut) -> int:
+    def size(self, cut: CompactionState) -> int:
         return sum(map(size_of, self._conversation.view_of(cut)))
 
-    def of_everything(self) -> Cut:
+    def of_everything(self) -> CompactionState:
         return self._summarised(self._conversation.cut, len(self._messages), self._window // 4)
 
-    def down_to(self, room: int) -> Cut:
+    def down_to(self, room: int) -> CompactionState:
         """Shorten old results; if that is not enough, summarise; last, cut the newest results."""
         cut = self._conversation.cut
         recent = self._recent_start(room // 2)
@@ -72,13 +72,15 @@ class Compaction:
                 start = index
         return start
 
-    def _summarised(self, cut: Cut, start: int, room: int) -> Cut:
+    def _summarised(self, cut: CompactionState, start: int, room: int) -> CompactionState:
         kept = self._users_messages([*cut.kept, *range(cut.start, start)], room // 4)
         if set(range(cut.start, start)) <= set(kept) and set(cut.kept) <= set(kept):
             return cut
         notes = [cut.summary, *map(_as_note, self._messages[cut.start : start])]
         limit = min(max(room // 4, 400), MAX_SUMMARY)
-        summary = self._ask_for_summary("\n".join(notes), limit) or clip("\n".join(notes), limit)
+        summary = self._ask_for_summary("\n".join(notes), limit) or truncate_middle(
+            "\n".join(notes), limit
+        )
         return cut._replace(start=start, kept=kept, summary=summary)
 
     def _users_messages(self, indexes: list[int], room: int) -> list[int]:
@@ -97,11 +99,13 @@ class Compaction:
                 self._emit(event)
 
         self._emit(Progress("Summarising the conversation to make room"))
-        record = clip(notes.strip(), min(self._window // 2, MAX_SUMMARY_INPUT))
+        record = truncate_middle(notes.strip(), min(self._window // 2, MAX_SUMMARY_INPUT))
         request = f"<record>\n{record}\n</record>\n\nSummarise it in under {limit // 8} words."
-        prompt = Prompt(built_in_text("prompts/summary.md"), (), [user_says(request)])
+        prompt = Prompt(built_in_text("prompts/summary.md"), (), [user_message(request)])
         try:
-            return clip(self._model.complete(prompt, quietly, self._cancel).message.text, limit)
+            return truncate_middle(
+                self._model.complete(prompt, quietly, self._cancel).message.text, limit
+            )
         except AgentError as error:
             self._emit(Warned("summary_failed", f"Keeping excerpts, not a summary. {error}"))
             return ""
@@ -109,8 +113,12 @@ class Compaction:
 
 def _as_note(message: Message) -> str:
     if message.role == "tool":
-        return f"result: {clip(message.text, SHORT_RESULT)}"
-    lines = [f"{message.role}: {clip(message.text, 4000)}"] if message.text.strip() else []
+        return f"result: {truncate_middle(message.text, SHORT_RESULT)}"
+    lines = (
+        [f"{message.role}: {truncate_middle(message.text, 4000)}"] if message.text.strip() else []
+    )
     for call in message.calls:
-        lines.append(f"call: {call.name} {clip(dumps_readable(call.arguments), SHORT_RESULT)}")
+        lines.append(
+            f"call: {call.name} {truncate_middle(dumps_readable(call.arguments), SHORT_RESULT)}"
+        )
     return "\n".join(lines)

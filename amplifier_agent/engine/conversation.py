@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from amplifier_agent.core.clock import timestamp
-from amplifier_agent.core.events import Listener, MessageAdded
+from amplifier_agent.core.events import Emit, MessageAdded
 from amplifier_agent.core.jsonio import dumps
-from amplifier_agent.core.messages import Image, Message, Text, ToolCall, user_says
-from amplifier_agent.core.text import clip
-from amplifier_agent.store.session import Session
+from amplifier_agent.core.messages import Image, Message, Text, ToolCall, user_message
+from amplifier_agent.core.text import truncate_middle
+from amplifier_agent.store.session import StoredSession
 
 CUT_FORMAT = 1
 SHORT_RESULT = 400  # Characters of an old tool result that stay.
@@ -16,7 +16,7 @@ _IMAGE_SIZE = 6000  # A picture costs about as much as this many characters.
 _SUMMARY = "[The earlier part of this conversation was replaced by this summary.]\n\n"
 
 
-class Cut(NamedTuple):
+class CompactionState(NamedTuple):
     """How the view differs from the record. The numbers are indexes of messages."""
 
     start: int = 0  # Messages before it are replaced by the summary,
@@ -29,7 +29,7 @@ class Cut(NamedTuple):
 
 class Conversation:
     def __init__(
-        self, messages: Sequence[Message], session: Session | None, emit: Listener
+        self, messages: Sequence[Message], session: StoredSession | None, emit: Emit
     ) -> None:
         self.messages = list(messages)
         self.task = -1  # The index of the message that this turn works on.
@@ -51,39 +51,39 @@ class Conversation:
         self.size += size_of(message)
         self._emit(MessageAdded(message))
 
-    def apply(self, cut: Cut) -> None:
+    def apply(self, cut: CompactionState) -> None:
         if self._cut_store:
             self._cut_store.save_compaction({"format": CUT_FORMAT, **cut._asdict()})
         self._show(cut)
 
-    def view_of(self, cut: Cut) -> list[Message]:
+    def view_of(self, cut: CompactionState) -> list[Message]:
         view = [self.messages[index] for index in cut.kept]
         if cut.summary:
-            view.append(user_says(_SUMMARY + cut.summary))
+            view.append(user_message(_SUMMARY + cut.summary))
         for index, message in enumerate(self.messages[cut.start :], cut.start):
             if message.role == "tool" and index < max(cut.shortened, cut.squeezed):
                 limit = SHORT_RESULT if index < cut.shortened else cut.squeezed_to
-                text = clip(message.text, limit, "Call the tool again if you need them")
+                text = truncate_middle(message.text, limit, "Call the tool again if you need them")
                 note = "\n[An image was left out to save room.]" * bool(message.images)
                 message = message._replace(parts=(Text(text + note),))
             view.append(message)
         return view
 
-    def _show(self, cut: Cut) -> None:
+    def _show(self, cut: CompactionState) -> None:
         self.cut = cut
         self.view = self.view_of(cut)
         self.size = sum(map(size_of, self.view))
 
-    def _stored_cut(self) -> Cut:
+    def _stored_cut(self) -> CompactionState:
         stored = self._cut_store.load_compaction() if self._cut_store and self.messages else {}
         try:
-            cut = Cut(*(stored[name] for name in Cut._fields))
+            cut = CompactionState(*(stored[name] for name in CompactionState._fields))
             indexes = (cut.start, cut.shortened, cut.squeezed, *(n + 1 for n in cut.kept))
             fits = all(type(n) is int and 0 <= n <= len(self.messages) for n in indexes)
             whole = isinstance(cut.summary, str) and type(cut.squeezed_to) is int
-            return cut if fits and whole and stored["format"] == CUT_FORMAT else Cut()
+            return cut if fits and whole and stored["format"] == CUT_FORMAT else CompactionState()
         except (KeyError, TypeError):
-            return Cut()
+            return CompactionState()
 
 
 def size_of(message: Message) -> int:

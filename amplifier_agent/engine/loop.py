@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.events import Listener, Warned
-from amplifier_agent.core.messages import ToolCall, result_of, user_says
+from amplifier_agent.core.events import Emit, Warned
+from amplifier_agent.core.messages import ToolCall, tool_message, user_message
 from amplifier_agent.engine.budget import Budget
+from amplifier_agent.engine.context_window import ContextWindow
 from amplifier_agent.engine.conversation import Conversation
-from amplifier_agent.engine.toolbox import Toolbox
-from amplifier_agent.engine.window import Window
-from amplifier_agent.providers.failures import Overflow
-from amplifier_agent.providers.history import Memo
+from amplifier_agent.engine.tool_executor import ToolExecutor
+from amplifier_agent.providers.adapter import Prompt
+from amplifier_agent.providers.errors import ContextOverflowError
+from amplifier_agent.providers.history import HistoryCache
 from amplifier_agent.providers.model import Model, Reply
-from amplifier_agent.providers.wire import Prompt
 
 MAX_CONTINUATIONS = 3
 GO_ON = "Your reply was cut off by the output token limit. Go on from exactly where it stopped."
@@ -24,14 +24,14 @@ class Agent:
         self,
         model: Model,
         system: str,
-        toolbox: Toolbox,
+        toolbox: ToolExecutor,
         conversation: Conversation,
         budget: Budget,
-        emit: Listener,
+        emit: Emit,
         cancel: CancelToken,
     ) -> None:
         self.conversation = conversation
-        self.window = Window(model, system, toolbox.specs, conversation, emit, cancel)
+        self.window = ContextWindow(model, system, toolbox.specs, conversation, emit, cancel)
         self.pending: Sequence[ToolCall] = ()
         self._model = model
         self._system = system
@@ -39,7 +39,7 @@ class Agent:
         self._budget = budget
         self._emit = emit
         self._cancel = cancel
-        self._memo = Memo()
+        self._memo = HistoryCache()
 
     def work(self) -> str:
         """Go on until the model has its answer, or calls a tool that the caller has to run."""
@@ -59,7 +59,7 @@ class Agent:
                 return self._final("".join([*cut_off, message.text]))
             elif len(cut_off) < MAX_CONTINUATIONS:
                 cut_off.append(message.text)
-                self.conversation.add(user_says(GO_ON))
+                self.conversation.add(user_message(GO_ON))
             else:
                 raise _unfinished(
                     "The model's reply kept running into its output token limit.",
@@ -72,7 +72,7 @@ class Agent:
             prompt = Prompt(self._system, self._toolbox.specs, self.conversation.view, self._memo)
             try:
                 reply = self._model.complete(prompt, self._emit, self._cancel)
-            except Overflow:
+            except ContextOverflowError:
                 if not self.window.shrink_after_overflow():
                     raise
             else:
@@ -83,7 +83,7 @@ class Agent:
         ours = [call for call in calls if not self._toolbox.is_for_caller(call)]
         if ours and (limit := self._budget.reached):  # No reply is left to read the results.
             for call in calls:
-                self.conversation.add(result_of(call, f"Not run. {limit}", is_error=True))
+                self.conversation.add(tool_message(call, f"Not run. {limit}", is_error=True))
             raise limit
         for result in self._toolbox.answer(ours):
             self.conversation.add(result)

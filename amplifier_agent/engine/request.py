@@ -8,16 +8,16 @@ from typing import NamedTuple
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.config import HostConfig
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.events import Listener
+from amplifier_agent.core.events import Emit
 from amplifier_agent.core.messages import Message, ToolCall, Usage
+from amplifier_agent.environments.base import Environment
 from amplifier_agent.store.session import SessionChoice
 from amplifier_agent.tools.base import Question, Tool
-from amplifier_agent.tools.environment import Environment
 
 # May be called from any thread, one question at a time. It must return once the turn is cancelled.
 Ask = Callable[[Question], bool]
 # Called once nothing else can refuse the turn, and left when the turn ends.
-OpenEnvironment = Callable[[Listener, CancelToken], AbstractContextManager[Environment]]
+OpenEnvironment = Callable[[Emit, CancelToken], AbstractContextManager[Environment]]
 
 
 class TurnRequest(NamedTuple):

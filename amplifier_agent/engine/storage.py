@@ -5,24 +5,24 @@ import os
 from contextlib import ExitStack, closing
 
 from amplifier_agent.core.errors import AgentError, describe_os_error
-from amplifier_agent.core.events import Listener, Warned
+from amplifier_agent.core.events import Emit, Warned
+from amplifier_agent.core.paths import HOME_VARIABLE
 from amplifier_agent.engine.workshop import Workshop
 from amplifier_agent.store.asides import Asides
-from amplifier_agent.store.paths import HOME_VARIABLE
-from amplifier_agent.store.session import Session, open_session
+from amplifier_agent.store.session import StoredSession, open_stored_session
 
 _NOT_WRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT, errno.ENOTDIR, errno.EEXIST)
 
 
 def attach_session(
-    workshop: Workshop, session_id: str, listeners: list[Listener], held: ExitStack
-) -> Session | None:
+    workshop: Workshop, session_id: str, listeners: list[Emit], held: ExitStack
+) -> StoredSession | None:
     """The turn's session, locked until `held` closes. None where nothing is to be stored."""
     request, endpoint = workshop.request, workshop.model.endpoint
     if not (choice := request.session):
         return None
     try:
-        session = open_session(choice, session_id, request.env, workshop.emit)
+        session = open_stored_session(choice, session_id, request.env, workshop.emit)
     except OSError as error:
         if error.errno not in _NOT_WRITABLE:
             raise AgentError.wrap(error) from error
@@ -35,7 +35,7 @@ def attach_session(
     held.callback(session.close)
     try:
         if request.history is not None:
-            from amplifier_agent.engine.adoption import adopt
+            from amplifier_agent.store.reconcile import adopt
 
             adopt(session, request.history)
         session.describe(cwd=os.path.realpath(request.cwd), model=endpoint.origin)

@@ -5,15 +5,15 @@ import sys
 import time
 
 from amplifier_agent.core.errors import describe_os_error
-from amplifier_agent.core.events import Listener, Warned
-from amplifier_agent.core.text import clip
-from amplifier_agent.tools.environment import Environment, is_inside
+from amplifier_agent.core.events import Emit, Warned
+from amplifier_agent.core.text import truncate_middle
+from amplifier_agent.environments.base import Environment, is_inside
 
 MAX_RULES_BYTES = 64_000
 _NAMES = ("AGENTS.md", "agents.md", "Agents.md", "AGENTS.MD")
 
 
-def surroundings(environment: Environment, may_leave_cwd: bool, emit: Listener) -> str:
+def surroundings(environment: Environment, may_leave_cwd: bool, emit: Emit) -> str:
     """Where and when the work happens, and the project's own instructions."""
     today = time.strftime("%Y-%m-%d")
     sections = [f"Working directory: {environment.cwd}\nPlatform: {sys.platform}\nDate: {today}"]
@@ -41,7 +41,7 @@ def _from_project_root(environment: Environment) -> list[str]:
     return folders
 
 
-def _rules(path: str, project: str, environment: Environment, emit: Listener) -> str:
+def _rules(path: str, project: str, environment: Environment, emit: Emit) -> str:
     # A cloned project could otherwise have any of the user's files sent to the provider.
     if not is_inside(environment.resolve(path), project):
         emit(Warned("agents_md_unreadable", f"Skipped {path}: it links out of the project."))
@@ -53,4 +53,4 @@ def _rules(path: str, project: str, environment: Environment, emit: Listener) ->
         return ""
     if len(text) > MAX_RULES_BYTES:
         emit(Warned("agents_md_cut", f"{path} is over {MAX_RULES_BYTES:,} characters and was cut."))
-    return text and f"# Instructions from {path}\n\n{clip(text, MAX_RULES_BYTES)}"
+    return text and f"# Instructions from {path}\n\n{truncate_middle(text, MAX_RULES_BYTES)}"

@@ -5,9 +5,9 @@ from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING
 
 from amplifier_agent.engine.workshop import Workshop
+from amplifier_agent.mcp.files import mcp_files
 from amplifier_agent.tools.base import Tool
-from amplifier_agent.tools.catalog import WEB_TOOLS, WORKING_TOOLS, built_in
-from amplifier_agent.tools.mcp_files import mcp_files
+from amplifier_agent.tools.registry import WEB_TOOLS, WORKING_TOOLS, built_in
 
 if TYPE_CHECKING:
     from amplifier_agent.bundle.modes import Mode
@@ -26,11 +26,11 @@ def _mcp_tools(workshop: Workshop, resources: ExitStack) -> list[Tool]:
     files = mcp_files(request.config.mcp, request.cwd, request.env)
     if not (files or request.config.mcp.get("servers")) or _blocks_mcp(workshop.mode):
         return []
-    from amplifier_agent.tools.mcp.config import Host
-    from amplifier_agent.tools.mcp.servers import Servers
+    from amplifier_agent.mcp.config import McpHost
+    from amplifier_agent.mcp.servers import McpServers
 
-    host = Host(request.config.mcp, request.cwd, request.env, workshop.child_env, workshop.emit)
-    servers = resources.enter_context(closing(Servers(host, workshop.cancel)))
+    host = McpHost(request.config.mcp, request.cwd, request.env, workshop.child_env, workshop.emit)
+    servers = resources.enter_context(closing(McpServers(host, workshop.cancel)))
     return servers.tools(files, workshop.approval.allows)
 
 

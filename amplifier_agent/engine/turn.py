@@ -6,51 +6,55 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING
 
+from amplifier_agent.bundle.locations import SKILL_MARKER, user_skill_roots
 from amplifier_agent.bundle.manifest import built_in_text
-from amplifier_agent.bundle.places import SKILL_MARKER, user_skill_roots
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError, Cancelled
 from amplifier_agent.core.events import (
+    Emit,
     Event,
     FromAgent,
-    Listener,
     ModelCalled,
     TurnEnded,
     TurnStarted,
 )
 from amplifier_agent.core.ids import uuid4
 from amplifier_agent.core.jsonio import Json
-from amplifier_agent.core.messages import ToolCall, user_says
+from amplifier_agent.core.messages import ToolCall, user_message
 from amplifier_agent.core.network import Network
+from amplifier_agent.engine import skills, subagents
 from amplifier_agent.engine.approval import Approval
 from amplifier_agent.engine.budget import Budget
 from amplifier_agent.engine.conversation import Conversation
-from amplifier_agent.engine.keys import without_key
 from amplifier_agent.engine.loop import Agent
 from amplifier_agent.engine.request import Outcome, TurnRequest
+from amplifier_agent.engine.secrets import without_key
 from amplifier_agent.engine.storage import attach_session
 from amplifier_agent.engine.system_prompt import surroundings
 from amplifier_agent.engine.toolset import gather_tools
 from amplifier_agent.engine.workshop import Workshop, require_price
+from amplifier_agent.environments.local import LocalEnvironment
 from amplifier_agent.providers.endpoint import resolve_endpoint
 from amplifier_agent.providers.model import Model
-from amplifier_agent.store.session import Session
+from amplifier_agent.store.session import StoredSession
 from amplifier_agent.store.workspaces import check_session_id
 from amplifier_agent.tools.arguments import fit_arguments
-from amplifier_agent.tools.base import Context, Tool, ToolResult
-from amplifier_agent.tools.catalog import SPECS
-from amplifier_agent.tools.local import LocalEnvironment
+from amplifier_agent.tools.base import Tool, ToolContext, ToolResult
 
 if TYPE_CHECKING:
-    from amplifier_agent.engine.delegation import Delegation
-    from amplifier_agent.engine.skill_use import SkillUse
+    from amplifier_agent.engine.skills import SkillUse
+    from amplifier_agent.engine.subagents import Delegation
 
 
 class Turn:
     """A turn that has started. A `drive` function steers it with these methods."""
 
     def __init__(
-        self, workshop: Workshop, session_id: str, session: Session | None, resources: ExitStack
+        self,
+        workshop: Workshop,
+        session_id: str,
+        session: StoredSession | None,
+        resources: ExitStack,
     ) -> None:
         request = workshop.request
         self.workshop = workshop
@@ -88,7 +92,7 @@ class Turn:
 
     def follow_up(self, text: str) -> str:
         """Say something more to the model, and return its next answer."""
-        self._agent.conversation.add(user_says(text))
+        self._agent.conversation.add(user_message(text))
         return self._agent.work()
 
     def say_next(self, text: str) -> None:
@@ -117,15 +121,17 @@ class Turn:
         return "\n\n".join(filter(None, sections))
 
     def _tool(self, name: str) -> Tool:
-        def run(arguments: Json, context: Context) -> ToolResult:
-            handler = self._delegation if name == "delegate" else self._skills
-            return handler.run_tool(fit_arguments(SPECS[name], arguments), context)
+        spec = subagents.SPEC if name == "delegate" else skills.SPEC
 
-        return Tool(SPECS[name], run, parallel=True)
+        def run(arguments: Json, context: ToolContext) -> ToolResult:
+            handler = self._delegation if name == "delegate" else self._skills
+            return handler.run_tool(fit_arguments(spec, arguments), context)
+
+        return Tool(spec, run, parallel=True)
 
     @property
     def _delegation(self) -> "Delegation":
-        from amplifier_agent.engine.delegation import Delegation
+        from amplifier_agent.engine.subagents import Delegation
 
         with self._making:
             self._made_delegation = self._made_delegation or Delegation(
@@ -135,7 +141,7 @@ class Turn:
 
     @property
     def _skills(self) -> "SkillUse":
-        from amplifier_agent.engine.skill_use import SkillUse
+        from amplifier_agent.engine.skills import SkillUse
 
         with self._making:
             self._made_skills = self._made_skills or SkillUse(
@@ -147,7 +153,7 @@ class Turn:
 Drive = Callable[[Turn], str]
 
 
-def run_turn(request: TurnRequest, listener: Listener, drive: Drive = Turn.begin) -> Outcome:
+def run_turn(request: TurnRequest, listener: Emit, drive: Drive = Turn.begin) -> Outcome:
     """Raises `AgentError` only if the turn cannot start; a later failure is in the outcome.
 
     The listener gets one event at a time. `TurnEnded` comes once the children have ended, while
@@ -179,7 +185,7 @@ def run_turn(request: TurnRequest, listener: Listener, drive: Drive = Turn.begin
         return outcome
 
 
-def _equip(request: TurnRequest, listeners: list[Listener], resources: ExitStack) -> Workshop:
+def _equip(request: TurnRequest, listeners: list[Emit], resources: ExitStack) -> Workshop:
     """Everything that can refuse a turn happens here, before any stored state is touched."""
     env, config = request.env, request.config
     budget = Budget(request.max_turns, request.max_cost, env)

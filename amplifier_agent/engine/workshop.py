@@ -5,19 +5,19 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.events import Listener
+from amplifier_agent.core.events import Emit
 from amplifier_agent.core.network import Network
 from amplifier_agent.engine.approval import Approval
 from amplifier_agent.engine.budget import Budget
 from amplifier_agent.engine.conversation import Conversation
-from amplifier_agent.engine.keys import keys_to_hide
 from amplifier_agent.engine.loop import Agent
 from amplifier_agent.engine.request import TurnRequest
-from amplifier_agent.engine.toolbox import Toolbox
+from amplifier_agent.engine.secrets import keys_to_redact
+from amplifier_agent.engine.tool_executor import ToolExecutor
+from amplifier_agent.environments.base import Environment
 from amplifier_agent.providers.model import Model
 from amplifier_agent.providers.prices import user_prices_path
-from amplifier_agent.tools.base import Context, Tool
-from amplifier_agent.tools.environment import Environment
+from amplifier_agent.tools.base import Tool, ToolContext
 
 if TYPE_CHECKING:
     from amplifier_agent.bundle.modes import Mode
@@ -34,12 +34,12 @@ class Workshop(NamedTuple):
     approval: Approval
     mode: "Mode | None"
     budget: Budget
-    emit: Listener
+    emit: Emit
     cancel: CancelToken
 
     def secrets(self) -> list[str]:
         """What to blank out of tools' answers right now."""
-        return [*keys_to_hide(self.child_env, self.model.endpoint), *self.request.secrets]
+        return [*keys_to_redact(self.child_env, self.model.endpoint), *self.request.secrets]
 
     def agent(
         self,
@@ -48,10 +48,10 @@ class Workshop(NamedTuple):
         conversation: Conversation,
         sub_agent: bool = False,
     ) -> Agent:
-        context = Context(
+        context = ToolContext(
             self.environment, self.cancel, self.request.env, {IN_SUB_AGENT: sub_agent}
         )
-        toolbox = Toolbox(tools, context, self.approval, self.mode, self.secrets, self.emit)
+        toolbox = ToolExecutor(tools, context, self.approval, self.mode, self.secrets, self.emit)
         return Agent(self.model, system, toolbox, conversation, self.budget, self.emit, self.cancel)
 
 

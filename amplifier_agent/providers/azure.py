@@ -2,8 +2,8 @@
 
 import re
 
+from amplifier_agent.providers.adapter import ModelInfo
 from amplifier_agent.providers.responses import ResponsesWire
-from amplifier_agent.providers.wire import ModelInfo
 
 
 class AzureWire(ResponsesWire):

@@ -2,22 +2,22 @@
 
 from amplifier_agent.core.jsonio import Json, dumps
 from amplifier_agent.core.messages import Image, Message, Thinking, ToolCall
-from amplifier_agent.providers.chat_reader import ChatReader
-from amplifier_agent.providers.failures import Failure
-from amplifier_agent.providers.wire import (
-    Call,
+from amplifier_agent.providers.adapter import (
+    ApiAdapter,
+    HttpRequest,
     OnDelta,
     Prompt,
     Reader,
-    Wire,
     encode_runs,
     present,
 )
+from amplifier_agent.providers.chat_reader import ChatReader
+from amplifier_agent.providers.errors import ProviderError
 
 _REFUSABLE = ("max_tokens", "temperature", "stream_options", "parallel_tool_calls")
 
 
-class ChatWire(Wire):
+class ChatWire(ApiAdapter):
     def configure(self) -> None:
         options = self.options
         self.settings = present(
@@ -31,7 +31,7 @@ class ChatWire(Wire):
             stream_options={"include_usage": True} if self.streaming else None,
         )
 
-    def call(self, prompt: Prompt) -> Call:
+    def call(self, prompt: Prompt) -> HttpRequest:
         body: Json = {"model": self.endpoint.model, **self.settings, "stream": self.streaming}
         if prompt.tools:
             body["tools"] = [{"type": "function", "function": t._asdict()} for t in prompt.tools]
@@ -40,12 +40,12 @@ class ChatWire(Wire):
         body["messages"] = [{"role": "system", "content": prompt.system}]
         for messages in encode_runs(prompt, _messages):
             body["messages"] += messages
-        return Call(f"{self.root}/chat/completions", self.headers(), body)
+        return HttpRequest(f"{self.root}/chat/completions", self.headers(), body)
 
     def reader(self, on_delta: OnDelta) -> Reader:
         return ChatReader(on_delta)
 
-    def adapt(self, failure: Failure) -> bool:
+    def adapt(self, failure: ProviderError) -> bool:
         """Drop a setting of ours that this server names in its refusal."""
         if not failure.is_about_request:
             return False

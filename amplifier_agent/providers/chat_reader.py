@@ -5,14 +5,14 @@ from typing import Any
 from amplifier_agent.core.events import TextDelta, ThinkingDelta
 from amplifier_agent.core.jsonio import Json, dumps, loads
 from amplifier_agent.core.messages import Part, Text, Thinking
-from amplifier_agent.providers.failures import Failure, failure_in_stream
-from amplifier_agent.providers.wire import (
+from amplifier_agent.providers.adapter import (
     OnDelta,
     Reader,
     Stop,
     openai_usage,
     tool_call,
 )
+from amplifier_agent.providers.errors import ProviderError, failure_in_stream
 
 _STOPS: dict[str, Stop] = {"length": "length", "content_filter": "refused"}
 
@@ -60,7 +60,7 @@ class ChatReader(Reader):
             self._take(choice.get("delta") or whole or {})
             reason = choice.get("finish_reason")
             if reason == "error":
-                raise Failure(500, "the reply ended in an error")
+                raise ProviderError(500, "the reply ended in an error")
             if reason or whole:
                 self.stop = _STOPS.get(reason, "done")
         # Some servers never say `[DONE]`.

@@ -1,13 +1,13 @@
 """The Responses wire as a ChatGPT subscription gets it."""
 
 from amplifier_agent.core.cancel import CancelToken
-from amplifier_agent.core.events import Listener, Warned
+from amplifier_agent.core.events import Emit, Warned
 from amplifier_agent.core.jsonio import Json
+from amplifier_agent.providers.adapter import HttpRequest, ModelInfo, Prompt, count
 from amplifier_agent.providers.chatgpt_login import LOG_IN_AGAIN, Login
 from amplifier_agent.providers.chatgpt_tokens import account_of, has_expired
-from amplifier_agent.providers.failures import Failure
+from amplifier_agent.providers.errors import ProviderError
 from amplifier_agent.providers.responses import ResponsesWire
-from amplifier_agent.providers.wire import Call, ModelInfo, Prompt, count
 
 _LATEST = "latest"
 _LATEST_IF_UNLISTED = "gpt-5.6-sol"
@@ -36,7 +36,7 @@ class ChatGptWire(ResponsesWire):
             "openai-originator": "codex",
         }
 
-    def prepare(self, emit: Listener, cancel: CancelToken) -> None:
+    def prepare(self, emit: Emit, cancel: CancelToken) -> None:
         if not self._tokens:
             self._use(self._login.begin(lambda words: emit(Warned("login_needed", words)), cancel))
         self._keep_alive()
@@ -44,13 +44,13 @@ class ChatGptWire(ResponsesWire):
             self.endpoint.model = self._choose_model()
             self._model_is_settled = True
 
-    def call(self, prompt: Prompt) -> Call:
+    def call(self, prompt: Prompt) -> HttpRequest:
         call = super().call(prompt)
         if self.endpoint.model.endswith("-fast"):
             call.body.update(model=self.endpoint.model[: -len("-fast")], service_tier="priority")
         return call
 
-    def adapt(self, failure: Failure) -> bool:
+    def adapt(self, failure: ProviderError) -> bool:
         if failure.status == 401 and not self._refused_token:
             self._refused_token = self.endpoint.key
             return True
@@ -81,7 +81,7 @@ class ChatGptWire(ResponsesWire):
         """The model that routing asked for if the plan has it, else the latest."""
         try:
             listed = self.models()
-        except Failure as failure:
+        except ProviderError as failure:
             if failure.status == 401:
                 raise
             return _LATEST_IF_UNLISTED

@@ -8,10 +8,10 @@ from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.network import Network
-from amplifier_agent.core.secrets import hide
+from amplifier_agent.core.secrets import redact
 from amplifier_agent.providers.chatgpt_tokens import TokenFile, has_expired
+from amplifier_agent.providers.errors import ProviderError
 from amplifier_agent.providers.exchange import fetch
-from amplifier_agent.providers.failures import Failure
 
 ISSUER_VARIABLE = "AMPLIFIER_AGENT_CHATGPT_LOGIN_URL"
 LOG_IN_AGAIN = "Run `amplifier-agent auth login openai-chatgpt`."
@@ -21,7 +21,7 @@ _CODE_SECONDS = 15 * 60
 
 
 class Login:
-    """Its methods raise `Failure` where trying again may help."""
+    """Its methods raise `ProviderError` where trying again may help."""
 
     def __init__(self, network: Network, env: Mapping[str, str], token_file: str = "") -> None:
         self.file = TokenFile(token_file, env)
@@ -55,8 +55,8 @@ class Login:
                 raise _ended("it has no refresh token")
             try:
                 grant = self._grant(grant_type="refresh_token", refresh_token=refresh_token)
-            except Failure as failure:
-                failure.words = hide(failure.words, [refresh_token], shortest=1)
+            except ProviderError as failure:
+                failure.words = redact(failure.words, [refresh_token], shortest=1)
                 raise failure if failure.retryable else _ended(failure.words) from None
             return self.file.save(grant, tokens)
 
@@ -68,7 +68,7 @@ class Login:
             cancel.sleep(interval)
             try:
                 return self._post("/api/accounts/deviceauth/token", json=question)
-            except Failure as failure:
+            except ProviderError as failure:
                 if failure.status not in (403, 404) and not failure.retryable:
                     raise
         raise AgentError("provider_auth_failed", "The code was not entered in time.", LOG_IN_AGAIN)

@@ -10,7 +10,7 @@ from datetime import datetime, timezone
 
 from amplifier_agent.core.files import locked, make_private_folder, sync_folder, write_atomic
 from amplifier_agent.core.jsonio import Json, load_file, loads
-from amplifier_agent.store.paths import expand_user
+from amplifier_agent.core.paths import expand_user
 
 _USUAL_PATH = "~/.amplifier/openai-chatgpt-oauth.json"
 _ACCOUNT_CLAIM = "https://api.openai.com/auth"

@@ -2,27 +2,27 @@
 
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.events import Listener
+from amplifier_agent.core.events import Emit
 from amplifier_agent.core.jsonio import Json
-from amplifier_agent.providers.failures import Failure
-from amplifier_agent.providers.wire import (
-    Call,
+from amplifier_agent.providers.adapter import (
+    ApiAdapter,
+    HttpRequest,
     ModelInfo,
     OnDelta,
     Prompt,
     Reader,
-    Wire,
     count,
-    load_wire,
+    load_adapter,
 )
+from amplifier_agent.providers.errors import ProviderError
 
 # Best first: Chat carries no reasoning from one step to the next.
 _WIRES = {"/v1/messages": "messages", "/responses": "responses", "/chat/completions": "chat"}
 _CAPABILITIES = {"tool_calls": "tools", "streaming": "streaming", "vision": "vision"}
 
 
-class CopilotWire(Wire):
-    _inner: Wire
+class CopilotWire(ApiAdapter):
+    _inner: ApiAdapter
 
     def configure(self) -> None:
         self._is_prepared = False
@@ -40,7 +40,7 @@ class CopilotWire(Wire):
             headers["copilot-integration-id"] = "copilot-developer-cli"
         return headers
 
-    def prepare(self, emit: Listener, cancel: CancelToken) -> None:
+    def prepare(self, emit: Emit, cancel: CancelToken) -> None:
         if self._is_prepared:
             return
         endpoint, entry = self.endpoint, self._own_entry()
@@ -51,10 +51,10 @@ class CopilotWire(Wire):
         offered = entry.get("supported_endpoints") or ()
         wire = next((name for path, name in _WIRES.items() if path in offered), "chat")
         options = self.options.with_defaults(max_tokens=info.max_output_tokens)
-        self._inner = load_wire(endpoint.but(options=options), self.network, self.env, wire)
+        self._inner = load_adapter(endpoint.but(options=options), self.network, self.env, wire)
         self._is_prepared = True
 
-    def call(self, prompt: Prompt) -> Call:
+    def call(self, prompt: Prompt) -> HttpRequest:
         call = self._inner.call(prompt)
         call.headers.update(self.headers())
         # Only requests that a user started count against the plan.
@@ -66,7 +66,7 @@ class CopilotWire(Wire):
     def reader(self, on_delta: OnDelta) -> Reader:
         return self._inner.reader(on_delta)
 
-    def adapt(self, failure: Failure) -> bool:
+    def adapt(self, failure: ProviderError) -> bool:
         return self._is_prepared and self._inner.adapt(failure)
 
     def models(self) -> list[ModelInfo]:

@@ -14,11 +14,16 @@ from amplifier_agent.core.framing import MAX_EVENT_BYTES, TooLarge
 from amplifier_agent.core.jsonio import Json, loads
 from amplifier_agent.core.network import USER_AGENT, Network
 from amplifier_agent.core.text import well_formed
-from amplifier_agent.providers.failures import MISSHAPEN, Failure, failure_from_response, reading
+from amplifier_agent.providers.errors import (
+    MISSHAPEN,
+    ProviderError,
+    failure_from_response,
+    parsing,
+)
 from amplifier_agent.providers.framing import documents
 
 if TYPE_CHECKING:
-    from amplifier_agent.providers.wire import Call, Reader
+    from amplifier_agent.providers.adapter import HttpRequest, Reader
 
 CONNECT_SECONDS = 20
 _MAX_ERROR_BYTES = 1 << 16
@@ -41,12 +46,12 @@ def encode_body(body: Json) -> bytes:
 
 def exchange(
     network: Network,
-    call: "Call",
+    call: "HttpRequest",
     reader: "Reader",
     idle_seconds: float,
     record: Callable[[str, bytes], None] | None = None,
 ) -> None:
-    """Send `call` and feed `reader` until its reply is whole, or raise `Failure`."""
+    """Send `call` and feed `reader` until its reply is whole, or raise `ProviderError`."""
     content = encode_body(call.body)
     received: list[bytes] = []
     if record:
@@ -58,25 +63,25 @@ def exchange(
             _check_status(response, chunks)
             _read(documents(chunks, response.headers.get("content-type", "")), reader)
             network.drain(response, chunks)
-    except Failure as failure:
+    except ProviderError as failure:
         if failure.status or not reader.stop:  # A connection may break once the reply is whole.
             raise
     finally:
         if record:
             record("reply", b"".join(received))
     if not reader.stop:
-        raise Failure(0, "the response ended before the reply was complete")
+        raise ProviderError(0, "the response ended before the reply was complete")
 
 
 def fetch(
     network: Network, url: str, headers: Mapping[str, str], seconds: float = 30, **request: Any
 ) -> Any:
-    """One JSON document, or `Failure`. `request` is httpx's `params`, `json` or `data`."""
+    """One JSON document, or `ProviderError`. `request` is httpx's `params`, `json` or `data`."""
     with _sent(network, url, headers, seconds, **request) as response:
         _check_status(response, chunks := response.iter_bytes())
         if len(body := _start(chunks, MAX_EVENT_BYTES)) > MAX_EVENT_BYTES:
             raise TooLarge(MAX_EVENT_BYTES)
-    with reading("a response"):
+    with parsing("a response"):
         return loads(body)
 
 
@@ -100,7 +105,7 @@ def _sent(
         message = f"The provider's response was dropped: {error}."
         raise AgentError("provider_error", message, "Check the provider's address.") from None
     except httpx.HTTPError as error:
-        raise Failure(0, _explain(error, idle_seconds), headers=_advice(error)) from None
+        raise ProviderError(0, _explain(error, idle_seconds), headers=_advice(error)) from None
 
 
 @lru_cache(64)
@@ -132,7 +137,7 @@ def _read(body: Iterator[bytes], reader: "Reader") -> None:
             else:
                 reader.feed(loads(text))
         except MISSHAPEN:
-            raise Failure(502, f"a response that we cannot read: {text[:200]!r}") from None
+            raise ProviderError(502, f"a response that we cannot read: {text[:200]!r}") from None
         if reader.ended:
             return
 

@@ -6,21 +6,21 @@ from urllib.parse import quote
 from amplifier_agent.core.events import TextDelta, ThinkingDelta
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.messages import Image, Message, Part, Text, Thinking, ToolCall, Usage
-from amplifier_agent.providers.failures import Failure, failure_in_stream
-from amplifier_agent.providers.options import invalid
-from amplifier_agent.providers.wire import (
-    Call,
+from amplifier_agent.providers.adapter import (
+    ApiAdapter,
+    HttpRequest,
     ModelInfo,
     OnDelta,
     Prompt,
     Reader,
     Stop,
-    Wire,
     count,
     encode_runs,
     present,
     tool_call,
 )
+from amplifier_agent.providers.errors import ProviderError, failure_in_stream
+from amplifier_agent.providers.options import invalid
 
 # An effort as a level for Gemini 3 and later, and as a budget of tokens for Gemini 2.5.
 _EFFORTS = {
@@ -38,7 +38,7 @@ _SIGNATURE = "thoughtSignature"
 _UNSIGNED = "skip_thought_signature_validator"  # Google's stand-in, for other models' calls.
 
 
-class GeminiWire(Wire):
+class GeminiWire(ApiAdapter):
     usual_window = 1_000_000
 
     def configure(self) -> None:
@@ -71,7 +71,7 @@ class GeminiWire(Wire):
     def headers(self) -> dict[str, str]:
         return {"x-goog-api-key": self.endpoint.key}
 
-    def call(self, prompt: Prompt) -> Call:
+    def call(self, prompt: Prompt) -> HttpRequest:
         body: Json = {"generationConfig": dict(self.settings)}
         body["systemInstruction"] = {"parts": [{"text": prompt.system}]}
         if prompt.tools:
@@ -82,7 +82,9 @@ class GeminiWire(Wire):
             body["tools"] = [{"functionDeclarations": declarations}]
         body["contents"] = encode_runs(prompt, self._content)
         method = "streamGenerateContent?alt=sse" if self.streaming else "generateContent"
-        return Call(f"{self.root}/models/{quote(self._model, '')}:{method}", self.headers(), body)
+        return HttpRequest(
+            f"{self.root}/models/{quote(self._model, '')}:{method}", self.headers(), body
+        )
 
     def _content(self, run: list[Message]) -> Json:
         if run[0].role == "assistant":
@@ -130,7 +132,7 @@ class GeminiWire(Wire):
     def reader(self, on_delta: OnDelta) -> Reader:
         return _Reader(on_delta)
 
-    def adapt(self, failure: Failure) -> bool:
+    def adapt(self, failure: ProviderError) -> bool:
         if not (failure.is_about_request and failure.mentions("thinking")):
             return False
         if self._effort in ("none", "minimal"):  # Many models cannot think so little.
@@ -212,7 +214,7 @@ class _Reader(Reader):
         elif _REFUSAL.search(reason):
             self.stop = "refused"
         else:  # A malformed call, for one. The next try usually succeeds.
-            raise Failure(500, f"the reply ended with {reason}")
+            raise ProviderError(500, f"the reply ended with {reason}")
 
     def parts(self) -> list[Part]:
         return [

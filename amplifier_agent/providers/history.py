@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from amplifier_agent.core.messages import (
@@ -11,8 +12,8 @@ from amplifier_agent.core.messages import (
     Text,
     Thinking,
     ToolCall,
-    result_of,
-    user_says,
+    tool_message,
+    user_message,
 )
 
 INTERRUPTED = (
@@ -25,7 +26,7 @@ _ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
 _MAX_ID_LENGTH = 40  # OpenAI's limit, the lowest.
 
 
-class Memo:
+class HistoryCache:
     """The work done on a history that only grows, so that a step need not redo the earlier ones."""
 
     def __init__(self) -> None:
@@ -56,14 +57,14 @@ class Memo:
 
 
 def repair(
-    messages: Sequence[Message], origin: str, images: bool = True, memo: Memo | None = None
+    messages: Sequence[Message], origin: str, images: bool = True, memo: HistoryCache | None = None
 ) -> list[Message]:
     """A history that starts with the user, has nothing empty, and answers each call once.
 
     Only `origin` gets its thinking and vendor data back. Adding messages never changes how the
     earlier exchanges come out, which prompt caches depend on.
     """
-    memo = memo or Memo()
+    memo = memo or HistoryCache()
     if memo.source is not messages:
         memo.source, memo.disowned = messages, 0
         memo.forget()
@@ -80,9 +81,9 @@ def repair(
     open_end = memo.stretch(last, len(messages))
     repaired = memo.repaired + _exchanges(open_end, origin, images, set(memo.used_ids))
     if not repaired or repaired[0].role != "user":
-        repaired.insert(0, user_says("(The conversation begins here.)"))
+        repaired.insert(0, user_message("(The conversation begins here.)"))
     if repaired[-1].role == "assistant":
-        repaired.append(user_says("Continue."))
+        repaired.append(user_message("Continue."))
     return repaired
 
 
@@ -96,7 +97,7 @@ def _exchanges(
 
     def close_exchange() -> None:
         for _, call in waiting:
-            repaired.append(results.get(call.id) or result_of(call, INTERRUPTED, is_error=True))
+            repaired.append(results.get(call.id) or tool_message(call, INTERRUPTED, is_error=True))
         repaired.extend(held_back)
         for collection in (waiting, results, held_back):
             collection.clear()
@@ -136,7 +137,7 @@ def _usable_parts(message: Message, origin: str, images: bool) -> list[Part]:
         if foreign and isinstance(part, Thinking):
             continue
         if foreign and part.vendor:
-            part = part._replace(vendor=None)
+            part = replace(part, vendor=None)
         if not isinstance(part, Text) or part.vendor or (part.text and not part.text.isspace()):
             parts.append(part)
     if all(isinstance(part, Text | Thinking) for part in parts) and not message.text.strip():
@@ -158,4 +159,4 @@ def _legal_call(call: ToolCall, used_ids: set[str]) -> ToolCall:
         number += 1
     used_ids.add(call_id)
     name = _ILLEGAL.sub("_", call.name)[:64] or "unnamed"
-    return call if (call_id, name) == (call.id, call.name) else call._replace(id=call_id, name=name)
+    return call if (call_id, name) == (call.id, call.name) else replace(call, id=call_id, name=name)

@@ -10,11 +10,11 @@ from amplifier_agent.core.config import ProviderChoice
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.network import Network
+from amplifier_agent.providers.adapter import ApiAdapter, ModelInfo, load_adapter
 from amplifier_agent.providers.endpoint import resolve_endpoint
-from amplifier_agent.providers.failures import Failure, reading
+from amplifier_agent.providers.errors import ProviderError, parsing
 from amplifier_agent.providers.prices import undated
 from amplifier_agent.providers.vendors import VENDORS
-from amplifier_agent.providers.wire import ModelInfo, Wire, load_wire
 
 DEFAULT_SECONDS = 15.0
 
@@ -83,7 +83,7 @@ def as_json(info: ModelInfo) -> Json:
 def _listing(choice: ProviderChoice, network: Network, env: Mapping[str, str]) -> Listing:
     try:
         choice = choice.with_settings(login_on_mount=False)
-        models = _ask(load_wire(resolve_endpoint(choice, env), network, env))
+        models = _ask(load_adapter(resolve_endpoint(choice, env), network, env))
     except Exception as problem:
         error = AgentError.wrap(problem)
         missing = error.code == "provider_not_configured"
@@ -91,11 +91,11 @@ def _listing(choice: ProviderChoice, network: Network, env: Mapping[str, str]) -
     return Listing(choice.module, "ok", models)
 
 
-def _ask(wire: Wire) -> list[ModelInfo]:
+def _ask(wire: ApiAdapter) -> list[ModelInfo]:
     while True:
         try:
-            with reading("a list of models"):
+            with parsing("a list of models"):
                 return [info for info in wire.models() if not _NOT_FOR_CHAT.search(info.id)]
-        except Failure as failure:
+        except ProviderError as failure:
             if failure.status != 401 or not wire.adapt(failure):
                 raise wire.error(failure) from None

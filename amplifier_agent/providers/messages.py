@@ -4,19 +4,19 @@ import re
 
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.messages import Image, Message, Part, Text, ToolCall
-from amplifier_agent.providers.failures import Failure
-from amplifier_agent.providers.messages_reader import MessagesReader
-from amplifier_agent.providers.options import invalid
-from amplifier_agent.providers.wire import (
-    Call,
+from amplifier_agent.providers.adapter import (
+    ApiAdapter,
+    HttpRequest,
     ModelInfo,
     OnDelta,
     Prompt,
     Reader,
-    Wire,
     count,
     encode_runs,
 )
+from amplifier_agent.providers.errors import ProviderError
+from amplifier_agent.providers.messages_reader import MessagesReader
+from amplifier_agent.providers.options import invalid
 
 _EFFORT = ("reasoning_effort", "effort")
 # For models that take a budget of thinking tokens in place of an effort.
@@ -29,7 +29,7 @@ def _generation(model: str) -> tuple[int, int]:
     return (int(found[1]), int(found[2] or 0)) if found else (0, 0)
 
 
-class MessagesWire(Wire):
+class MessagesWire(ApiAdapter):
     def configure(self) -> None:
         options = self.options
         self._generation = _generation(self.endpoint.model)
@@ -83,7 +83,7 @@ class MessagesWire(Wire):
             headers["anthropic-beta"] = ",".join(betas)
         return headers
 
-    def call(self, prompt: Prompt) -> Call:
+    def call(self, prompt: Prompt) -> HttpRequest:
         messages = encode_runs(prompt, self._message)
         # One mark writes the newest exchange to the cache; the one before it finds the last write.
         for message in [m for m in messages[-4:] if m["role"] == "user"][-2:]:
@@ -97,7 +97,7 @@ class MessagesWire(Wire):
             ]
             body["tools"][-1] |= self._stable_mark
         body["messages"] = messages
-        return Call(f"{self.root}/messages", self.headers(), body)
+        return HttpRequest(f"{self.root}/messages", self.headers(), body)
 
     def _message(self, run: list[Message]) -> Json:
         content: list[Json] = []
@@ -126,7 +126,7 @@ class MessagesWire(Wire):
     def reader(self, on_delta: OnDelta) -> Reader:
         return MessagesReader(on_delta)
 
-    def adapt(self, failure: Failure) -> bool:
+    def adapt(self, failure: ProviderError) -> bool:
         if not failure.is_about_request or failure.refuses_signatures:
             return False
         ours = ["temperature"] if self._thinking_was_chosen else ["temperature", "thinking"]

@@ -3,14 +3,14 @@
 from amplifier_agent.core.events import TextDelta, ThinkingDelta
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.messages import Part, Text, Thinking, Usage
-from amplifier_agent.providers.failures import Failure, failure_in_stream
-from amplifier_agent.providers.wire import (
+from amplifier_agent.providers.adapter import (
     OnDelta,
     Reader,
     Stop,
     count,
     tool_call,
 )
+from amplifier_agent.providers.errors import ProviderError, failure_in_stream
 
 _STOPS: dict[str, Stop] = {"max_tokens": "length", "refusal": "refused"}
 
@@ -86,9 +86,9 @@ class MessagesReader(Reader):
 
     def _stopped(self, reason: str | None) -> None:
         if reason == "model_context_window_exceeded":
-            raise Failure(400, "the reply ran into the end of the context window")
+            raise ProviderError(400, "the reply ran into the end of the context window")
         if reason == "schema_enforcement_failed":
-            raise Failure(500, f"the reply ended with {reason}")
+            raise ProviderError(500, f"the reply ended with {reason}")
         if reason:
             self.stop = _STOPS.get(reason, "done")
 

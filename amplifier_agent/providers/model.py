@@ -4,12 +4,13 @@ import os
 import threading
 from collections.abc import Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import NamedTuple
 
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.clock import Stopwatch
 from amplifier_agent.core.events import (
-    Listener,
+    Emit,
     ModelCalled,
     RawPayload,
     TextDelta,
@@ -19,14 +20,14 @@ from amplifier_agent.core.events import (
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.messages import Message, Part, Text, ToolCall, Usage
 from amplifier_agent.core.network import Network
-from amplifier_agent.core.secrets import hide
+from amplifier_agent.core.secrets import redact
 from amplifier_agent.core.text import well_formed
+from amplifier_agent.providers.adapter import HttpRequest, Prompt, Reader, Stop, load_adapter
 from amplifier_agent.providers.endpoint import Endpoint
+from amplifier_agent.providers.errors import ProviderError, parsing
 from amplifier_agent.providers.exchange import exchange
-from amplifier_agent.providers.failures import Failure, reading
-from amplifier_agent.providers.history import Memo, repair
+from amplifier_agent.providers.history import HistoryCache, repair
 from amplifier_agent.providers.prices import find_price
-from amplifier_agent.providers.wire import Call, Prompt, Reader, Stop, load_wire
 
 # A server that asks for a longer wait than this, and than `max_retry_delay`, is refusing us.
 MAX_OBEYED_WAIT = 120
@@ -47,7 +48,7 @@ class Model:
         self.endpoint = endpoint
         self.price = find_price(endpoint.vendor.name, endpoint.model, env)
         self._network = network
-        self._wire = load_wire(endpoint, network, env)
+        self._wire = load_adapter(endpoint, network, env)
         self._raw = raw or options.flag("raw")
         self._extra = options.mapping("extra_request_params")
         self._idle_seconds = min(options.number("stream_idle_timeout", "timeout") or 1e6, 1e6)
@@ -67,21 +68,19 @@ class Model:
         self._patience = min(options.integer("fallback_retry_count") or 0, self._retries)
         self._is_overloaded = False
 
-    def complete(self, prompt: Prompt, emit: Listener, cancel: CancelToken) -> Reply:
+    def complete(self, prompt: Prompt, emit: Emit, cancel: CancelToken) -> Reply:
         """Raises `Overflow` if the prompt is too long, and `AgentError` when retries are spent."""
-        prompt = prompt if prompt.memo else prompt._replace(memo=Memo())
+        prompt = prompt if prompt.memo else prompt._replace(memo=HistoryCache())
         return self._complete(prompt, _Relay(emit), emit, cancel)
 
-    def _complete(
-        self, prompt: Prompt, relay: "_Relay", emit: Listener, cancel: CancelToken
-    ) -> Reply:
+    def _complete(self, prompt: Prompt, relay: "_Relay", emit: Emit, cancel: CancelToken) -> Reply:
         retries = 0
         while not (self._is_overloaded and self._stand_in):
             adaptations = self._adaptations
             try:
-                with self._slot, cancel.calling(self._network.abort):
+                with self._slot, cancel.on_cancel(self._network.abort):
                     return self._attempt(self._call(prompt, emit, cancel), relay, emit)
-            except Failure as failure:
+            except ProviderError as failure:
                 cancel.check()
                 relay.restart()
                 if failure.refuses_signatures and prompt.memo and prompt.memo.disown():
@@ -103,13 +102,13 @@ class Model:
                 cancel.sleep(delay)
         return self._stand_in._complete(prompt, relay, emit, cancel)
 
-    def _call(self, prompt: Prompt, emit: Listener, cancel: CancelToken) -> Call:
+    def _call(self, prompt: Prompt, emit: Emit, cancel: CancelToken) -> HttpRequest:
         wire = self._wire
         with self._changing:
             if self._warning:
                 emit(Warned("credentials", self._warning))
                 self._warning = ""
-            with reading("a response"):
+            with parsing("a response"):
                 wire.prepare(emit, cancel)
             if wire.context_window != self._stated_window:
                 self.context_window = self._stated_window = wire.context_window
@@ -118,13 +117,13 @@ class Model:
         _lay_over(call.body, self._extra)
         return call
 
-    def _attempt(self, call: Call, relay: "_Relay", emit: Listener) -> Reply:
+    def _attempt(self, call: HttpRequest, relay: "_Relay", emit: Emit) -> Reply:
         endpoint = self.endpoint
         reader = self._wire.reader(relay)
         watch = Stopwatch()
 
         def record(direction: str, body: bytes) -> None:
-            emit(RawPayload(direction, hide(body.decode(errors="replace"), [endpoint.key])))
+            emit(RawPayload(direction, redact(body.decode(errors="replace"), [endpoint.key])))
 
         try:
             exchange(self._network, call, reader, self._idle_seconds, record if self._raw else None)
@@ -147,7 +146,7 @@ class Model:
         cost = self.price.of(reader.usage, reader.cached_for_an_hour) if self.price else None
         return reader.usage._replace(cost=cost)
 
-    def _adapt(self, failure: Failure, prompt: Prompt, emit: Listener) -> bool:
+    def _adapt(self, failure: ProviderError, prompt: Prompt, emit: Emit) -> bool:
         wire = self._wire
         if wire.adapt(failure):
             return True
@@ -159,7 +158,7 @@ class Model:
             return True
         return False
 
-    def _delay(self, failure: Failure, retries: int) -> float | None:
+    def _delay(self, failure: ProviderError, retries: int) -> float | None:
         if not failure.retryable or retries >= self._retries:
             return None
         if (asked := failure.retry_after) is not None:
@@ -180,19 +179,19 @@ def _lay_over(body: Json, extra: Json) -> None:
 
 
 def _finished_parts(reader: Reader) -> tuple[Part, ...]:
-    with reading("a reply"):
+    with parsing("a reply"):
         parts = reader.parts()
     ids = set()
     for index, part in enumerate(parts):
         if isinstance(part, Text):
-            parts[index] = part._replace(text=well_formed(part.text))
+            parts[index] = replace(part, text=well_formed(part.text))
         elif isinstance(part, ToolCall):
             if not part.id or part.id in ids:
-                part = part._replace(id=f"call_{os.urandom(8).hex()}")
+                part = replace(part, id=f"call_{os.urandom(8).hex()}")
             last = index == len(parts) - 1
             if reader.stop == "length" and (part.problem or (last and not part.arguments)):
                 problem = "its arguments were cut off by the output token limit; send less at once"
-                part = part._replace(problem=problem)
+                part = replace(part, problem=problem)
             ids.add(part.id)
             parts[index] = part
     return tuple(parts)
@@ -201,7 +200,7 @@ def _finished_parts(reader: Reader) -> tuple[Part, ...]:
 class _Relay:
     """Passes deltas on, leaving out what an attempt that failed had already shown."""
 
-    def __init__(self, emit: Listener) -> None:
+    def __init__(self, emit: Emit) -> None:
         self._emit = emit
         self._shown: dict[type, list[str]] = {TextDelta: [], ThinkingDelta: []}
         self._repeated: dict[type, tuple[str, int]] = {}  # The old text, and how much came again.

@@ -5,28 +5,28 @@ from contextlib import suppress
 
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.events import Listener, Progress, TextDelta, ThinkingDelta
+from amplifier_agent.core.events import Emit, Progress, TextDelta, ThinkingDelta
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.messages import Message, Part, Text, Thinking, Usage
-from amplifier_agent.providers.failures import Failure, failure_in_stream
-from amplifier_agent.providers.wire import (
-    Call,
+from amplifier_agent.providers.adapter import (
+    ApiAdapter,
+    HttpRequest,
     ModelInfo,
     OnDelta,
     Prompt,
     Reader,
-    Wire,
     count,
     encode_runs,
     present,
     tool_call,
 )
+from amplifier_agent.providers.errors import ProviderError, failure_in_stream
 
 _SMALL_WINDOW = 8192
 _PULL_SECONDS = 3600
 
 
-class OllamaWire(Wire):
+class OllamaWire(ApiAdapter):
     def configure(self) -> None:
         options = self.options
         self._chosen_window = options.integer("num_ctx") or options.integer("context_window")
@@ -48,7 +48,7 @@ class OllamaWire(Wire):
     def context_window(self) -> int:
         return self._chosen_window or self.usual_window
 
-    def prepare(self, emit: Listener, cancel: CancelToken) -> None:
+    def prepare(self, emit: Emit, cancel: CancelToken) -> None:
         if self._is_prepared:
             return
         info = self._own_info(emit)
@@ -61,11 +61,11 @@ class OllamaWire(Wire):
             self.settings["think"] = effort if wanted and takes_level else wanted
         self._is_prepared = True
 
-    def _own_info(self, emit: Listener) -> ModelInfo:
+    def _own_info(self, emit: Emit) -> ModelInfo:
         model = self.endpoint.model
         try:
             return self._describe(model)
-        except Failure as failure:
+        except ProviderError as failure:
             if failure.status != 404:
                 raise
             if not failure.mentions("model"):  # A gateway that passes only /api/chat on.
@@ -88,7 +88,7 @@ class OllamaWire(Wire):
         window = int(tuned[1]) if tuned else trained
         return ModelInfo(model, model, window or None, None, tuple(shown.get("capabilities") or ()))
 
-    def call(self, prompt: Prompt) -> Call:
+    def call(self, prompt: Prompt) -> HttpRequest:
         body: Json = {"model": self.endpoint.model, **self.settings, "stream": self.streaming}
         body["options"] = {**self._sampling, "num_ctx": self.context_window}
         if prompt.tools:
@@ -96,12 +96,12 @@ class OllamaWire(Wire):
         body["messages"] = [{"role": "system", "content": prompt.system}]
         for messages in encode_runs(prompt, lambda run: list(map(_message, run))):
             body["messages"] += messages
-        return Call(f"{self.root}/api/chat", self.headers(), body)
+        return HttpRequest(f"{self.root}/api/chat", self.headers(), body)
 
     def reader(self, on_delta: OnDelta) -> Reader:
         return _Reader(on_delta)
 
-    def adapt(self, failure: Failure) -> bool:
+    def adapt(self, failure: ProviderError) -> bool:
         """A model's whole window may need more memory than the machine has."""
         can_shrink = not self._chosen_window and self.usual_window > _SMALL_WINDOW
         if can_shrink and failure.mentions("more system memory", "out of memory"):
@@ -113,7 +113,7 @@ class OllamaWire(Wire):
         infos = []
         for entry in self.fetch("/api/tags")["models"] or ():
             info = ModelInfo(entry["name"], entry["name"])
-            with suppress(Failure):
+            with suppress(ProviderError):
                 info = self._describe(info.id)
             infos.append(info)
         return [info for info in infos if "embedding" not in info.capabilities]

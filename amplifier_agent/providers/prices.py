@@ -7,10 +7,10 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.jsonio import load_file, loads, respelled
+from amplifier_agent.core.jsonio import load_file, loads, normalize_keys
 from amplifier_agent.core.messages import Usage
+from amplifier_agent.core.paths import agent_home, expand_user
 from amplifier_agent.core.program import read_data
-from amplifier_agent.store.paths import agent_home, expand_user
 
 PRICES_VARIABLE = "AMPLIFIER_AGENT_PRICES"
 _KEYS = ("input", "output", "cache_read", "cache_write", "long", "above")
@@ -68,7 +68,7 @@ def _look_up(table: Any, names: list[str]) -> Price | None:
 
 
 def _price(given: Any) -> Price:
-    entry = respelled(given, _KEYS)
+    entry = normalize_keys(given, _KEYS)
     if unknown := sorted(entry.keys() - set(_KEYS)):  # A misspelt rate would count as `input`.
         raise ValueError(f"there is no key {unknown[0]!r}; the keys are {', '.join(_KEYS)}")
 

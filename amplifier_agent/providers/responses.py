@@ -5,9 +5,17 @@ import zlib
 
 from amplifier_agent.core.jsonio import Json, dumps
 from amplifier_agent.core.messages import Image, Message, Part, Text, Thinking, ToolCall
-from amplifier_agent.providers.failures import Failure
+from amplifier_agent.providers.adapter import (
+    ApiAdapter,
+    HttpRequest,
+    OnDelta,
+    Prompt,
+    Reader,
+    encode_runs,
+    present,
+)
+from amplifier_agent.providers.errors import ProviderError
 from amplifier_agent.providers.responses_reader import ResponsesReader
-from amplifier_agent.providers.wire import Call, OnDelta, Prompt, Reader, Wire, encode_runs, present
 
 _REASONING_MODEL = re.compile(r"gpt-([5-9]|oss)|^o\d|codex|^latest$")
 # Our own additions, and the words by which a server refuses each.
@@ -19,7 +27,7 @@ _REFUSABLE = {
 }
 
 
-class ResponsesWire(Wire):
+class ResponsesWire(ApiAdapter):
     def configure(self) -> None:
         options = self.options
         self.settings = present(
@@ -49,7 +57,7 @@ class ResponsesWire(Wire):
             reasoning.setdefault("summary", options.text("reasoning_summary") or "detailed")
         return reasoning
 
-    def call(self, prompt: Prompt) -> Call:
+    def call(self, prompt: Prompt) -> HttpRequest:
         body: Json = {"model": self.endpoint.model, **self.settings, "stream": self.streaming}
         if body.get("prompt_cache_key") == "":  # Requests that start alike go to the same cache.
             body["prompt_cache_key"] = f"{zlib.crc32(dumps(prompt.system).encode()):08x}"
@@ -59,7 +67,7 @@ class ResponsesWire(Wire):
                 {"type": "function", **tool._asdict(), "strict": False} for tool in prompt.tools
             ]
         body["input"] = [item for items in encode_runs(prompt, self._run) for item in items]
-        return Call(f"{self.root}/responses", self.headers(), body)
+        return HttpRequest(f"{self.root}/responses", self.headers(), body)
 
     def _run(self, run: list[Message]) -> list[Json]:
         return [item for message in run for item in self._items(message)]
@@ -76,7 +84,7 @@ class ResponsesWire(Wire):
     def reader(self, on_delta: OnDelta) -> Reader:
         return ResponsesReader(on_delta)
 
-    def adapt(self, failure: Failure) -> bool:
+    def adapt(self, failure: ProviderError) -> bool:
         if not failure.is_about_request:
             return False
         reasoning = self.settings.get("reasoning", {})

@@ -8,8 +8,8 @@ from typing import Any
 from amplifier_agent.core.events import TextDelta, ThinkingDelta
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.messages import Part, Text, Thinking
-from amplifier_agent.providers.failures import failure_in_stream
-from amplifier_agent.providers.wire import OnDelta, Reader, openai_usage, present, tool_call
+from amplifier_agent.providers.adapter import OnDelta, Reader, openai_usage, present, tool_call
+from amplifier_agent.providers.errors import failure_in_stream
 
 _ITEM_OF_DELTA = {
     "response.output_text.delta": "message",

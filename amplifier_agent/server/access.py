@@ -5,7 +5,7 @@ import ipaddress
 import re
 from email.message import Message as Headers
 
-from amplifier_agent.server.refusal import Refusal
+from amplifier_agent.server.errors import HttpError
 from amplifier_agent.server.settings import DEFAULT_KEY
 
 _HOST = re.compile(r"(?:\[(?P<bracketed>[^\]]+)\]|(?P<plain>[^:]+))(?::\d*)?")
@@ -16,11 +16,11 @@ def check_access(headers: Headers, key: str) -> None:
     matches = hmac.compare_digest(offered.strip().encode(), key.encode())
     if scheme.lower() != "bearer" or not matches:
         message = "Send the server's API key in the header `Authorization: Bearer KEY`."
-        raise Refusal(401, "invalid_api_key", message, {"WWW-Authenticate": "Bearer"})
+        raise HttpError(401, "invalid_api_key", message, {"WWW-Authenticate": "Bearer"})
     # Any web page knows the default key, and can have its own name resolve to this machine.
     if key == DEFAULT_KEY and not _names_loopback(headers.get("Host", "")):
         message = "With the default key the Host must be localhost. Start the server with your own."
-        raise Refusal(403, "host_not_allowed", message)
+        raise HttpError(403, "host_not_allowed", message)
 
 
 def is_loopback_address(address: str) -> bool:

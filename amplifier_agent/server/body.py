@@ -7,7 +7,7 @@ import time
 from email.message import Message as Headers
 from typing import Any
 
-from amplifier_agent.server.refusal import Refusal, invalid
+from amplifier_agent.server.errors import HttpError, invalid
 
 MAX_BODY_BYTES = 32 << 20
 PATIENCE_SECONDS = 10
@@ -35,7 +35,7 @@ class PacedReader(io.RawIOBase):
         try:
             count = self._socket.recv_into(buffer)
         except TimeoutError:
-            raise Refusal(408, "request_timeout", "The request stalled. Send it again.") from None
+            raise HttpError(408, "request_timeout", "The request stalled. Send it again.") from None
         earned = self._deadline + count / MIN_BYTES_PER_SECOND
         self._deadline = min(earned, time.monotonic() + PATIENCE_SECONDS)
         return count
@@ -84,5 +84,5 @@ def _exactly(stream: io.BufferedIOBase, length: int) -> bytes:
 def _within_limit(size: int) -> int:
     if size > MAX_BODY_BYTES:
         message = f"The body is over {MAX_BODY_BYTES >> 20} MiB. Send fewer images or messages."
-        raise Refusal(413, "request_too_large", message)
+        raise HttpError(413, "request_too_large", message)
     return size

@@ -8,9 +8,9 @@ from amplifier_agent.core.config import HostConfig, ProviderChoice
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.providers.access import all_access
+from amplifier_agent.providers.adapter import ModelInfo
 from amplifier_agent.providers.endpoint import resolve_endpoint
 from amplifier_agent.providers.listing import among_others, as_json, list_models
-from amplifier_agent.providers.wire import ModelInfo
 from amplifier_agent.server.log import in_full, log
 
 

@@ -8,16 +8,16 @@ from queue import Empty
 
 from amplifier_agent.core import events
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.messages import Message, ToolCall, Usage, user_says
+from amplifier_agent.core.messages import Message, ToolCall, Usage, user_message
 from amplifier_agent.engine.request import Outcome
+from amplifier_agent.server.app_state import AppState
 from amplifier_agent.server.connection import Connection
+from amplifier_agent.server.errors import RETRY_AFTER, HttpError, invalid, shutting_down
 from amplifier_agent.server.fields import Fields
 from amplifier_agent.server.log import in_full, log, log_event
-from amplifier_agent.server.refusal import COME_BACK, Refusal, invalid, shutting_down
 from amplifier_agent.server.replies import CONTENT, REASONING, Reply, StreamedReply, WholeReply
 from amplifier_agent.server.request import build_request, wants_stream
-from amplifier_agent.server.site import Site
-from amplifier_agent.server.turns import News
+from amplifier_agent.server.turns import TurnMessage
 from amplifier_agent.store.session import SessionBusy
 
 # A keepalive fixes the status at 200, so it waits while a failure looks likely, but not as long
@@ -28,14 +28,14 @@ _POLL_SECONDS = 0.2
 _KeepReasoning = Callable[[Message, Sequence[ToolCall]], None]
 
 
-def complete_chat(connection: Connection, site: Site) -> None:
+def complete_chat(connection: Connection, site: AppState) -> None:
     if not isinstance(document := connection.read_json(), dict):
         raise invalid("The body must be a JSON object.")
     body = Fields(document)
     shape = StreamedReply if wants_stream(body, connection.headers) else WholeReply
     request = build_request(body, connection.headers, site)
     reply = shape(connection, site.settings.model_id, request.mode)
-    before = request.prompt or (request.history or [user_says("")])[-1]
+    before = request.prompt or (request.history or [user_message("")])[-1]
     relay = _Relay(connection, reply, partial(site.reasoning.keep, before))
     with site.turns.running(request) as news:
         while not relay.ended:
@@ -45,16 +45,16 @@ def complete_chat(connection: Connection, site: Site) -> None:
             relay.keep_alive()
 
 
-def refusal_for(error: AgentError) -> Refusal:
+def refusal_for(error: AgentError) -> HttpError:
     words = in_full(error)
     if error.code == "argv_mode_unknown":
-        return Refusal(400, "unknown_mode", words)
+        return HttpError(400, "unknown_mode", words)
     if error.code == "modes_unavailable":
-        return Refusal(503, error.code, words)
+        return HttpError(503, error.code, words)
     if isinstance(error, SessionBusy):
-        return Refusal(409, "session_busy", words, COME_BACK)
+        return HttpError(409, "session_busy", words, RETRY_AFTER)
     # We have retried already, and a client that did so too would run the turn's commands twice.
-    return Refusal(502, "upstream_error", words, {"X-Should-Retry": "false"})
+    return HttpError(502, "upstream_error", words, {"X-Should-Retry": "false"})
 
 
 class _Relay:
@@ -71,7 +71,7 @@ class _Relay:
         self._has_text = False
         self._gap = ""  # What sets the next text apart from the last.
 
-    def take(self, news: News) -> None:
+    def take(self, news: TurnMessage) -> None:
         match news:
             case Outcome():
                 self._end(news)
@@ -120,7 +120,7 @@ class _Relay:
                 self._keep(self._latest, outcome.pending)
             self._reply.finish(outcome.pending, outcome.usage)
 
-    def _fail(self, refusal: Refusal, usage: Usage) -> None:
+    def _fail(self, refusal: HttpError, usage: Usage) -> None:
         self.ended = True
         if refusal.status == 502:
             log.error(refusal)

@@ -15,8 +15,8 @@ from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import Json, dumps, loads
 from amplifier_agent.core.text import one_line
 from amplifier_agent.server.body import PATIENCE_SECONDS, PacedReader, announced_length, read_body
+from amplifier_agent.server.errors import HttpError
 from amplifier_agent.server.log import log
-from amplifier_agent.server.refusal import Refusal
 
 IDLE_SECONDS = 75  # Longer than clients keep a connection, so that they are the ones to close it.
 SEND_SECONDS = 30
@@ -24,7 +24,7 @@ _LINGER_SECONDS = 2
 
 
 class Connection(BaseHTTPRequestHandler):
-    """A subclass supplies `answer`, which responds or raises a `Refusal`."""
+    """A subclass supplies `answer`, which responds or raises a `HttpError`."""
 
     protocol_version = "HTTP/1.1"
     default_request_version = "HTTP/1.0"  # With 0.9, an error would have no status line.
@@ -44,7 +44,7 @@ class Connection(BaseHTTPRequestHandler):
         try:
             return loads(body)
         except ValueError as error:
-            raise Refusal(400, "invalid_json", f"The body is not valid JSON: {error}.") from None
+            raise HttpError(400, "invalid_json", f"The body is not valid JSON: {error}.") from None
 
     def send_json(
         self, body: Json, status: int = 200, headers: Mapping[str, str] | None = None
@@ -55,7 +55,7 @@ class Connection(BaseHTTPRequestHandler):
         if self.command != "HEAD":
             self._send(data)
 
-    def refuse(self, refusal: Refusal) -> None:
+    def refuse(self, refusal: HttpError) -> None:
         log.debug(refusal)
         if refusal.status == 401:  # Strangers do not get to hold a connection.
             self.close_connection = True
@@ -115,7 +115,7 @@ class Connection(BaseHTTPRequestHandler):
         return True
 
     def send_error(self, code: int, message: str | None = None, explain: str | None = None) -> None:
-        raise Refusal(code, "invalid_http", one_line(message or HTTPStatus(code).phrase, 200))
+        raise HttpError(code, "invalid_http", one_line(message or HTTPStatus(code).phrase, 200))
 
     def finish(self) -> None:
         """Closing on unread input resets the connection, and the client might miss our answer."""
@@ -141,7 +141,7 @@ class Connection(BaseHTTPRequestHandler):
     do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = _dispatch
 
     def _request_arrives(self) -> bool:
-        with suppress(Refusal, OSError):
+        with suppress(HttpError, OSError):
             if self.rfile.peek(1):
                 self._reader.allow(PATIENCE_SECONDS)
                 return True
@@ -150,14 +150,14 @@ class Connection(BaseHTTPRequestHandler):
     def _serve_request(self) -> None:
         try:
             super().handle_one_request()
-        except Refusal as refusal:
+        except HttpError as refusal:
             self.refuse(refusal)
         except Exception as error:
             if self._status or isinstance(error, ConnectionError):
                 raise
             message = AgentError.wrap(error).message
             log.error(message)
-            self.refuse(Refusal(500, "internal", message))
+            self.refuse(HttpError(500, "internal", message))
 
     @property
     def _takes_chunks(self) -> bool:

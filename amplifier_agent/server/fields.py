@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from amplifier_agent.core.jsonio import Json
-from amplifier_agent.server.refusal import Refusal, invalid
+from amplifier_agent.server.errors import HttpError, invalid
 
 _KINDS = {dict: "an object", list: "a list", str: "a string", bool: "true or false"}
 
@@ -32,5 +32,5 @@ class Fields(NamedTuple):
                 raise self.must_be(f"{name}[{number}]", _KINDS[dict])
             yield Fields(item, f"{self.place}{name}[{number}].")
 
-    def must_be(self, name: str, expected: str) -> Refusal:
+    def must_be(self, name: str, expected: str) -> HttpError:
         return invalid(f"{self.place}{name} must be {expected}.")

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from amplifier_agent.bundle.skills import Skills, parse_marker
 from amplifier_agent.core.images import to_image
-from amplifier_agent.core.messages import Image, Message, Text, ToolCall, user_says
-from amplifier_agent.providers.wire import tool_call
+from amplifier_agent.core.messages import Image, Message, Text, ToolCall, user_message
+from amplifier_agent.providers.adapter import tool_call
+from amplifier_agent.server.errors import invalid
 from amplifier_agent.server.fields import Fields
 from amplifier_agent.server.reasoning import Reasoning
-from amplifier_agent.server.refusal import invalid
 
 _MODE_MARKER = re.compile(r"\[amplifier-agent:mode=([^\[\]\n]*)\]")
 _INSTRUCTIONS = "These instructions hold for the whole conversation:\n\n"
@@ -39,7 +39,7 @@ def read_dialogue(body: Fields, skills: Skills, reasoning: Reasoning) -> Dialogu
     modes = [name.strip() for name in _MODE_MARKER.findall(text)]
     # In the user's voice, so that a client cannot overrule our system prompt.
     if text := _MODE_MARKER.sub("", text).strip():
-        history.insert(0, user_says(_INSTRUCTIONS + text))
+        history.insert(0, user_message(_INSTRUCTIONS + text))
     return Dialogue(history, prompt, modes[-1] if modes else None)
 
 
@@ -66,12 +66,12 @@ def _call(entry: Fields) -> ToolCall:
 def _content(entry: Fields, is_newest: bool) -> Message:
     content = entry.values.get("content")
     if isinstance(content, str | None):
-        return user_says(content or "")
+        return user_message(content or "")
     if not isinstance(content, list):
         raise entry.must_be("content", "a string or a list of parts")
     parts = list(_parts(entry, is_newest))
     text = "\n".join(part for part in parts if isinstance(part, str))
-    return user_says(text, *(part for part in parts if isinstance(part, Image)))
+    return user_message(text, *(part for part in parts if isinstance(part, Image)))
 
 
 def _parts(entry: Fields, is_newest: bool) -> Iterator[str | Image]:
@@ -106,5 +106,5 @@ def _with_skill_spelled_out(message: Message, skills: Skills) -> Message:
     """The client remembers the marker, but what the model answered was the skill's body."""
     name, arguments = parse_marker(message.text) if message.role == "user" else ("", "")
     if name and (skill := skills.find(name)) and not skill.forks:
-        return user_says(skill.instructions(arguments), *message.images)
+        return user_message(skill.instructions(arguments), *message.images)
     return message

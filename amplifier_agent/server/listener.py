@@ -12,8 +12,8 @@ from typing import Any
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import dumps
 from amplifier_agent.server.access import is_loopback_address
+from amplifier_agent.server.errors import HttpError
 from amplifier_agent.server.log import log
-from amplifier_agent.server.refusal import Refusal
 from amplifier_agent.server.settings import DEFAULT_KEY, KEY_VARIABLE, Settings
 
 MAX_CONNECTIONS = 1024
@@ -96,7 +96,7 @@ def _allow_open_files() -> None:
 
 def _crowded() -> bytes:
     message = f"{MAX_CONNECTIONS} connections are open, which is the limit. Try again shortly."
-    body = dumps(Refusal(503, "too_many_connections", message).body)
+    body = dumps(HttpError(503, "too_many_connections", message).body)
     head = "HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nConnection: close\r\n"
     framing = f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n"
     return f"{head}{framing}\r\n{body}".encode()

@@ -7,11 +7,11 @@ from email.message import Message as Headers
 from amplifier_agent.core.config import ProviderChoice
 from amplifier_agent.core.messages import ToolSpec
 from amplifier_agent.engine.request import TurnRequest
+from amplifier_agent.server.app_state import AppState
+from amplifier_agent.server.errors import HttpError
 from amplifier_agent.server.fields import Fields
 from amplifier_agent.server.history import read_dialogue
-from amplifier_agent.server.refusal import Refusal
 from amplifier_agent.server.sessions import named_session
-from amplifier_agent.server.site import Site
 from amplifier_agent.tools.base import Tool
 
 _MODE_PREFIX = "mode-"
@@ -23,7 +23,7 @@ def wants_stream(body: Fields, headers: Headers) -> bool:
     return bool(body.get("stream", bool))
 
 
-def build_request(body: Fields, headers: Headers, site: Site) -> TurnRequest:
+def build_request(body: Fields, headers: Headers, site: AppState) -> TurnRequest:
     provider, model_mode = _provider_and_mode(body, site)
     dialogue = read_dialogue(body, site.skills(), site.reasoning)
     return TurnRequest(
@@ -40,7 +40,7 @@ def build_request(body: Fields, headers: Headers, site: Site) -> TurnRequest:
     )
 
 
-def _provider_and_mode(body: Fields, site: Site) -> tuple[ProviderChoice, str | None]:
+def _provider_and_mode(body: Fields, site: AppState) -> tuple[ProviderChoice, str | None]:
     label = site.settings.model_id
     if not (model := body.get("model", str)):
         raise body.must_be("model", f"{label!r} or an id from GET /v1/models")
@@ -53,9 +53,9 @@ def _provider_and_mode(body: Fields, site: Site) -> tuple[ProviderChoice, str | 
     raise unknown_model(model, 400)
 
 
-def unknown_model(model: str, status: int) -> Refusal:
+def unknown_model(model: str, status: int) -> HttpError:
     message = f"The model {model[:200]!r} is not served. GET /v1/models lists those that are."
-    return Refusal(status, "unknown_model", message)
+    return HttpError(status, "unknown_model", message)
 
 
 def _client_tools(body: Fields) -> Iterator[Tool]:

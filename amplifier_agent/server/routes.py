@@ -9,18 +9,18 @@ from amplifier_agent.bundle.modes import list_modes
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.server.access import check_access
+from amplifier_agent.server.app_state import AppState
 from amplifier_agent.server.completion import complete_chat, refusal_for
 from amplifier_agent.server.connection import Connection
+from amplifier_agent.server.errors import HttpError
 from amplifier_agent.server.log import log_event
-from amplifier_agent.server.refusal import Refusal
 from amplifier_agent.server.request import unknown_model
-from amplifier_agent.server.site import Site
 
 _ONE_MODEL = "/v1/models/"
 
 
 class Routes(Connection):
-    def __init__(self, site: Site, *arguments: Any) -> None:
+    def __init__(self, site: AppState, *arguments: Any) -> None:
         self._site = site
         super().__init__(*arguments)
 
@@ -28,7 +28,7 @@ class Routes(Connection):
         check_access(self.headers, self._site.settings.api_key)
         method, respond = self._route(self.path.partition("?")[0].rstrip("/"))
         if self.command != method:
-            raise Refusal(405, "method_not_allowed", f"Use {method} here.", {"Allow": method})
+            raise HttpError(405, "method_not_allowed", f"Use {method} here.", {"Allow": method})
         respond()
 
     def _route(self, path: str) -> tuple[str, Callable[[], None]]:
@@ -45,7 +45,7 @@ class Routes(Connection):
             case _ if path.startswith(_ONE_MODEL):
                 return "GET", partial(self._send_model, unquote(path.removeprefix(_ONE_MODEL)))
         routes = "/v1/chat/completions, /v1/models, /v1/skills and /v1/modes"
-        raise Refusal(404, "not_found", f"There is no such route. The routes are {routes}.")
+        raise HttpError(404, "not_found", f"There is no such route. The routes are {routes}.")
 
     def _send_list(self, entries: list[Json]) -> None:
         self.send_json({"object": "list", "data": entries})

@@ -7,7 +7,7 @@ from email.message import Message as Headers
 from itertools import chain, count
 
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.server.refusal import Refusal
+from amplifier_agent.server.errors import HttpError
 from amplifier_agent.store.session import SessionChoice
 from amplifier_agent.store.workspaces import check_session_id
 
@@ -23,7 +23,7 @@ def named_session(headers: Headers, workspace: str) -> SessionChoice | None:
     session_id = f"http-{value.decode(errors='surrogateescape')}"
     if len(value) > MAX_VALUE_BYTES or not _is_valid(session_id):
         message = f"A session header must be a plain file name of at most {MAX_VALUE_BYTES} bytes."
-        raise Refusal(400, "invalid_session", message)
+        raise HttpError(400, "invalid_session", message)
     return SessionChoice(workspace, session_id, "resume_here")
 
 

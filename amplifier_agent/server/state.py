@@ -10,9 +10,9 @@ from amplifier_agent.core.clock import timestamp
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.files import locked, make_private_folder, write_atomic
 from amplifier_agent.core.jsonio import Json, dumps, load_file
+from amplifier_agent.core.paths import agent_home
 from amplifier_agent.server.identity import command_line, process_start
 from amplifier_agent.server.settings import DEFAULT_LOG_LEVEL, DEFAULT_MODEL_ID, Settings
-from amplifier_agent.store.paths import agent_home
 
 SCHEMA_VERSION = 1
 

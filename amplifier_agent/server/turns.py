@@ -10,13 +10,13 @@ from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.events import Event
 from amplifier_agent.engine.request import Outcome, TurnRequest
 from amplifier_agent.engine.turn import run_turn
-from amplifier_agent.server.refusal import COME_BACK, Refusal, shutting_down
+from amplifier_agent.server.errors import RETRY_AFTER, HttpError, shutting_down
 from amplifier_agent.server.sessions import OpenSessions
 
 MAX_TURNS = 256
 
 # A turn's events and then its outcome, or else the reason why it could not start.
-News = Event | Outcome | AgentError
+TurnMessage = Event | Outcome | AgentError
 
 
 class Turns:
@@ -27,9 +27,9 @@ class Turns:
         self._sessions = OpenSessions()
 
     @contextmanager
-    def running(self, request: TurnRequest) -> Iterator[SimpleQueue[News]]:
+    def running(self, request: TurnRequest) -> Iterator[SimpleQueue[TurnMessage]]:
         """Start a turn. Leaving the block cancels it, and waits until its children have ended."""
-        news: SimpleQueue[News] = SimpleQueue()
+        news: SimpleQueue[TurnMessage] = SimpleQueue()
         with self._place() as cancel:
             arguments = request._replace(cancel=cancel), news
             thread = threading.Thread(target=self._run, args=arguments, daemon=True)
@@ -55,7 +55,7 @@ class Turns:
                 raise shutting_down()
             if len(self._running) >= MAX_TURNS:
                 message = f"{MAX_TURNS} turns are running, which is the limit. Try again shortly."
-                raise Refusal(429, "too_many_turns", message, COME_BACK)
+                raise HttpError(429, "too_many_turns", message, RETRY_AFTER)
             self._running.add(cancel := CancelToken())
         try:
             yield cancel
@@ -64,8 +64,8 @@ class Turns:
                 self._running.remove(cancel)
                 self._changed.notify_all()
 
-    def _run(self, request: TurnRequest, news: SimpleQueue[News]) -> None:
-        end: News
+    def _run(self, request: TurnRequest, news: SimpleQueue[TurnMessage]) -> None:
+        end: TurnMessage
         try:
             with self._sessions.claim(request.session) as session:
                 end = run_turn(request._replace(session=session), news.put)

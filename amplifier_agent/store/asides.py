@@ -4,7 +4,7 @@ from contextlib import closing, suppress
 
 from amplifier_agent.core import events
 from amplifier_agent.core.clock import timestamp
-from amplifier_agent.store.records import RecordFile
+from amplifier_agent.store.jsonl import JsonlFile
 from amplifier_agent.store.session import ASIDES
 
 
@@ -42,8 +42,8 @@ class Asides:
         from amplifier_agent.store.journal import Entry, encode_entry
 
         # The conversation is whole without these, so a failure here must not end its turn.
-        with suppress(OSError), closing(RecordFile(self._path)) as file:
-            file.mend_tail()
+        with suppress(OSError), closing(JsonlFile(self._path)) as file:
+            file.repair_tail()
             for event in kept:
                 record = encode_entry(Entry(timestamp(), event))
                 file.append({"position": self._messages, **record}, durable=False)

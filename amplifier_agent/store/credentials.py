@@ -9,7 +9,7 @@ from typing import NamedTuple
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.files import locked, make_private_folder, sync_folder, write_atomic
 from amplifier_agent.core.jsonio import Json, load_file
-from amplifier_agent.store.paths import agent_home
+from amplifier_agent.core.paths import agent_home
 
 VERSION = 1
 _LOCK_SECONDS = 30

@@ -12,8 +12,8 @@ from amplifier_agent.core.events import Event, FileChange, FromAgent, TextDelta,
 from amplifier_agent.core.files import make_private_folder
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.messages import Message, ToolCall, Usage
-from amplifier_agent.store.paths import agent_home, user_home
-from amplifier_agent.store.records import RecordFile, read_records
+from amplifier_agent.core.paths import agent_home, user_home
+from amplifier_agent.store.jsonl import JsonlFile, read_jsonl
 from amplifier_agent.store.transcript import (
     decode_message,
     decode_usage,
@@ -40,8 +40,8 @@ class Entry(NamedTuple):
 
 class Journal:
     def __init__(self, path: str, program: str = Writer().name) -> None:
-        self._file = RecordFile(path)
-        self._file.mend_tail()
+        self._file = JsonlFile(path)
+        self._file.repair_tail()
         header = {"type": "Journal", "format": FORMAT, "time": timestamp()}
         self._file.append(header | Writer(program)._asdict(), durable=False)
 
@@ -76,7 +76,7 @@ def journals_of(session_folder: str, env: Mapping[str, str]) -> Iterator[str]:
     for folder in {journal_folder(program, env) for program in (NANO, Writer().name)}:
         for name in os.listdir(folder) if os.path.isdir(folder) else ():
             if name.endswith(ending):
-                start = next(filter(_is_start, read_records(f"{folder}/{name}")), None)
+                start = next(filter(_is_start, read_jsonl(f"{folder}/{name}")), None)
                 if start and start.get("folder") == session_folder:
                     yield f"{folder}/{name}"
 
@@ -91,7 +91,7 @@ def _is_start(record: Any) -> bool:
 
 def read_journal(path: str) -> tuple[Writer, Iterator[Entry]]:
     """Lines that a kill cut off, and events that only a later release knows, are passed over."""
-    records = read_records(path)
+    records = read_jsonl(path)
     header = next(records, None)
     if not isinstance(header, dict) or header.get("type") != "Journal":
         remedy = "Name a file from the journals folder, as this program wrote it."
@@ -125,6 +125,8 @@ def _encode_event(event: Any) -> Json:
 def _encode(value: Any) -> Any:
     if isinstance(value, Message):
         return encode_message(value)
+    if isinstance(value, ToolCall):
+        return {"type": "ToolCall", **vars(value)}
     if isinstance(value, Usage):
         return encode_usage(value)
     if isinstance(value, AgentError):

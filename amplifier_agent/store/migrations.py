@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
 from amplifier_agent.core.files import locked, make_private_folder, sync_folder, write_atomic
-from amplifier_agent.store.paths import agent_home, user_home
+from amplifier_agent.core.paths import agent_home, user_home
 from amplifier_agent.store.workspaces import workspaces_folder
 
 _LOCK = ".migration.lock"

@@ -10,7 +10,7 @@ from amplifier_agent.core.events import Warned
 from amplifier_agent.core.files import locked, make_private_folder, sync_folder, write_atomic
 from amplifier_agent.core.jsonio import Json, dumps, load_file
 from amplifier_agent.core.messages import Message
-from amplifier_agent.store.records import RecordFile, read_records
+from amplifier_agent.store.jsonl import JsonlFile, read_jsonl
 from amplifier_agent.store.transcript import decode_message, encode_message
 from amplifier_agent.store.workspaces import find_session, session_folder
 
@@ -40,7 +40,7 @@ class SessionChoice(NamedTuple):
     start: Start = "new"
 
 
-class Session:
+class StoredSession:
     """Takes the lock on `folder`, and loads its conversation if `start` resumes it."""
 
     def __init__(self, folder: str, start: Start, warn: Warn) -> None:
@@ -48,13 +48,13 @@ class Session:
         self.messages: list[Message] = []  # As before the turn: `append` does not add to them.
         make_private_folder(folder)
         with ExitStack() as stack:
-            stack.enter_context(hold_session(folder))
+            stack.enter_context(lock_session(folder))
             if start == "fresh":
                 empty_session(folder)
             self._metadata = read_metadata(folder)
             if start == "new":
                 self._set_aside()
-            self._transcript = RecordFile(f"{folder}/{TRANSCRIPT}")
+            self._transcript = JsonlFile(f"{folder}/{TRANSCRIPT}")
             stack.callback(lambda: self._transcript.close())
             self._load(warn)
             self._resources = stack.pop_all()
@@ -71,7 +71,7 @@ class Session:
 
     def _load(self, warn: Warn) -> None:
         self.messages, damaged = read_transcript(self.folder)
-        if fragment := self._transcript.mend_tail():
+        if fragment := self._transcript.repair_tail():
             write_atomic(f"{self.folder}/transcript-fragment-{os.urandom(4).hex()}", fragment)
         if damaged:
             note = f"{damaged} damaged or cut-off line(s) of {self._transcript.path} were skipped."
@@ -102,7 +102,7 @@ class Session:
         self.messages = []
 
     def _reopen(self) -> None:
-        earlier, self._transcript = self._transcript, RecordFile(self._transcript.path)
+        earlier, self._transcript = self._transcript, JsonlFile(self._transcript.path)
         earlier.close()
 
     def describe(self, **facts: object) -> None:
@@ -123,19 +123,19 @@ class Session:
         self._resources.close()
 
 
-def open_session(
+def open_stored_session(
     choice: SessionChoice, session_id: str, env: Mapping[str, str], warn: Warn
-) -> Session:
+) -> StoredSession:
     folder = session_folder(choice.workspace, session_id, env)
     if choice.start == "resume":
         if found := find_session(choice.workspace, session_id, env):
             folder = found
         else:
             warn(Warned("session_not_found", f"No session {session_id} yet; starting a new one."))
-    return Session(folder, choice.start, warn)
+    return StoredSession(folder, choice.start, warn)
 
 
-def hold_session(folder: str) -> ExitStack:
+def lock_session(folder: str) -> ExitStack:
     """Take a session's lock, which leaving the returned context gives back."""
     stack = ExitStack()
     try:
@@ -164,7 +164,7 @@ def empty_session(folder: str) -> None:
 def read_transcript(folder: str) -> tuple[list[Message], int]:
     """The messages, and how many lines were none. Needs no lock."""
     messages, damaged = [], 0
-    for record in read_records(f"{folder}/{TRANSCRIPT}"):
+    for record in read_jsonl(f"{folder}/{TRANSCRIPT}"):
         try:
             messages.append(decode_message(record))
         except ValueError:

@@ -8,16 +8,16 @@ from amplifier_agent.core.events import ChangesSettled, CheckFinished, Compacted
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.messages import Message, Usage
 from amplifier_agent.core.text import well_formed
-from amplifier_agent.store.chronicle import Chronicle, Step, status_of
+from amplifier_agent.store.timeline import Step, Timeline, status_of
 
 SCHEMA_VERSION = "ATIF-v1.7"
 
 
-def as_atif(chronicle: Chronicle) -> str:
+def as_atif(chronicle: Timeline) -> str:
     return well_formed(json.dumps(_trajectory(chronicle), indent=2, ensure_ascii=False)) + "\n"
 
 
-def _trajectory(chronicle: Chronicle) -> Json:
+def _trajectory(chronicle: Timeline) -> Json:
     steps = [_given(timestamp=_time(step.time), **_step(step)) for step in chronicle.steps]
     # The format wants a step even of a run that ended before its first message.
     steps = steps or [{"source": "system", "message": "No message was recorded."}]
@@ -122,7 +122,7 @@ def _terminal(ending: TurnEnded | None) -> Json:
     )
 
 
-def _timing(chronicle: Chronicle) -> Json:
+def _timing(chronicle: Timeline) -> Json:
     started, ended = _time(chronicle.started), _time(chronicle.ended)
     if not (started and ended):
         return {}

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.store.paths import agent_home
+from amplifier_agent.core.paths import agent_home
 
 WORKSPACE_VARIABLE = "AMPLIFIER_AGENT_WORKSPACE"
 MAX_NAME_BYTES = 255

@@ -5,18 +5,18 @@ from functools import partial
 
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.text import well_formed
-from amplifier_agent.tools.base import Context, Question, ToolError, ToolResult
+from amplifier_agent.tools.base import Question, ToolContext, ToolError, ToolResult
 from amplifier_agent.tools.changes import Rewrite, carry_out, question_to_change
 from amplifier_agent.tools.patch_format import parse
 from amplifier_agent.tools.patching import patched
 from amplifier_agent.tools.text_file import TextFile, require_text
 
 
-def question(arguments: Json, context: Context) -> Question:
+def question(arguments: Json, context: ToolContext) -> Question:
     return question_to_change("apply_patch", arguments["path"], _rewrite(arguments), context)
 
 
-def run(arguments: Json, context: Context) -> ToolResult:
+def run(arguments: Json, context: ToolContext) -> ToolResult:
     result = carry_out(arguments["path"], _rewrite(arguments), context)
     before = result.change and result.change.before
     if before and arguments["type"] == "update_file" and _misindented(arguments["diff"], before):

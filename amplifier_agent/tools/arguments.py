@@ -5,9 +5,9 @@ from typing import Any
 
 from amplifier_agent.core.jsonio import Json, loads
 from amplifier_agent.core.messages import ToolSpec
+from amplifier_agent.environments.base import Environment
 from amplifier_agent.tools.base import ToolError
-from amplifier_agent.tools.environment import Environment
-from amplifier_agent.tools.stray_bytes import unspelled
+from amplifier_agent.tools.invalid_utf8 import unspelled
 
 _OTHER_NAMES = {"file_path": "path", "path": "file_path"}
 _KINDS: dict[str, type] = {"string": str, "integer": int, "boolean": bool, "array": list}

@@ -1,13 +1,13 @@
 """What every tool is made of."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.events import FileChange
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.messages import Image, ToolSpec
-from amplifier_agent.tools.environment import Environment, is_inside
+from amplifier_agent.environments.base import Environment, is_inside
 
 
 class ToolResult(NamedTuple):
@@ -30,7 +30,7 @@ class Question(NamedTuple):
     is_command: bool = False  # `detail` is a command, which `approval.patterns` apply to.
 
 
-class Context(NamedTuple):
+class ToolContext(NamedTuple):
     environment: Environment
     cancel: CancelToken
     env: Mapping[str, str]  # The turn's variables, for a tool's own settings.
@@ -38,11 +38,17 @@ class Context(NamedTuple):
     call_id: str = ""
 
 
+ToolKind = Literal["read", "edit", "execute", "fetch", "other"]
+
+
 class Tool(NamedTuple):
     spec: ToolSpec
-    run: Callable[[Json, Context], ToolResult] | None  # None: the caller of the turn runs it.
-    question: Callable[[Json, Context], Question | None] | None = None  # None: no approval needed.
+    run: Callable[[Json, ToolContext], ToolResult] | None  # None: the caller of the turn runs it.
+    question: Callable[[Json, ToolContext], Question | None] | None = (
+        None  # None: no approval needed.
+    )
     parallel: bool = False  # It may run beside its neighbours in a reply.
+    kind: ToolKind = "other"
 
 
 def question_to_read(tool: str, path: str, environment: Environment) -> Question | None:

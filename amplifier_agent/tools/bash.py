@@ -3,10 +3,10 @@
 import shlex
 from contextlib import suppress
 
-from amplifier_agent.core.capture import Capture
 from amplifier_agent.core.jsonio import Json
-from amplifier_agent.core.text import clip
-from amplifier_agent.tools.base import Context, Question, ToolError, ToolResult
+from amplifier_agent.core.output_buffer import OutputBuffer
+from amplifier_agent.core.text import truncate_middle
+from amplifier_agent.tools.base import Question, ToolContext, ToolError, ToolResult
 
 DEFAULT_SECONDS = 120
 MAX_SECONDS = 86_400
@@ -14,11 +14,11 @@ MAX_COMMAND_BYTES = 120_000  # Linux takes 128 KiB in one argument.
 SHOWN_BYTES = 30_000
 
 
-def question(arguments: Json, context: Context) -> Question:
+def question(arguments: Json, context: ToolContext) -> Question:
     return Question("bash", "Run a command", arguments["command"], is_command=True)
 
 
-def run(arguments: Json, context: Context) -> ToolResult:
+def run(arguments: Json, context: ToolContext) -> ToolResult:
     command: str = arguments["command"]
     if "\0" in command or len(command.encode(errors="replace")) > MAX_COMMAND_BYTES:
         raise ToolError(
@@ -42,10 +42,10 @@ def run(arguments: Json, context: Context) -> ToolResult:
     return ToolResult("\n".join(filter(None, lines)) or "(no output)", failed)
 
 
-def _shown(output: Capture, context: Context) -> str:
+def _shown(output: OutputBuffer, context: ToolContext) -> str:
     text = output.data(SHOWN_BYTES).decode(errors="backslashreplace").removesuffix("\n")
     if len(text) > SHOWN_BYTES + 100:  # Each byte that is not text takes four characters.
-        text = clip(text, SHOWN_BYTES)
+        text = truncate_middle(text, SHOWN_BYTES)
     if output.total <= SHOWN_BYTES:
         return text
     advice = "Filter the output, or send it to a file and search that."
@@ -56,7 +56,7 @@ def _shown(output: Capture, context: Context) -> str:
     return f"{text}\n[The output was {output.total:,} bytes. {advice}]"
 
 
-def _start(command: str, context: Context) -> ToolResult:
+def _start(command: str, context: ToolContext) -> ToolResult:
     log = context.environment.save(b"")
     script = f'"$0" -c {shlex.quote(command)} >{shlex.quote(log)} 2>&1 </dev/null & echo $!'
     pid = context.environment.run(script, DEFAULT_SECONDS, context.cancel).stdout.text().strip()

@@ -4,8 +4,8 @@ import threading
 from collections.abc import Callable
 
 from amplifier_agent.core.events import FileChange
-from amplifier_agent.tools.base import Context, Question, ToolError, ToolResult
-from amplifier_agent.tools.environment import Environment
+from amplifier_agent.environments.base import Environment
+from amplifier_agent.tools.base import Question, ToolContext, ToolError, ToolResult
 
 MAX_EDIT_BYTES = 20 << 20
 _MAX_DIFF_LINES = 5000  # difflib's time can grow with the square of this.
@@ -31,7 +31,7 @@ def plan(path: str, rewrite: Rewrite, environment: Environment) -> FileChange:
     return FileChange(target, before, rewrite(before))
 
 
-def carry_out(path: str, rewrite: Rewrite, context: Context) -> ToolResult:
+def carry_out(path: str, rewrite: Rewrite, context: ToolContext) -> ToolResult:
     with _EDITING:
         change = plan(path, rewrite, context.environment)
         if change.after is None:
@@ -44,7 +44,7 @@ def carry_out(path: str, rewrite: Rewrite, context: Context) -> ToolResult:
     return ToolResult(f"{verb} {path}.", change=change)
 
 
-def question_to_change(tool: str, path: str, rewrite: Rewrite, context: Context) -> Question:
+def question_to_change(tool: str, path: str, rewrite: Rewrite, context: ToolContext) -> Question:
     try:
         change = plan(path, rewrite, context.environment)
     except (ToolError, OSError):

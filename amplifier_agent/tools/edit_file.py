@@ -3,7 +3,7 @@
 import re
 
 from amplifier_agent.core.jsonio import Json
-from amplifier_agent.tools.base import Context, Question, ToolError, ToolResult
+from amplifier_agent.tools.base import Question, ToolContext, ToolError, ToolResult
 from amplifier_agent.tools.changes import MAX_EDIT_BYTES, carry_out, question_to_change
 from amplifier_agent.tools.nearest import name_lines, nearest, occurrences
 from amplifier_agent.tools.text_file import Splice, TextFile, plain, require_text
@@ -11,11 +11,11 @@ from amplifier_agent.tools.text_file import Splice, TextFile, plain, require_tex
 MAX_REPLACEMENTS = 100_000
 
 
-def question(arguments: Json, context: Context) -> Question:
+def question(arguments: Json, context: ToolContext) -> Question:
     return question_to_change("edit_file", arguments["file_path"], Edit(arguments), context)
 
 
-def run(arguments: Json, context: Context) -> ToolResult:
+def run(arguments: Json, context: ToolContext) -> ToolResult:
     edit = Edit(arguments)
     result = carry_out(edit.path, edit, context)
     return result._replace(text=f"{result.text} {edit.report}".rstrip())

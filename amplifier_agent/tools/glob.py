@@ -4,18 +4,24 @@ import posixpath
 import re
 
 from amplifier_agent.core.jsonio import Json
-from amplifier_agent.tools.base import Context, Question, ToolError, ToolResult, question_to_read
-from amplifier_agent.tools.searching import search
-from amplifier_agent.tools.stray_bytes import unspelled
+from amplifier_agent.environments.search import search
+from amplifier_agent.tools.base import (
+    Question,
+    ToolContext,
+    ToolError,
+    ToolResult,
+    question_to_read,
+)
+from amplifier_agent.tools.invalid_utf8 import unspelled
 
 MAX_FILES = 500
 
 
-def question(arguments: Json, context: Context) -> Question | None:
+def question(arguments: Json, context: ToolContext) -> Question | None:
     return question_to_read("glob", _split(arguments)[0], context.environment)
 
 
-def run(arguments: Json, context: Context) -> ToolResult:
+def run(arguments: Json, context: ToolContext) -> ToolResult:
     folder, pattern = _split(arguments)
     if re.search(r"(^|[/{,])\.\.[/},]", pattern):
         raise ToolError("A pattern cannot go up after a wildcard. Put the folder in path.")

@@ -1,19 +1,19 @@
 """`grep`: the lines that match a regular expression."""
 
 from amplifier_agent.core.jsonio import Json
-from amplifier_agent.tools.base import Context, Question, ToolResult, question_to_read
-from amplifier_agent.tools.searching import search
-from amplifier_agent.tools.stray_bytes import unspelled
+from amplifier_agent.environments.search import search
+from amplifier_agent.tools.base import Question, ToolContext, ToolResult, question_to_read
+from amplifier_agent.tools.invalid_utf8 import unspelled
 
 DEFAULT_RESULTS = 200
 MAX_CONTEXT_LINES = 100
 
 
-def question(arguments: Json, context: Context) -> Question | None:
+def question(arguments: Json, context: ToolContext) -> Question | None:
     return question_to_read("grep", arguments.get("path") or ".", context.environment)
 
 
-def run(arguments: Json, context: Context) -> ToolResult:
+def run(arguments: Json, context: ToolContext) -> ToolResult:
     query = {
         "mode": arguments.get("output_mode", "content"),
         "pattern": arguments["pattern"],

@@ -4,7 +4,13 @@ from collections.abc import Iterator
 
 from amplifier_agent.core.images import MAX_IMAGE_BYTES, image_type, to_image
 from amplifier_agent.core.jsonio import Json
-from amplifier_agent.tools.base import Context, Question, ToolError, ToolResult, question_to_read
+from amplifier_agent.tools.base import (
+    Question,
+    ToolContext,
+    ToolError,
+    ToolResult,
+    question_to_read,
+)
 from amplifier_agent.tools.text_file import BOM, is_binary
 
 PAGE_LINES = 2000
@@ -14,11 +20,11 @@ MAX_NAMES = 500
 _CHUNK = 1 << 20
 
 
-def question(arguments: Json, context: Context) -> Question | None:
+def question(arguments: Json, context: ToolContext) -> Question | None:
     return question_to_read("read_file", arguments["file_path"], context.environment)
 
 
-def run(arguments: Json, context: Context) -> ToolResult:
+def run(arguments: Json, context: ToolContext) -> ToolResult:
     path, environment = arguments["file_path"], context.environment
     if not (entry := environment.info(path)):
         raise ToolError(f"There is no file {path}. Use glob to look for it.")
@@ -44,7 +50,7 @@ def run(arguments: Json, context: Context) -> ToolResult:
     return ToolResult(_page(path, first, limit, context))
 
 
-def _page(path: str, first: int, limit: int, context: Context) -> str:
+def _page(path: str, first: int, limit: int, context: ToolContext) -> str:
     rows: list[str] = []
     room = PAGE_CHARACTERS
     for number, line in enumerate(_lines(path, first - 1, context), first):
@@ -60,7 +66,7 @@ def _page(path: str, first: int, limit: int, context: Context) -> str:
     return "\n".join(rows)
 
 
-def _lines(path: str, skip: int, context: Context) -> Iterator[bytes]:
+def _lines(path: str, skip: int, context: ToolContext) -> Iterator[bytes]:
     """The lines after the first `skip`. A very long one is cut, past `LINE_BYTES`."""
     offset, unfinished = 0, b""
     while chunk := context.environment.read(path, offset, _CHUNK):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from amplifier_agent.core.text import well_formed
 from amplifier_agent.tools.base import ToolError
-from amplifier_agent.tools.stray_bytes import SPELLED, STRAY, unspelled
+from amplifier_agent.tools.invalid_utf8 import SPELLED, STRAY, unspelled
 
 BOM = "\ufeff"
 _MAX_ALIGNED_LINES = 2000  # difflib's time can grow with the square of this.

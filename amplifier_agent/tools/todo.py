@@ -3,12 +3,12 @@
 from typing import Any
 
 from amplifier_agent.core.jsonio import Json
-from amplifier_agent.tools.base import Context, ToolError, ToolResult
+from amplifier_agent.tools.base import ToolContext, ToolError, ToolResult
 
 _BOXES = {"pending": "[ ]", "in_progress": "[>]", "completed": "[x]"}
 
 
-def run(arguments: Json, context: Context) -> ToolResult:
+def run(arguments: Json, context: ToolContext) -> ToolResult:
     if arguments["action"] != "list":
         if "todos" not in arguments:
             raise ToolError("Give the whole list in todos, as [{content, status}].")

@@ -8,7 +8,7 @@ from amplifier_agent.core.images import image_type, to_image
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.network import shown_url
 from amplifier_agent.core.text import one_line
-from amplifier_agent.tools.base import Context, Question, ToolError, ToolResult
+from amplifier_agent.tools.base import Question, ToolContext, ToolError, ToolResult
 from amplifier_agent.tools.web.download import MAX_BYTES, Page, download, web_url
 from amplifier_agent.tools.web.guard import Guard
 from amplifier_agent.tools.web.readable import readable_text
@@ -19,11 +19,11 @@ _KEPT_PAGES = 4
 _ACCEPT = "text/markdown, text/html;q=0.9, text/plain;q=0.8, */*;q=0.5"
 
 
-def question(arguments: Json, context: Context) -> Question:
+def question(arguments: Json, context: ToolContext) -> Question:
     return Question("web_fetch", "Fetch a web page", str(_url(arguments)))
 
 
-def run(arguments: Json, context: Context) -> ToolResult:
+def run(arguments: Json, context: ToolContext) -> ToolResult:
     url = _url(arguments)
     offset = max(arguments.get("offset", 0), 0)
     limit = min(max(arguments.get("limit", 0), 0) or DEFAULT_CHARACTERS, MAX_CHARACTERS)

@@ -2,18 +2,18 @@
 
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.text import one_line, well_formed
-from amplifier_agent.tools.base import Context, Question, ToolError, ToolResult
+from amplifier_agent.tools.base import Question, ToolContext, ToolError, ToolResult
 from amplifier_agent.tools.web.engines import SEARXNG_VARIABLE, ask_duckduckgo, ask_searxng
 
 MAX_QUERY_CHARACTERS = 1000
 MAX_HITS = 10
 
 
-def question(arguments: Json, context: Context) -> Question:
+def question(arguments: Json, context: ToolContext) -> Question:
     return Question("web_search", "Search the web", arguments["query"])
 
 
-def run(arguments: Json, context: Context) -> ToolResult:
+def run(arguments: Json, context: ToolContext) -> ToolResult:
     query = well_formed(arguments["query"]).strip()
     if not 0 < len(query) <= MAX_QUERY_CHARACTERS:
         raise ToolError(f"The query must have from 1 to {MAX_QUERY_CHARACTERS:,} characters.")

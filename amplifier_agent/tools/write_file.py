@@ -1,18 +1,18 @@
 """`write_file`: create or replace a file."""
 
 from amplifier_agent.core.jsonio import Json
-from amplifier_agent.core.secrets import HIDDEN
+from amplifier_agent.core.secrets import REDACTED
 from amplifier_agent.core.text import well_formed
-from amplifier_agent.tools.base import Context, Question, ToolError, ToolResult
+from amplifier_agent.tools.base import Question, ToolContext, ToolError, ToolResult
 from amplifier_agent.tools.changes import Rewrite, carry_out, question_to_change
 from amplifier_agent.tools.text_file import BOM, Splice, TextFile, is_binary
 
 
-def question(arguments: Json, context: Context) -> Question:
+def question(arguments: Json, context: ToolContext) -> Question:
     return question_to_change("write_file", arguments["file_path"], _rewrite(arguments), context)
 
 
-def run(arguments: Json, context: Context) -> ToolResult:
+def run(arguments: Json, context: ToolContext) -> ToolResult:
     content = well_formed(arguments["content"])
     result = carry_out(arguments["file_path"], _rewrite(arguments), context)
     if result.change and result.change.after != content.encode():
@@ -24,9 +24,9 @@ def _rewrite(arguments: Json) -> Rewrite:
     content = well_formed(arguments["content"])
 
     def rewrite(data: bytes | None) -> bytes:
-        if data and HIDDEN in content and HIDDEN.encode() not in data:
+        if data and REDACTED in content and REDACTED.encode() not in data:
             raise ToolError(
-                f"{HIDDEN} stands for a key that you were not shown, and writing it would destroy "
+                f"{REDACTED} replaces a key that you were not shown, and writing it would destroy "
                 "that key. Change the other lines with edit_file."
             )
         # read_file shows neither CRLF nor a BOM, so content without them is no wish to drop them.

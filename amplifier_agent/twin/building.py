@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Sequence
 
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.processes import Children
+from amplifier_agent.core.processes import ProcessManager
 from amplifier_agent.twin.profiles.model import Checkout, Package
 from amplifier_agent.twin.proxy.index import project_name, project_of
 from amplifier_agent.twin.records import Env
@@ -19,7 +19,7 @@ _SECONDS = 900
 def run_on_host(doing: str, argv: Sequence[str], env: Env, cwd: str | None = None) -> None:
     if not shutil.which(argv[0], path=env.get("PATH")):
         raise AgentError("twin_unavailable", f"Could not {doing}: {argv[0]} is not installed.")
-    with Children() as children:
+    with ProcessManager() as children:
         result = children.run(argv, env=env, cwd=cwd, timeout=_SECONDS, merge_stderr=True)
     if result.timed_out:
         raise AgentError("twin_timeout", f"Could not {doing}: timed out after {_SECONDS} s.")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.process_tree import MARK_VARIABLE, end_tree
+from amplifier_agent.core.process_tree import JOB_VARIABLE, kill_tree
 from amplifier_agent.core.program import helper_command
 from amplifier_agent.twin.machine import Machine, machine_for
 from amplifier_agent.twin.records import Env, Record, load
@@ -28,7 +28,7 @@ def start(
     """Start a process whose output goes to the log `name`. `options` are those of `Popen`."""
     with open(record.path(f"{name}.log"), "ab") as log:
         options = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log, "cwd": "/", **options}
-        marked = {**env, MARK_VARIABLE: record.mark}
+        marked = {**env, JOB_VARIABLE: record.mark}
         return subprocess.Popen(argv, env=marked, start_new_session=True, **options)
 
 
@@ -79,4 +79,4 @@ def answer(error: Exception | None) -> None:
 
 
 def end_all(record: Record) -> None:
-    end_tree(record.mark)
+    kill_tree(record.mark)

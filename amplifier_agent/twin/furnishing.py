@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.text import clip, one_line
+from amplifier_agent.core.text import one_line, truncate_middle
 from amplifier_agent.twin import transfer
 from amplifier_agent.twin.machine import Machine
 from amplifier_agent.twin.profiles.model import Command
@@ -66,5 +66,5 @@ def run_commands(
             for name, output in (("stdout", stdout), ("stderr", stderr)):
                 # Concealed before it is clipped, or half a secret might stay.
                 if text := conceal(output.text(), machine.record.secrets).strip():
-                    message += f"\n{name}:\n{clip(text, 8000)}"
+                    message += f"\n{name}:\n{truncate_middle(text, 8000)}"
             raise AgentError("twin_command_failed", message)

@@ -37,7 +37,7 @@ class Job(ABC):
         """Let go of everything but `stdin`. What runs in the background goes on."""
 
 
-def drive(
+def communicate(
     job: Job,
     stdin: Source,
     stdout: Sink,

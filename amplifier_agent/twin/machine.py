@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from amplifier_agent.core.cancel import CancelToken
-from amplifier_agent.core.capture import Capture
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.twin.jobs import Job, Source, drive
+from amplifier_agent.core.output_buffer import OutputBuffer
+from amplifier_agent.twin.jobs import Job, Source, communicate
 from amplifier_agent.twin.namespaces.layout import Mount
 from amplifier_agent.twin.records import NAMESPACES, Env, Record
 
@@ -24,8 +24,8 @@ class Blueprint(NamedTuple):
 
 class Outcome(NamedTuple):
     status: int | None  # None where time ran out.
-    stdout: Capture
-    stderr: Capture
+    stdout: OutputBuffer
+    stderr: OutputBuffer
 
 
 class Machine(ABC):
@@ -95,9 +95,11 @@ class Machine(ABC):
         limit: int = 2 << 20,
     ) -> Outcome:
         """Run a program to its end. A timeout or a cancel ends all that it started."""
-        stdout, stderr = Capture(limit), Capture(limit)
+        stdout, stderr = OutputBuffer(limit), OutputBuffer(limit)
         job = self.start(argv, env or {}, cwd)
-        return Outcome(drive(job, stdin, stdout.add, stderr.add, timeout, cancel), stdout, stderr)
+        return Outcome(
+            communicate(job, stdin, stdout.add, stderr.add, timeout, cancel), stdout, stderr
+        )
 
     def shell(self, command: str, timeout: float, cancel: CancelToken | None = None) -> Outcome:
         """Run a profile's command in a login shell. It may hold secrets, so it is in no argv."""
@@ -116,7 +118,7 @@ class Machine(ABC):
         return outcome.stdout.text()
 
 
-def check(doing: str, status: int | None, stderr: Capture, timeout: float) -> None:
+def check(doing: str, status: int | None, stderr: OutputBuffer, timeout: float) -> None:
     if status is None:
         raise AgentError("twin_timeout", f"Could not {doing}: timed out after {timeout:g} s.")
     if status:

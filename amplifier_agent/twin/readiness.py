@@ -9,7 +9,7 @@ from amplifier_agent.core import jsonio
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import Json
-from amplifier_agent.core.text import clip
+from amplifier_agent.core.text import truncate_middle
 from amplifier_agent.twin.machine import Machine, Outcome
 from amplifier_agent.twin.twins import reached_at
 from amplifier_agent.twin.variables import conceal
@@ -55,7 +55,10 @@ def await_ready(machine: Machine, timeout: float = 120, cancel: CancelToken | No
 def _entry(machine: Machine, failure: str | None) -> Json:
     if failure is None:
         return {"passed": True}
-    return {"passed": False, "message": clip(conceal(failure, machine.record.secrets), 1000)}
+    return {
+        "passed": False,
+        "message": truncate_middle(conceal(failure, machine.record.secrets), 1000),
+    }
 
 
 def _tally(entries: Json, words: str) -> tuple[bool, str]:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.files import make_private_folder, write_atomic
-from amplifier_agent.store.paths import agent_home
+from amplifier_agent.core.paths import agent_home
 
 FORMAT = 1
 NAMESPACES, INCUS = "namespaces", "incus"

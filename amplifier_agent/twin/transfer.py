@@ -10,9 +10,9 @@ import time
 from collections.abc import Sequence
 from typing import IO, NamedTuple
 
-from amplifier_agent.core.capture import Capture
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.twin.jobs import drive
+from amplifier_agent.core.output_buffer import OutputBuffer
+from amplifier_agent.twin.jobs import communicate
 from amplifier_agent.twin.machine import Machine, check
 from amplifier_agent.twin.twins import Report, quiet
 
@@ -194,8 +194,8 @@ def _pull_tree(
 
 
 def _fetch(machine: Machine, source: str, argv: list[str], to: IO[bytes], deadline: float) -> None:
-    errors, left = Capture(4000), _left(deadline)
-    status = drive(machine.start(argv, {}, "/"), b"", to.write, errors.add, left)
+    errors, left = OutputBuffer(4000), _left(deadline)
+    status = communicate(machine.start(argv, {}, "/"), b"", to.write, errors.add, left)
     check(f"pull {source}", status, errors, left)
     to.flush()
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.secrets import HIDDEN, hide
+from amplifier_agent.core.secrets import REDACTED, redact
 from amplifier_agent.twin.records import EVERY_PORT
 
 Variables = Mapping[str, str]
@@ -54,7 +54,7 @@ def secrets_among(variables: Variables) -> list[str]:
 
 def conceal(text: str, secrets: Sequence[str]) -> str:
     """`text` without the secrets, and without the login of any URL."""
-    return _LOGIN.sub(HIDDEN, hide(text, sorted(secrets, key=len, reverse=True), shortest=4))
+    return _LOGIN.sub(REDACTED, redact(text, sorted(secrets, key=len, reverse=True), shortest=4))
 
 
 @contextmanager

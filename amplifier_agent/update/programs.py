@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 
 from amplifier_agent.core.errors import AgentError, describe_os_error
 from amplifier_agent.core.jsonio import loads
-from amplifier_agent.core.processes import Children
-from amplifier_agent.core.text import clip, one_line
+from amplifier_agent.core.processes import ProcessManager
+from amplifier_agent.core.text import one_line, truncate_middle
 
 
 def run(
@@ -14,7 +14,7 @@ def run(
 ) -> str:
     """What the program printed. `failure` opens the error's message if it does not succeed."""
     try:
-        with Children() as children:
+        with ProcessManager() as children:
             done = children.run(argv, env=env, cwd=cwd, timeout=timeout, limit=16 << 20)
     except OSError as error:
         raise AgentError("runtime", f"{failure}: {describe_os_error(error)}") from error
@@ -30,7 +30,7 @@ def last_words(output: str) -> str:
     """A failed program's output, with a Python traceback cut down to its verdict."""
     output = output.strip()
     crashed = "Traceback (most recent call last)" in output
-    return output.splitlines()[-1] if crashed else clip(output, 2000)
+    return output.splitlines()[-1] if crashed else truncate_middle(output, 2000)
 
 
 def probe(command: Sequence[str], subject: str, cwd: str = "/") -> str:

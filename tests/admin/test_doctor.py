@@ -73,8 +73,8 @@ def test_emit_sha_hashes_each_source(program):
         ("routing matrix", "bundle/manifest.py", "del manifest()['routing']['anthropic']['fast']"),
         ("approval", "engine/approval.py", "Approval.allows = lambda *_: True"),
         ("approval", "engine/approval.py", "Approval.allows = lambda *_: False"),
-        ("session store", "store/session.py", "Session.append = lambda *_: None"),
-        ("mcp", "tools/mcp/check.py", "main = lambda argv: 1"),
+        ("session store", "store/session.py", "StoredSession.append = lambda *_: None"),
+        ("mcp", "mcp/check.py", "main = lambda argv: 1"),
     ],
 )
 def test_a_broken_part_fails_its_check_alone(program, subject, file, addition):

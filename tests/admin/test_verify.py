@@ -3,8 +3,10 @@ import pytest
 from tests.admin.broken import break_file
 
 SILENCE = """
-_all = Notices._translate
-Notices._translate = lambda self, event: [n for n in _all(self, event) if n[0] != {!r}]
+_all = JsonEventEncoder._translate
+JsonEventEncoder._translate = lambda self, event: [
+    n for n in _all(self, event) if n[0] != {!r}
+]
 """
 
 
@@ -24,7 +26,7 @@ def test_it_needs_no_key_no_home_and_none_of_the_users_settings(program, model):
     "event", ["result/delta", "result/final", "tool/started", "tool/completed", "usage"]
 )
 def test_a_missing_event_fails(program, event):
-    break_file(program, "engine/notices.py", SILENCE.format(event))
+    break_file(program, "protocol/events.py", SILENCE.format(event))
     result = program("verify", "--check-hooks")
     assert result.returncode == 1
     assert result.stdout == f"[FAIL] hook coverage: a turn did not emit {event}\n"

@@ -7,9 +7,9 @@ import pytest
 
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.messages import Message, Text, ToolCall, result_of, user_says
+from amplifier_agent.core.messages import Message, Text, ToolCall, tool_message, user_message
 from amplifier_agent.engine.compaction import Compaction
-from amplifier_agent.engine.conversation import Conversation, Cut
+from amplifier_agent.engine.conversation import CompactionState, Conversation
 from tests.support.model import calls, fails, says
 
 TASK = "Count the sheep.\n  Keep *this* wording, é and all."
@@ -99,11 +99,11 @@ def test_compaction_keeps_the_task_and_calls_with_their_results(seed):
     compaction = Compaction(conversation, NoModel(), 60_000, lambda event: None, CancelToken())
     for step in range(60):
         if not step or chance.random() < 0.1:
-            conversation.add(task := user_says(f"task {step}"), is_task=True)
+            conversation.add(task := user_message(f"task {step}"), is_task=True)
         asked = [ToolCall(str(next(ids)), "t", {"a": words()}) for _ in range(chance.randrange(4))]
         conversation.add(Message("assistant", (Text(words()), *asked)))
         for call in asked:
-            conversation.add(result_of(call, words()))
+            conversation.add(tool_message(call, words()))
         if conversation.size > 50_000:
             conversation.apply(compaction.down_to(25_000))
             assert conversation.size <= 40_000
@@ -116,7 +116,7 @@ def test_compaction_keeps_the_task_and_calls_with_their_results(seed):
 @pytest.mark.parametrize(("version", "heeded"), [(1, True), (2, False)])
 def test_a_view_that_a_newer_release_stored_is_not_guessed_at(agent, model, version, heeded):
     agent.results(flags=RESUME, prompt="First.")
-    view = {"format": version, **Cut(start=2, summary="In short.")._asdict()}
+    view = {"format": version, **CompactionState(start=2, summary="In short.")._asdict()}
     (agent.session("s") / "compaction.json").write_text(json.dumps(view))
 
     agent.results(flags=RESUME)

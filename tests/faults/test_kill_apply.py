@@ -4,8 +4,8 @@ import os
 import random
 import time
 
-from tests.checked.desk import desk_of, shell, snapshot
-from tests.checked.edits import random_edits
+from tests.checks.desk import desk_of, shell, snapshot
+from tests.checks.edits import random_edits
 from tests.support.program import wait_for
 
 ROUNDS = int(os.environ.get("KILL_ROUNDS", 6))

@@ -7,7 +7,8 @@ import inspect
 
 import amplifier_agent
 from amplifier_agent.cli import ALIASES, COMMANDS
-from amplifier_agent.tools.catalog import SPECS
+from amplifier_agent.engine import skills, subagents
+from amplifier_agent.tools.registry import SPECS
 
 
 def surface():
@@ -17,7 +18,7 @@ def surface():
         yield from flags(
             importlib.import_module(f"amplifier_agent.cli.{name}").build_parser(name), name
         )
-    for spec in SPECS.values():
+    for spec in (*SPECS.values(), skills.SPEC, subagents.SPEC):
         yield from (f"tool {spec.name} {name}" for name in spec.parameters["properties"])
     for name in amplifier_agent.__all__:
         yield from (f"python {name}{member}" for member in members(getattr(amplifier_agent, name)))

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from amplifier_agent.core.config import HostConfig
-from amplifier_agent.tools.mcp.check import check_mcp
+from amplifier_agent.mcp.check import check_mcp
 from tests.support.model import KEY, calls, says
 from tests.support.program import ROOT
 
@@ -200,7 +200,7 @@ def test_client_is_imported_only_when_it_is_used(mcp, program, model, declared, 
 
     output = subprocess.check_output([sys.executable, "-c", script], env=env, cwd=program.project)
 
-    assert (b"amplifier_agent.tools.mcp" in output.split()) == (declared and outside)
+    assert (b"amplifier_agent.mcp" in output.split()) == (declared and outside)
     assert b"amplifier_agent.tools.web" not in output
     assert ("web_fetch" in model.requests[0].tools) == outside
 

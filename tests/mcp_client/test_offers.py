@@ -7,7 +7,7 @@ import re
 import pytest
 from jsonschema import Draft202012Validator
 
-from amplifier_agent.tools.mcp.schemas import portable
+from amplifier_agent.mcp.schemas import portable
 from tests.support.model import calls
 
 ACT = "mcp_s_act"

@@ -6,7 +6,7 @@ from email.utils import formatdate
 
 import pytest
 
-from amplifier_agent.providers.failures import Failure
+from amplifier_agent.providers.errors import ProviderError
 from tests.providers.hosts import WIRES, document
 from tests.support.agent import Agent
 from tests.support.model import KEY, Raw, fails, says
@@ -83,7 +83,7 @@ def test_an_overloaded_anthropic_gets_longer_and_a_stated_wait_is_obeyed(host):
 
 def test_a_wait_may_be_a_date_or_nonsense():
     def wait(value):
-        return Failure(429, "", headers={"retry-after": value}).retry_after
+        return ProviderError(429, "", headers={"retry-after": value}).retry_after
 
     assert 3000 < wait(formatdate(time.time() + 3600, usegmt=True)) <= 3600
     assert [wait(value) for value in ("soon", "-1", "nan", "")] == [None] * 4

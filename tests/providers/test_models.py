@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from amplifier_agent.providers.adapter import ModelInfo
 from amplifier_agent.providers.listing import latest
-from amplifier_agent.providers.wire import ModelInfo
 from tests.providers.hosts import Host, copilot_model, document
 from tests.support.model import KEY, Raw, fails
 from tests.support.site import Site

@@ -8,11 +8,11 @@ import pytest
 from amplifier_agent.core.config import ProviderChoice
 from amplifier_agent.core.messages import Image, Message, Text, Thinking, ToolCall
 from amplifier_agent.providers import exchange
+from amplifier_agent.providers.adapter import Prompt, load_adapter
 from amplifier_agent.providers.endpoint import resolve_endpoint
-from amplifier_agent.providers.failures import Failure, reading
+from amplifier_agent.providers.errors import ProviderError, parsing
 from amplifier_agent.providers.framing import documents
-from amplifier_agent.providers.history import INTERRUPTED, Memo, repair
-from amplifier_agent.providers.wire import Prompt, load_wire
+from amplifier_agent.providers.history import INTERRUPTED, HistoryCache, repair
 from tests.providers import dialects, sdk_types
 from tests.providers.hosts import WIRES, check_history
 from tests.support.model import calls, says, thinks
@@ -24,7 +24,7 @@ ORIGIN = "here/model"
 def speaker(wire, tmp_path):
     """A wire with no network."""
     choice = ProviderChoice(WIRES[wire], {"api_key": "key", "base_url": "http://unused.invalid"})
-    return load_wire(resolve_endpoint(choice, {"HOME": str(tmp_path)}), None, {})
+    return load_adapter(resolve_endpoint(choice, {"HOME": str(tmp_path)}), None, {})
 
 
 def words(chance):
@@ -76,7 +76,7 @@ def test_a_stream_that_ends_at_any_byte_gives_the_whole_reply_or_none(wire, spea
     for end in range(len(body) + 1):
         try:
             reader, _ = read(speaker, [body[:end]])
-        except Failure as failure:
+        except ProviderError as failure:
             assert failure.retryable
             continue
         finished += bool(reader.stop)
@@ -99,9 +99,9 @@ def test_a_garbled_stream_is_a_failure_or_a_reply_that_can_be_sent_back(wire, sp
         events = [garbled(json.loads(event), chance) for event in stream if event != b"[DONE]"]
         try:
             reader, _ = read(speaker, dialects.sse(*events))
-            with reading("a reply"):
+            with parsing("a reply"):
                 reply = Message("assistant", tuple(reader.parts()), origin=ORIGIN)
-        except Failure:
+        except ProviderError:
             continue
         assert isinstance(reply.text + reply.thinking, str)
         assert exchange.encode_body(speaker.call(Prompt("Be.", (), repair([reply], ORIGIN))).body)
@@ -162,7 +162,7 @@ def test_remembering_earlier_steps_changes_no_request(speaker):
 
     chance = random.Random(6)
     for _ in range(40):
-        messages, memo = [], Memo()
+        messages, memo = [], HistoryCache()
         for _ in range(20):
             messages += [random_message(chance) for _ in range(chance.randrange(1, 4))]
             assert body(messages, memo) == body(messages, None)

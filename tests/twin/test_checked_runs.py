@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.checked.desk import Desk, shell, snapshot
+from tests.checks.desk import Desk, shell, snapshot
 from tests.support.model import ScriptedModel, calls
 
 SLOW_SERVICE = """

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import pytest
 
-from amplifier_agent.core.process_tree import MARK_VARIABLE, end_tree
+from amplifier_agent.core.process_tree import JOB_VARIABLE, kill_tree
 from tests.support.program import ROOT, need, wait_for
 from tests.twin.users import need_root, open_folder
 
@@ -87,10 +87,10 @@ class World:
         mark = os.urandom(8).hex()
         argv = ["unshare", "--mount", "sh", "-ec", script, "sh", folder]
         with self.entered(), open(folder / "log", "w") as log:
-            env = {**env, "PATH": PATH, MARK_VARIABLE: mark}
+            env = {**env, "PATH": PATH, JOB_VARIABLE: mark}
             daemon = subprocess.Popen(argv, env=env, stdout=log, stderr=log)
         self._stack.callback(daemon.wait)
-        self._stack.callback(end_tree, mark, [daemon.pid], grace=20)
+        self._stack.callback(kill_tree, mark, [daemon.pid], grace=20)
 
     @cached_property
     def incus_env(self):

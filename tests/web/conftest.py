@@ -3,7 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 from amplifier_agent.core.cancel import CancelToken
-from amplifier_agent.tools.base import Context
+from amplifier_agent.tools.base import ToolContext
 from tests.support.model import Raw
 from tests.support.site import Site
 
@@ -25,4 +25,4 @@ def serve():
 @pytest.fixture
 def context():
     """For calling a tool in this process, where the resolver or an address can be replaced."""
-    return Context(None, CancelToken(), {}, {})
+    return ToolContext(None, CancelToken(), {}, {})

@@ -11,8 +11,8 @@ from amplifier_agent.awm.progress import Progress
 from amplifier_agent.awm.project import Project
 from amplifier_agent.awm.tree import DELETED
 from amplifier_agent.awm.values import digest, present, readable_json
-from amplifier_agent.core.capture import Capture
 from amplifier_agent.core.jsonio import Json
+from amplifier_agent.core.output_buffer import OutputBuffer
 
 MAX_FILE_BYTES = 1 << 20
 
@@ -115,7 +115,7 @@ class _Reader:
         # A link that was checked in must not hand out a file from elsewhere on the machine.
         if not os.path.isfile(path) or not (is_rule or os.path.commonpath([root, path]) == root):
             return None
-        capture = Capture(MAX_FILE_BYTES)
+        capture = OutputBuffer(MAX_FILE_BYTES)
         with open(path, "rb") as file:
             while chunk := file.read(1 << 16):
                 capture.add(chunk)

@@ -48,7 +48,7 @@ class Editor:
     def answer(self, prompt: str, cancel: CancelToken) -> str:
         """Safe on any thread. What was typed before the question is no answer to it."""
         if not self._screen.is_terminal:
-            from amplifier_agent.cli.asking import read_answer
+            from amplifier_agent.cli.prompting import read_answer
 
             return read_answer(prompt, cancel)
         try:

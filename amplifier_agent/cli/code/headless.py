@@ -5,6 +5,7 @@ import sys
 from argparse import Namespace
 
 from amplifier_agent import __version__
+from amplifier_agent.boot.bytecode_cache import warm_if_missing
 from amplifier_agent.cli.checked_flags import checked_options
 from amplifier_agent.cli.code.flags import DEFAULT_MAX_TURNS
 from amplifier_agent.cli.code.inputs import as_skill_call, read_image, read_task
@@ -12,19 +13,18 @@ from amplifier_agent.cli.code.screen import Screen
 from amplifier_agent.cli.code.settings import base_request
 from amplifier_agent.cli.code.turns import Recorder, start_turn
 from amplifier_agent.cli.code.view import View
+from amplifier_agent.cli.formatting import format_usage
 from amplifier_agent.cli.new_file import check_destination, publish
-from amplifier_agent.cli.wording import spending
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError, describe_os_error
-from amplifier_agent.core.events import Event, Listener, TurnEnded, TurnStarted
+from amplifier_agent.core.events import Emit, Event, TurnEnded, TurnStarted
 from amplifier_agent.core.jsonio import Json, dumps
-from amplifier_agent.core.messages import user_says
+from amplifier_agent.core.messages import user_message
 from amplifier_agent.engine.budget import TURNS_VARIABLE
-from amplifier_agent.engine.notices import Notices
 from amplifier_agent.engine.request import Outcome, TurnRequest
 from amplifier_agent.engine.turn import Drive, Turn
+from amplifier_agent.protocol.events import JsonEventEncoder
 from amplifier_agent.store.journal import Writer
-from amplifier_agent.store.prepared import prime_if_missing
 from amplifier_agent.tools.base import Question
 
 _ON_YOUR_OWN = (
@@ -54,14 +54,14 @@ def do_task(flags: Namespace) -> int:
         notes.problem(outcome.error, "error" if status else "stopped")
     elif flags.output_schema and not flags.json:
         out.line(outcome.reply)
-    notes.line(spending(outcome.usage), "dim")
+    notes.line(format_usage(outcome.usage), "dim")
     if out.failure:
         raise out.failure
-    prime_if_missing(os.environ)
+    warm_if_missing(os.environ)
     return status
 
 
-def _work(flags: Namespace, display: Listener, notes: Screen) -> Outcome:
+def _work(flags: Namespace, display: Emit, notes: Screen) -> Outcome:
     trajectory = None
     if flags.trajectory is not None:
         trajectory = check_destination("--trajectory", flags.trajectory, os.environ)
@@ -88,22 +88,22 @@ def _prepare(flags: Namespace) -> tuple[TurnRequest, Drive]:
     drive: Drive = Turn.begin
     instructions = _ON_YOUR_OWN
     if flags.output_schema is not None:
-        from amplifier_agent.cli.code.answer_schema import AnswerSchema
+        from amplifier_agent.checks.output_schema import OutputSchema
 
-        schema = AnswerSchema(flags.output_schema)
+        schema = OutputSchema(flags.output_schema)
         drive, instructions = schema.drive, f"{instructions}\n\n{schema.instructions}"
     images = [read_image(path, os.environ) for path in flags.image or ()]
     task = read_task(flags)
     request, cancel = base_request(flags), CancelToken()
 
     def ask(question: Question) -> bool:  # Only a config's approval block leads here.
-        from amplifier_agent.cli.asking import ask_on_terminal
+        from amplifier_agent.cli.prompting import ask_on_terminal
 
         return ask_on_terminal(question, cancel)
 
     usual_turns = None if request.env.get(TURNS_VARIABLE, "").strip() else DEFAULT_MAX_TURNS
     request = request._replace(
-        prompt=user_says(as_skill_call(task, request) or task, *images),
+        prompt=user_message(as_skill_call(task, request) or task, *images),
         ask=ask if sys.stdin.isatty() else None,
         instructions=instructions,
         max_turns=flags.max_turns or usual_turns,
@@ -113,10 +113,10 @@ def _prepare(flags: Namespace) -> tuple[TurnRequest, Drive]:
 
 
 def _write_trajectory(path: str, recorder: Recorder, program: str) -> None:
-    from amplifier_agent.store.chronicle import Chronicle
+    from amplifier_agent.store.timeline import Timeline
     from amplifier_agent.store.trajectory import as_atif
 
-    chronicle = Chronicle(Writer(program))
+    chronicle = Timeline(Writer(program))
     for entry in recorder.entries or ():
         chronicle.add(entry)
     try:
@@ -133,7 +133,7 @@ class _JsonLines:
 
     def __init__(self, out: Screen) -> None:
         self._out = out
-        self._notices = Notices(self._print)
+        self._notices = JsonEventEncoder(self._print)
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, TurnStarted):
@@ -141,7 +141,7 @@ class _JsonLines:
             self._print("turn/started", {"sessionId": event.session_id, **source})
         self._notices(event)
         if isinstance(event, TurnEnded):
-            from amplifier_agent.store.chronicle import status_of
+            from amplifier_agent.store.timeline import status_of
 
             self._print("turn/ended", {"status": status_of(event)})
 

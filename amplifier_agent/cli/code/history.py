@@ -6,8 +6,8 @@ from contextlib import closing, suppress
 
 from amplifier_agent.core.files import make_private_folder, write_atomic
 from amplifier_agent.core.jsonio import dumps
-from amplifier_agent.store.paths import agent_home
-from amplifier_agent.store.records import RecordFile, read_records
+from amplifier_agent.core.paths import agent_home
+from amplifier_agent.store.jsonl import JsonlFile, read_jsonl
 
 FORMAT = 1
 KEPT = 1000
@@ -19,7 +19,7 @@ class History:
         self._path = f"{agent_home(env)}/state/prompt-history.jsonl"
         self.messages: list[str] = []
         with suppress(OSError):
-            stored = [record for record in read_records(self._path) if isinstance(record, dict)]
+            stored = [record for record in read_jsonl(self._path) if isinstance(record, dict)]
             kept = stored[-KEPT:]
             self.messages = [str(r.get("text")) for r in kept if r.get("format") == FORMAT]
             if len(stored) > 2 * KEPT:
@@ -32,6 +32,6 @@ class History:
         if len(message) <= MAX_STORED_CHARACTERS:
             with suppress(OSError):
                 make_private_folder(os.path.dirname(self._path))
-                with closing(RecordFile(self._path)) as file:
-                    file.mend_tail()
+                with closing(JsonlFile(self._path)) as file:
+                    file.repair_tail()
                     file.append({"format": FORMAT, "text": message}, durable=False)

@@ -5,11 +5,11 @@ import sys
 from argparse import Namespace
 from collections.abc import Mapping
 
-from amplifier_agent.bundle.places import SKILL_MARKER
+from amplifier_agent.bundle.locations import SKILL_MARKER
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.messages import Image
+from amplifier_agent.core.paths import expand_user
 from amplifier_agent.engine.request import TurnRequest
-from amplifier_agent.store.paths import expand_user
 
 MAX_TASK_BYTES = 32 << 20
 

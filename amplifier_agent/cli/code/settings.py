@@ -14,11 +14,11 @@ from amplifier_agent.core.config import (
 )
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import load_file
+from amplifier_agent.core.paths import user_home, working_directory
 from amplifier_agent.engine.request import TurnRequest
 from amplifier_agent.providers.access import find_access
 from amplifier_agent.providers.endpoint import resolve_endpoint
 from amplifier_agent.store.journal import NANO
-from amplifier_agent.store.paths import user_home, working_directory
 from amplifier_agent.store.session import SessionChoice
 from amplifier_agent.store.workspaces import workspace_name
 
@@ -130,11 +130,11 @@ def _settings_file(env: Mapping[str, str]) -> dict[str, str]:
 def _session(flags: Namespace, workspace: str, env: Mapping[str, str]) -> SessionChoice:
     if flags.resume is None and not flags.latest:
         return SessionChoice(workspace)
-    from amplifier_agent.store.shelf import find_stored, stored_sessions
+    from amplifier_agent.store.sessions import find_session_info, list_sessions
 
     if flags.resume is not None:
-        stored = find_stored(flags.resume, stored_sessions(env), workspace)
-    elif earlier := stored_sessions(env, workspace):
+        stored = find_session_info(flags.resume, list_sessions(env), workspace)
+    elif earlier := list_sessions(env, workspace):
         stored = earlier[0]
     else:
         problem = "This folder has no session to continue."

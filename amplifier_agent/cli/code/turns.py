@@ -3,11 +3,11 @@
 from argparse import Namespace
 from collections.abc import Callable, Mapping
 
-from amplifier_agent.checked import run_checked
+from amplifier_agent.checks import run_checked
 from amplifier_agent.cli.checked_flags import checked_options
 from amplifier_agent.core.clock import timestamp
 from amplifier_agent.core.errors import describe_os_error
-from amplifier_agent.core.events import Event, Listener, TurnEnded, TurnStarted, Warned
+from amplifier_agent.core.events import Emit, Event, TurnEnded, TurnStarted, Warned
 from amplifier_agent.engine.request import Outcome, TurnRequest
 from amplifier_agent.engine.turn import Drive, run_turn
 from amplifier_agent.store.journal import Entry, Journal, new_journal_path
@@ -16,7 +16,7 @@ from amplifier_agent.store.journal import Entry, Journal, new_journal_path
 def start_turn(
     flags: Namespace,
     request: TurnRequest,
-    listener: Listener,
+    listener: Emit,
     drive: Drive,
     confirm: Callable[[str], bool] | None = None,
 ) -> Outcome:
@@ -29,7 +29,7 @@ def start_turn(
 class Recorder:
     """A listener that writes one turn's journal, and passes each event on."""
 
-    def __init__(self, program: str, env: Mapping[str, str], listener: Listener) -> None:
+    def __init__(self, program: str, env: Mapping[str, str], listener: Emit) -> None:
         self.path: str | None = None
         self.entries: list[Entry] | None = None  # A list put here gets what the journal gets.
         self._program = program

@@ -1,10 +1,10 @@
 """A turn's events, as people read them."""
 
 from amplifier_agent.cli.code.screen import Screen
-from amplifier_agent.cli.wording import gist, headline
+from amplifier_agent.cli.formatting import call_summary, headline
 from amplifier_agent.core import events
 from amplifier_agent.core.messages import Message, ToolCall
-from amplifier_agent.core.text import clip, one_line
+from amplifier_agent.core.text import one_line, truncate_middle
 
 _ECHOED_CHARACTERS = 4000
 _DIFF_ROWS = 40
@@ -38,9 +38,9 @@ class View:
             case events.ToolStarted(call):
                 self._lone_call = None if self._running else call
                 self._running.add(call.id)
-                self._say(f"● {who}{call.name} {gist(call)}", "cyan")
+                self._say(f"● {who}{call.name} {call_summary(call)}", "cyan")
             case events.ToolCompleted(call, result, change):
-                whose = f"{who}{call.name} {one_line(gist(call), 24)}".rstrip()
+                whose = f"{who}{call.name} {one_line(call_summary(call), 24)}".rstrip()
                 self._result("" if call is self._lone_call else f"{whose}: ", result)
                 self._lone_call = None
                 self._running.discard(call.id)
@@ -49,7 +49,7 @@ class View:
             case events.CheckFinished(_, passed, output):
                 self._out.line(headline(event), "green" if passed else "red")
                 if not passed and output.strip():
-                    lines = clip(output, _ECHOED_CHARACTERS).strip("\n").split("\n")
+                    lines = truncate_middle(output, _ECHOED_CHARACTERS).strip("\n").split("\n")
                     for line in lines[-_CHECK_ROWS:] if self._brief else lines:
                         self._say(f"    {line}", "dim")
             case events.ChangesSettled(files, applied):
@@ -67,7 +67,7 @@ class View:
         if self._brief:
             self._out.row(text, style)
         else:
-            self._out.line(clip(text, _ECHOED_CHARACTERS + 200), style)
+            self._out.line(truncate_middle(text, _ECHOED_CHARACTERS + 200), style)
 
     def _note(self, text: str, style: str) -> None:
         self._out.end_line()
@@ -76,7 +76,9 @@ class View:
     def _result(self, label: str, result: Message) -> None:
         style = "red" if result.is_error else "dim"
         if not self._brief:
-            text = clip(result.text, _ECHOED_CHARACTERS).strip("\n").replace("\n", "\n    ")
+            text = (
+                truncate_middle(result.text, _ECHOED_CHARACTERS).strip("\n").replace("\n", "\n    ")
+            )
             self._out.line(f"  └ {label}{text}", style)
             return
         lines = result.text.strip().split("\n")

@@ -12,7 +12,7 @@ from amplifier_agent.core.program import archive_path
 # A Python that was compiled without their libraries starts, and lacks these.
 _OPTIONAL_PARTS = ("ssl", "sqlite3", "ctypes")
 _LIBRARIES = ("httpx", "yaml", "fastjsonschema")
-_ENGINE_TOOLS = {"delegate": "engine/delegation.py", "load_skill": "engine/skill_use.py"}
+_ENGINE_TOOLS = {"delegate": "engine/subagents.py", "load_skill": "engine/skills.py"}
 
 
 def python(env: Env) -> Findings:
@@ -73,10 +73,13 @@ def source_hashes(env: Env) -> Findings:
 def _built_in_files() -> dict[str, str]:
     """By module name. They come from the tables that a turn uses, so that none can be missed."""
     from amplifier_agent.providers.vendors import VENDORS
-    from amplifier_agent.tools.catalog import SPECS
+    from amplifier_agent.tools.registry import SPECS
 
     files = {f"provider-{name}": f"providers/{v.wire}.py" for name, v in VENDORS.items()}
-    files |= {f"tool-{name}": _ENGINE_TOOLS.get(name, f"tools/{name}.py") for name in SPECS}
+    files |= {
+        f"tool-{name}": _ENGINE_TOOLS.get(name, f"tools/{name}.py")
+        for name in [*SPECS, *_ENGINE_TOOLS]
+    }
     for kind in ("agent", "skill", "mode"):
         files |= {f"{kind}-{name}": f"{kind}s/{name}.md" for name in manifest()[f"{kind}s"]}
     return files | {"prompt-system": "prompts/system.md"}
@@ -94,11 +97,11 @@ def routing(env: Env) -> Findings:
 
 
 def approval(env: Env) -> Findings:
-    from amplifier_agent.cli.rehearsal import rehearse
+    from amplifier_agent.cli.selftest import run_selftest
 
-    if rehearse("no") or rehearse("prompt", lambda question: False):
+    if run_selftest("no") or run_selftest("prompt", lambda question: False):
         yield FAIL, "a declined call ran"
-    elif not rehearse("prompt", lambda question: True):
+    elif not run_selftest("prompt", lambda question: True):
         yield FAIL, "an approved call did not run"
     else:
         yield OK, "in a trial turn, only an approved call ran"

@@ -4,7 +4,7 @@ from amplifier_agent.cli.doctor.findings import FAIL, INFO, OK, Env, Findings, e
 from amplifier_agent.cli.doctor.storage import scratch
 from amplifier_agent.core.config import HostConfig, config_path, load_config
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.store.paths import HOME_VARIABLE, working_directory
+from amplifier_agent.core.paths import HOME_VARIABLE, working_directory
 
 
 def host_config(env: Env) -> Findings:
@@ -32,9 +32,9 @@ def credentials(env: Env) -> Findings:
 
 
 def mcp(env: Env) -> Findings:
-    from amplifier_agent.engine.keys import without_key
+    from amplifier_agent.engine.secrets import without_key
+    from amplifier_agent.mcp.check import check_mcp
     from amplifier_agent.providers.endpoint import resolve_endpoint
-    from amplifier_agent.tools.mcp.check import check_mcp
 
     config = _config(env)
     try:

@@ -5,10 +5,10 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from amplifier_agent.boot import bytecode_cache
 from amplifier_agent.cli.doctor.findings import FAIL, INFO, OK, Env, Findings
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.store import prepared
-from amplifier_agent.store.paths import HOME_VARIABLE, agent_home
+from amplifier_agent.core.paths import HOME_VARIABLE, agent_home
 
 
 def root(name: str, env: Env) -> Findings:
@@ -20,15 +20,15 @@ def root(name: str, env: Env) -> Findings:
 
 
 def sessions(env: Env) -> Findings:
-    from amplifier_agent.core.messages import user_says
-    from amplifier_agent.store.session import Session
+    from amplifier_agent.core.messages import user_message
+    from amplifier_agent.store.session import StoredSession
 
-    message = user_says("Is this kept?")
+    message = user_message("Is this kept?")
     with scratch("state", env) as folder:
-        written = Session(folder, "new", lambda warning: None)
+        written = StoredSession(folder, "new", lambda warning: None)
         written.append(message)
         written.close()
-        read = Session(folder, "resume", lambda warning: None)
+        read = StoredSession(folder, "resume", lambda warning: None)
         read.close()
     if [found.text for found in read.messages] == [message.text]:
         yield OK, "a trial session was written and read back"
@@ -37,8 +37,8 @@ def sessions(env: Env) -> Findings:
 
 
 def cache(required: bool, env: Env) -> Findings:
-    if prepared.is_primed(env):
-        yield OK, prepared.cache_folder(env)
+    if bytecode_cache.is_primed(env):
+        yield OK, bytecode_cache.cache_folder(env)
     else:
         yield FAIL if required else INFO, "missing or damaged. Run `amplifier-agent prepare`."
 

@@ -5,18 +5,18 @@ import sys
 from argparse import Namespace
 from contextlib import suppress
 
-from amplifier_agent.checked import run_checked
-from amplifier_agent.checked.options import Options
+from amplifier_agent.boot.bytecode_cache import warm_if_missing
+from amplifier_agent.checks import run_checked
+from amplifier_agent.checks.options import CheckOptions
 from amplifier_agent.cli.run.display import make_display
-from amplifier_agent.cli.run.envelope import Envelope
 from amplifier_agent.cli.run.flags import build_parser, parse_flags
 from amplifier_agent.cli.run.request import build_request
 from amplifier_agent.core.cancel import raise_on_signals
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.events import Event, Listener, TurnEnded, TurnStarted, Warned
+from amplifier_agent.core.events import Emit, Event, TurnEnded, TurnStarted, Warned
 from amplifier_agent.core.text import printable
 from amplifier_agent.engine.request import Outcome
-from amplifier_agent.store.prepared import prime_if_missing
+from amplifier_agent.protocol.envelope import Envelope
 
 __all__ = ["build_parser", "main"]
 
@@ -42,13 +42,13 @@ def main(argv: list[str], prog: str) -> int:
     else:
         print(printable(outcome.reply) if sys.stdout.isatty() else outcome.reply)
     sys.stdout.flush()
-    prime_if_missing(os.environ)
+    warm_if_missing(os.environ)
     return outcome.error.exit_status if outcome.error else 0
 
 
-def _turn(flags: Namespace, listener: Listener) -> Outcome:
+def _turn(flags: Namespace, listener: Emit) -> Outcome:
     request = build_request(flags)
-    outcome = run_checked(request, Options(), listener)
+    outcome = run_checked(request, CheckOptions(), listener)
     if outcome.interrupted:
         raise KeyboardInterrupt
     if outcome.error and outcome.error.__cause__ and os.environ.get("AMPLIFIER_AGENT_TRACEBACK"):
@@ -66,16 +66,14 @@ def _lead_process_group() -> None:
         print(f"engine-sid-ok pid={os.getpid()} sid={os.getsid(0)}", file=sys.stderr, flush=True)
 
 
-def _auditing(
-    display: Listener, envelope: Envelope, argv: list[str], signals: list[int]
-) -> Listener:
+def _auditing(display: Emit, envelope: Envelope, argv: list[str], signals: list[int]) -> Emit:
     folders: list[str] = []
 
     def listen(event: Event) -> None:
         if isinstance(event, TurnStarted) and event.folder:
             folders.append(event.folder)
         elif isinstance(event, TurnEnded) and folders:
-            from amplifier_agent.store.audits import write_audit
+            from amplifier_agent.cli.run.audit import write_audit
 
             status = event.error.exit_status if event.error else 0
             status = 128 + signals[0] if signals else status

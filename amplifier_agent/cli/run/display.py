@@ -4,20 +4,22 @@ import sys
 from argparse import Namespace
 from contextlib import suppress
 
-from amplifier_agent.core.events import Listener
+from amplifier_agent.core.events import Emit
 from amplifier_agent.core.jsonio import Json, dumps, dumps_readable
 from amplifier_agent.core.text import one_line
-from amplifier_agent.engine.notices import Notices
+from amplifier_agent.protocol.events import JsonEventEncoder
 
 _WIDTH = 200
 
 
-def make_display(flags: Namespace) -> Listener:
+def make_display(flags: Namespace) -> Emit:
     if flags.display == "ndjson":
-        return Notices(_show_json, flags.session_id or "")
+        return JsonEventEncoder(_show_json, flags.session_id or "")
     if flags.quiet:
         return lambda event: None
-    return Notices(_TextDisplay(flags.verbose or flags.debug, flags.debug), flags.session_id or "")
+    return JsonEventEncoder(
+        _TextDisplay(flags.verbose or flags.debug, flags.debug), flags.session_id or ""
+    )
 
 
 def _write(line: str) -> None:

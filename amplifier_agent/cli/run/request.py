@@ -7,10 +7,10 @@ from argparse import Namespace
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.config import HostConfig, load_config
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.messages import user_says
-from amplifier_agent.core.protocol import protocol_version
+from amplifier_agent.core.messages import user_message
+from amplifier_agent.core.paths import working_directory
 from amplifier_agent.engine.request import TurnRequest
-from amplifier_agent.store.paths import working_directory
+from amplifier_agent.protocol.version import protocol_version
 from amplifier_agent.store.session import SessionChoice, Start
 from amplifier_agent.store.workspaces import workspace_name
 from amplifier_agent.tools.base import Question
@@ -29,12 +29,12 @@ def build_request(flags: Namespace) -> TurnRequest:
     cancel = CancelToken()
 
     def ask(question: Question) -> bool:
-        from amplifier_agent.cli.asking import ask_on_terminal
+        from amplifier_agent.cli.prompting import ask_on_terminal
 
         return ask_on_terminal(question, cancel)
 
     return TurnRequest(
-        user_says(prompt),
+        user_message(prompt),
         cwd,
         env,
         config,

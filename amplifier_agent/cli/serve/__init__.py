@@ -11,7 +11,7 @@ def main(argv: list[str], prog: str) -> int:
     flags = build_parser(prog).parse_args(argv)
     if flags.command == "chat-completions":
         settings = settings_from(flags, os.environ)
-        from amplifier_agent.server.life import serve
+        from amplifier_agent.server.lifecycle import serve
 
         serve(settings, show_key=True)
         return 0

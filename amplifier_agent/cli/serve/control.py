@@ -13,11 +13,11 @@ from amplifier_agent.cli.serve.flags import STOP_SECONDS
 from amplifier_agent.core.config import load_config
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import dumps
+from amplifier_agent.core.paths import HOME_VARIABLE, agent_home
 from amplifier_agent.core.program import helper_command
 from amplifier_agent.core.text import printable
 from amplifier_agent.server.settings import KEY_VARIABLE, Settings
 from amplifier_agent.server.state import State, StateFile
-from amplifier_agent.store.paths import HOME_VARIABLE, agent_home
 from amplifier_agent.store.workspaces import workspace_name
 
 PROBE_SECONDS = 5

@@ -3,7 +3,7 @@
 import json
 import sys
 
-from amplifier_agent.server.life import serve
+from amplifier_agent.server.lifecycle import serve
 from amplifier_agent.server.settings import Settings
 
 

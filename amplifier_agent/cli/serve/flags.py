@@ -5,10 +5,11 @@ import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Mapping
 
-from amplifier_agent.checked.options import Options
+from amplifier_agent.checks.options import CheckOptions
 from amplifier_agent.cli.parsing import Parser
 from amplifier_agent.core.config import config_path
 from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.paths import working_directory
 from amplifier_agent.server.settings import (
     DEFAULT_HOST,
     DEFAULT_KEY,
@@ -20,7 +21,6 @@ from amplifier_agent.server.settings import (
     VARIABLE_PREFIX,
     Settings,
 )
-from amplifier_agent.store.paths import working_directory
 from amplifier_agent.store.workspaces import workspace_name
 
 STOP_SECONDS = 5.0
@@ -68,7 +68,7 @@ def settings_from(flags: Namespace, env: Mapping[str, str]) -> Settings:
     def given(flag: str | None, variable: str) -> str:
         return (flag or "").strip() or env.get(VARIABLE_PREFIX + variable, "").strip()
 
-    if Options().completed(env).is_checked:  # Whoever set them counts on their protection.
+    if CheckOptions().completed(env).is_checked:  # Whoever set them counts on their protection.
         message = "serve cannot do checked runs, which a variable asks for."
         remedy = "Unset AMPLIFIER_AGENT_SANDBOX, _TWIN, _CHECK and _GATE, or use `run`."
         raise AgentError("config_invalid_type", message, remedy)

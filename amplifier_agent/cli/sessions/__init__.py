@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING
 from amplifier_agent.cli.parsing import Parser
 from amplifier_agent.cli.tables import table
 from amplifier_agent.core.ids import uuid4
+from amplifier_agent.core.paths import working_directory
 from amplifier_agent.core.text import one_line, printable, well_formed
-from amplifier_agent.store import shelf
-from amplifier_agent.store.paths import working_directory
+from amplifier_agent.store import sessions
 from amplifier_agent.store.workspaces import workspace_name
 
 if TYPE_CHECKING:
-    from amplifier_agent.store.chronicle import Chronicle
+    from amplifier_agent.store.timeline import Timeline
 
 _FORMATS = {".json": "atif", ".md": "markdown", ".html": "html", ".htm": "html"}
 _ID = "A session's id, or the start of one."
@@ -78,13 +78,13 @@ def main(argv: list[str], prog: str) -> int:
     return 0
 
 
-def find(flags: Namespace) -> shelf.Stored:
+def find(flags: Namespace) -> sessions.SessionInfo:
     """The session that a command's ID and --workspace name."""
-    return shelf.find_stored(flags.id, _candidates(flags), _here())
+    return sessions.find_session_info(flags.id, _candidates(flags), _here())
 
 
-def _candidates(flags: Namespace) -> list[shelf.Stored]:
-    everything = shelf.stored_sessions(os.environ)
+def _candidates(flags: Namespace) -> list[sessions.SessionInfo]:
+    everything = sessions.list_sessions(os.environ)
     return [stored for stored in everything if flags.workspace in (None, stored.workspace)]
 
 
@@ -101,8 +101,8 @@ def _count(text: str) -> int:
 
 
 def _list(flags: Namespace) -> None:
-    found = shelf.stored_sessions(os.environ, _here()) if flags.here else _candidates(flags)
-    rows = [(stored, *shelf.summary_of(stored)) for stored in found[: flags.limit]]
+    found = sessions.list_sessions(os.environ, _here()) if flags.here else _candidates(flags)
+    rows = [(stored, *sessions.summary_of(stored)) for stored in found[: flags.limit]]
     if flags.json:
         entries = [
             {
@@ -127,12 +127,12 @@ def _list(flags: Namespace) -> None:
         print("There are no sessions.", file=sys.stderr)
 
 
-def _local_time(stored: shelf.Stored) -> str:
+def _local_time(stored: sessions.SessionInfo) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(stored.changed))
 
 
-def _chronicle(flags: Namespace) -> "Chronicle":
-    from amplifier_agent.store.chronicle import of_journal, of_session
+def _chronicle(flags: Namespace) -> "Timeline":
+    from amplifier_agent.store.timeline import of_journal, of_session
 
     is_path = "/" in flags.id or (flags.id.endswith(".jsonl") and os.path.isfile(flags.id))
     return of_journal(flags.id) if is_path else of_session(find(flags).folder)
@@ -145,12 +145,12 @@ def _show(flags: Namespace) -> None:
 
 
 def _fork(flags: Namespace) -> None:
-    from amplifier_agent.checked.patches.patch import refuse_half_applied
+    from amplifier_agent.environments.patches.patch import refuse_half_applied
 
     new_id = uuid4() if flags.new_id is None else flags.new_id
     stored = find(flags)
     refuse_half_applied(stored.folder)
-    shelf.fork(stored, new_id)
+    sessions.fork(stored, new_id)
     print(new_id)
 
 
@@ -184,13 +184,13 @@ def _apply(flags: Namespace) -> None:
 
 
 def _delete(flags: Namespace) -> None:
-    from amplifier_agent.checked.patches.patch import refuse_half_applied
+    from amplifier_agent.environments.patches.patch import refuse_half_applied
 
     among, here = _candidates(flags), _here()
     # All are found first, so that a mistyped id deletes nothing.
-    doomed = [shelf.find_stored(wanted, among, here, exact=True) for wanted in flags.ids]
+    doomed = [sessions.find_session_info(wanted, among, here, exact=True) for wanted in flags.ids]
     for stored in () if flags.force else doomed:
         refuse_half_applied(stored.folder, " `delete --force` gives up both.")
     for stored in dict.fromkeys(doomed):
-        shelf.delete(stored, os.environ)
+        sessions.delete(stored, os.environ)
         print(printable(f"Deleted {stored.id}"), file=sys.stderr)

@@ -5,11 +5,17 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from amplifier_agent.cli.wording import FILE_TOOLS, duration, gist, headline, spending
+from amplifier_agent.cli.formatting import (
+    FILE_TOOLS,
+    call_summary,
+    format_duration,
+    format_usage,
+    headline,
+)
 from amplifier_agent.core.events import ChangesSettled, CheckFinished, Compacted, TurnEnded
 from amplifier_agent.core.messages import Image, Message, ToolCall, Usage
 from amplifier_agent.core.text import one_line
-from amplifier_agent.store.chronicle import Chronicle, Step
+from amplifier_agent.store.timeline import Step, Timeline
 
 _MAX_DIFF_LINES = 2000  # difflib's time can grow with the square of this.
 
@@ -30,26 +36,26 @@ class Section(NamedTuple):
 
     @property
     def figures(self) -> str:
-        took = None if self.milliseconds is None else duration(self.milliseconds)
-        return ", ".join(filter(None, (took, self.usage and spending(self.usage))))
+        took = None if self.milliseconds is None else format_duration(self.milliseconds)
+        return ", ".join(filter(None, (took, self.usage and format_usage(self.usage))))
 
 
-def facts(chronicle: Chronicle) -> dict[str, str]:
+def facts(chronicle: Timeline) -> dict[str, str]:
     known = {
         "Model": "/".join(filter(None, (chronicle.provider, chronicle.model))),
         "Started": chronicle.started[:19].replace("T", " ") + " UTC" * bool(chronicle.started),
         "State": chronicle.status.replace("_", " "),
-        "Usage": spending(chronicle.usage),
+        "Usage": format_usage(chronicle.usage),
     }
     return {name: value for name, value in known.items() if value}
 
 
-def outline(chronicle: Chronicle) -> list[Section]:
+def outline(chronicle: Timeline) -> list[Section]:
     untold = dict(chronicle.agents)  # A sub-agent that was called again is told where it began.
     return [_section(step, untold) for step in chronicle.steps]
 
 
-def _section(step: Step, untold: dict[str, Chronicle]) -> Section:
+def _section(step: Step, untold: dict[str, Timeline]) -> Section:
     match what := step.what:
         case CheckFinished(_, passed, output, _, milliseconds):
             content = _blocks(Block("output", output))
@@ -71,12 +77,12 @@ def _section(step: Step, untold: dict[str, Chronicle]) -> Section:
             return Section("user", "You", said, list(_agents("", step, untold)))
 
 
-def _call(call: ToolCall, step: Step, untold: dict[str, Chronicle]) -> Section:
+def _call(call: ToolCall, step: Step, untold: dict[str, Timeline]) -> Section:
     result = step.results.get(call.id)
     answer = Block("output", result.text if result else "(No result was recorded.)")
     return Section(
         "call",
-        f"{call.name} {one_line(gist(call), 120)}".strip(),
+        f"{call.name} {one_line(call_summary(call), 120)}".strip(),
         [_request(call), answer, *(result.images if result else ())],
         list(_agents(call.id, step, untold)),
         not result or result.is_error,
@@ -84,7 +90,7 @@ def _call(call: ToolCall, step: Step, untold: dict[str, Chronicle]) -> Section:
     )
 
 
-def _agents(call_id: str, step: Step, untold: dict[str, Chronicle]) -> Iterator[Section]:
+def _agents(call_id: str, step: Step, untold: dict[str, Timeline]) -> Iterator[Section]:
     for session_id in step.agents.get(call_id, ()):
         if agent := untold.pop(session_id, None):
             title, failed = f"Sub-agent {agent.agent}", agent.status != "completed"

@@ -3,19 +3,19 @@
 import html
 from collections.abc import Iterator, Sequence
 
+from amplifier_agent.cli.formatting import format_duration
 from amplifier_agent.cli.sessions.outline import Block, Section, facts, outline
-from amplifier_agent.cli.wording import duration
 from amplifier_agent.core.messages import Image
 from amplifier_agent.core.program import read_data
 from amplifier_agent.core.text import printable
-from amplifier_agent.store.chronicle import Chronicle
+from amplifier_agent.store.timeline import Timeline
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _DIFF_CLASSES = {"+": "added", "-": "removed", "@": "quiet"}
 
 
-def as_html(chronicle: Chronicle) -> str:
+def as_html(chronicle: Timeline) -> str:
     sections = outline(chronicle)
     title = _escape(f"Session {chronicle.session_id}")
     known = facts(chronicle).items()
@@ -83,13 +83,14 @@ def _timeline(sections: Sequence[Section]) -> Iterator[str]:
     total = sum(part.milliseconds or 0 for _, part in rows)
     most = max(part.usage.input + part.usage.output if part.usage else 0 for _, part in rows)
     yield '<h2>Timeline</h2>\n<div class="timeline"><table><tr><th>Step'
-    yield f'<th colspan="2">Time ({duration(total)})<th colspan="2">Tokens in + out'
+    yield f'<th colspan="2">Time ({format_duration(total)})<th colspan="2">Tokens in + out'
     elapsed = 0
     for number, part in rows:
         took, usage = part.milliseconds or 0, part.usage
         classes = part.kind + " failed" * part.failed
         yield f'<tr class="{classes}"><td><a href="#step-{number}">{_escape(part.title)}</a>'
-        yield f"<td>{_bar('gap', elapsed, total)}{_bar('time', took, total)}<td>{duration(took)}"
+        bars = _bar("gap", elapsed, total) + _bar("time", took, total)
+        yield f"<td>{bars}<td>{format_duration(took)}"
         if usage:
             bars = _bar("in", usage.input, most) + _bar("out", usage.output, most)
             yield f"<td>{bars}<td>{usage.input:,} + {usage.output:,}"

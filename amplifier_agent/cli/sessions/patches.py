@@ -3,16 +3,16 @@
 import os
 import sys
 
-from amplifier_agent.checked.patches import applying
-from amplifier_agent.checked.patches.diffing import as_diff
-from amplifier_agent.checked.patches.patch import APPLIED, KEPT, Patch, latest_patch
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.text import printable
-from amplifier_agent.store.session import hold_session
-from amplifier_agent.store.shelf import Stored
+from amplifier_agent.environments.patches import applying
+from amplifier_agent.environments.patches.diffing import as_diff
+from amplifier_agent.environments.patches.patch import APPLIED, KEPT, Patch, latest_patch
+from amplifier_agent.store.session import lock_session
+from amplifier_agent.store.sessions import SessionInfo
 
 
-def show_diff(stored: Stored) -> None:
+def show_diff(stored: SessionInfo) -> None:
     diff = as_diff(_patch_of(stored))
     if sys.stdout.isatty():
         sys.stdout.write(printable(diff.decode(errors="backslashreplace")))
@@ -20,8 +20,8 @@ def show_diff(stored: Stored) -> None:
         sys.stdout.buffer.write(diff)
 
 
-def apply_patch(stored: Stored, undo: bool, force: bool) -> None:
-    with hold_session(stored.folder):
+def apply_patch(stored: SessionInfo, undo: bool, force: bool) -> None:
+    with lock_session(stored.folder):
         patch = _patch_of(stored)
         if patch.status == (KEPT if undo else APPLIED):
             print(
@@ -37,7 +37,7 @@ def apply_patch(stored: Stored, undo: bool, force: bool) -> None:
         print(printable(f"    {line}".replace("\n", r"\n")))
 
 
-def _patch_of(stored: Stored) -> Patch:
+def _patch_of(stored: SessionInfo) -> Patch:
     if patch := latest_patch(stored.folder):
         return patch
     problem = f"The session {stored.id} has no changes from a sandbox."

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator
 
 from amplifier_agent.cli.sessions.outline import Block, Section, facts, outline
-from amplifier_agent.core.text import clip, printable
-from amplifier_agent.store.chronicle import Chronicle
+from amplifier_agent.core.text import printable, truncate_middle
+from amplifier_agent.store.timeline import Timeline
 
 _SHOWN_CHARACTERS = 600  # Of a tool's output in a terminal. An export has all of it.
 
 
-def as_text(chronicle: Chronicle) -> str:
+def as_text(chronicle: Timeline) -> str:
     lines = [f"Session {chronicle.session_id}"]
     lines += (f"{name}: {value}" for name, value in facts(chronicle).items())
     for section in outline(chronicle):
@@ -24,14 +24,16 @@ def _text(section: Section, indent: str) -> Iterator[str]:
         if not isinstance(item, Block):
             yield f"{indent}  [{item.media_type}]"
         elif item.kind != "input":
-            text = item.text if item.kind == "text" else clip(item.text, _SHOWN_CHARACTERS)
+            text = (
+                item.text if item.kind == "text" else truncate_middle(item.text, _SHOWN_CHARACTERS)
+            )
             yield from (f"{indent}  {line}" for line in text.strip("\n").split("\n"))
     for child in section.children:
         if child.kind != "thinking":
             yield from _text(child, f"{indent}  ")
 
 
-def as_markdown(chronicle: Chronicle) -> str:
+def as_markdown(chronicle: Timeline) -> str:
     parts = [f"# Session {_inline(chronicle.session_id)}"]
     parts.append("\n".join(f"- {name}: {_inline(v)}" for name, v in facts(chronicle).items()))
     for section in outline(chronicle):

@@ -12,7 +12,7 @@ from amplifier_agent.cli.twin.flags import LABEL_CHARACTERS, LONGEST_LABEL
 from amplifier_agent.cli.twin.progress import say
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.twin import twins
-from amplifier_agent.twin.jobs import drive
+from amplifier_agent.twin.jobs import communicate
 from amplifier_agent.twin.machine import HOME, Machine
 
 MAX_OUTPUT = 32 << 20
@@ -53,7 +53,7 @@ def _stream(machine: Machine, argv: list[str], timeout: float | None) -> int:
         status = machine.attach(argv, {}, timeout)
     else:
         job = machine.start(argv, {}, HOME)
-        status = drive(job, _input(), partial(_write, 1), partial(_write, 2), timeout)
+        status = communicate(job, _input(), partial(_write, 1), partial(_write, 2), timeout)
     if status is None:
         remedy = "Raise --timeout, or pass `--timeout none`."
         raise AgentError("twin_timeout", f"Command timed out after {timeout:g} s.", remedy)

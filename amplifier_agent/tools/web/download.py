@@ -11,7 +11,7 @@ import httpx
 
 from amplifier_agent.core.http import HttpClient
 from amplifier_agent.core.network import is_web_address, proxy_for, shown_url
-from amplifier_agent.tools.base import Context, ToolError
+from amplifier_agent.tools.base import ToolContext, ToolError
 from amplifier_agent.tools.time_limits import seconds_setting, take
 from amplifier_agent.tools.web.guard import Guard
 
@@ -42,7 +42,7 @@ def web_url(text: str, base: httpx.URL | None = None) -> httpx.URL:
     raise ToolError(f"{shown_url(text)[:200]!r} is not an http:// or https:// address.")
 
 
-def download(url: httpx.URL, accept: str, guard: Guard, context: Context) -> Page:
+def download(url: httpx.URL, accept: str, guard: Guard, context: ToolContext) -> Page:
     """Works on a thread, because a name look-up can be neither timed nor interrupted."""
     seconds = seconds_setting(context.env, SECONDS_VARIABLE, DEFAULT_SECONDS)
     outcomes: queue.SimpleQueue[Page | Exception] = queue.SimpleQueue()

@@ -7,7 +7,7 @@ import httpx
 
 from amplifier_agent.core.jsonio import loads
 from amplifier_agent.core.network import shown_url
-from amplifier_agent.tools.base import Context, ToolError
+from amplifier_agent.tools.base import ToolContext, ToolError
 from amplifier_agent.tools.web.download import Page, download, web_url
 from amplifier_agent.tools.web.guard import Guard, host_and_port
 from amplifier_agent.tools.web.readable import TolerantParser
@@ -22,7 +22,7 @@ class Hit(NamedTuple):
     snippet: str
 
 
-def ask_searxng(server: str, query: str, context: Context) -> list[Hit]:
+def ask_searxng(server: str, query: str, context: ToolContext) -> list[Hit]:
     try:
         base = web_url(server)
     except ToolError as error:
@@ -46,7 +46,7 @@ def ask_searxng(server: str, query: str, context: Context) -> list[Hit]:
     return hits
 
 
-def ask_duckduckgo(query: str, context: Context) -> list[Hit]:
+def ask_duckduckgo(query: str, context: ToolContext) -> list[Hit]:
     page = _ask(httpx.URL(DUCKDUCKGO, params={"q": query}), "text/html", context)
     results = _ResultsPage()
     results.read(page.text)
@@ -59,7 +59,7 @@ def ask_duckduckgo(query: str, context: Context) -> list[Hit]:
     return [hit for hit in results.hits if "duckduckgo.com/y.js" not in hit.url]  # Advertisements.
 
 
-def _ask(url: httpx.URL, accept: str, context: Context) -> Page:
+def _ask(url: httpx.URL, accept: str, context: ToolContext) -> Page:
     """The model did not choose this host, so it may be a private one."""
     return download(url, accept, Guard(context.env, host_and_port(url)), context)
 

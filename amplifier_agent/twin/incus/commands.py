@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.process_tree import MARK_VARIABLE
+from amplifier_agent.core.process_tree import JOB_VARIABLE
 from amplifier_agent.twin.incus import client
 from amplifier_agent.twin.jobs import Job
 from amplifier_agent.twin.records import Env
@@ -31,7 +31,7 @@ class Command:
         self._id, self._host_env, self._mark = twin_id, host_env, os.urandom(8).hex()
         mode = "--force-noninteractive" if streams else "--force-interactive"
         words = ["incus", "exec", mode, twin_id, "--cwd", cwd]
-        for name, value in {**env, MARK_VARIABLE: self._mark}.items():
+        for name, value in {**env, JOB_VARIABLE: self._mark}.items():
             words += ["--env", f"{name}={value}"]
         self.client = subprocess.Popen([*words, "--", *argv], env=host_env, **streams)
 

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from amplifier_agent.core.process_tree import MARK_VARIABLE, end_tree
+from amplifier_agent.core.process_tree import JOB_VARIABLE, kill_tree
 from amplifier_agent.twin.namespaces import control, netlink
 
 # `os.openpty` goes by names in /dev, which the twin could have replaced.
@@ -101,7 +101,7 @@ class Init:
             if self._callers.get(pid) is line and self._callers.pop(pid) and not os.fork():
                 try:
                     _close_all_but(line.fileno())
-                    end_tree(mark, [pid])
+                    kill_tree(mark, [pid])
                 finally:
                     os._exit(0)
 
@@ -160,7 +160,7 @@ def _become(request: dict[str, Any], streams: list[int], mark: str) -> NoReturn:
             signal.signal(number, signal.SIG_DFL)
         os.chdir(subject)
         subject = argv[0]
-        os.execvpe(argv[0], argv, {**request["env"], MARK_VARIABLE: mark})
+        os.execvpe(argv[0], argv, {**request["env"], JOB_VARIABLE: mark})
     except (OSError, ValueError) as error:
         status = 127 if isinstance(error, FileNotFoundError) else 126
         os.write(2, os.fsencode(f"{subject}: {getattr(error, 'strerror', error)}\n"))

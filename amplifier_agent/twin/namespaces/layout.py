@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from amplifier_agent.store.paths import agent_home, user_home
+from amplifier_agent.core.paths import agent_home, user_home
 from amplifier_agent.twin.records import Env
 
 HOST = "host"

@@ -4,7 +4,7 @@ import html
 import re
 from urllib.parse import quote, unquote
 
-from amplifier_agent.twin.jobs import drive
+from amplifier_agent.twin.jobs import communicate
 from amplifier_agent.twin.machine import Machine
 from amplifier_agent.twin.proxy.messages import own_head
 from amplifier_agent.twin.proxy.streams import Stream
@@ -50,7 +50,7 @@ def serve(machine: Machine, client: Stream, method: str, path: str) -> None:
         case ["packages", *_, name] if name in wheels:
             client.send(own_head(200, "application/octet-stream", sizes[name]))
             if not bodiless:
-                drive(machine.start(["cat", name], {}, WHEELS), b"", client.send, len)
+                communicate(machine.start(["cat", name], {}, WHEELS), b"", client.send, len)
         case _:
             client.reply(404, "No such package among the twin's wheels.\n", bodiless=bodiless)
 

@@ -1,0 +1,1 @@
+"""Start-up of the executable file: the launcher and its bytecode cache."""

@@ -1,0 +1,198 @@
+"""A run governed by the project's `.awm/` files."""
+
+import os
+import shlex
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from amplifier_agent.awm.commands import call
+from amplifier_agent.awm.errors import AwmError
+from amplifier_agent.awm.progress import Progress
+from amplifier_agent.awm.project import Project
+from amplifier_agent.awm.runner import Invocation, Outcome
+from amplifier_agent.awm.settings import Settings
+from amplifier_agent.awm.tree import LocalTree
+from amplifier_agent.checks.commands import OUTPUT_BYTES, RESUME, Round
+from amplifier_agent.checks.options import CheckOptions
+from amplifier_agent.core.clock import Stopwatch
+from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.jsonio import Json
+from amplifier_agent.core.paths import agent_home
+from amplifier_agent.core.program import archive_path
+from amplifier_agent.core.secrets import redact
+from amplifier_agent.core.text import one_line, truncate_middle
+from amplifier_agent.engine.request import TurnRequest
+from amplifier_agent.engine.secrets import keys_to_redact
+from amplifier_agent.engine.turn import Turn
+from amplifier_agent.engine.workshop import Workshop
+from amplifier_agent.environments.base import is_inside
+
+if TYPE_CHECKING:
+    from amplifier_agent.environments.sandbox import Sandbox
+
+
+class Gate:
+    """Reads the definitions and opens a receipt, before the model starts."""
+
+    def __init__(self, request: TurnRequest, options: CheckOptions) -> None:
+        with _in_our_terms():
+            self._project = project = Project(Settings(request.env, os.path.realpath(request.cwd)))
+            project.tree = _TreeWithoutSessions(project.settings)
+            definitions = project.definitions.load()
+            if not definitions.checks and not any(gate.command for gate in definitions.gates):
+                raise AgentError(
+                    "gate_unavailable",
+                    f"--gate found no check in {project.root}/.awm/awm-tests.yaml.",
+                    "Define one there, or use --check.",
+                )
+            project.enforces_scope = bool(options.scope_paths)
+            task = one_line(request.prompt.text if request.prompt else "", 2000)
+            payload: Json = {"task_text": task or "Go on with the session.", "phase": "execute"}
+            if options.scope_paths:
+                payload["initial_scope_paths"] = [
+                    self._from_root(p, request) for p in options.scope_paths
+                ]
+            receipt = call(project, "context", payload)["receipt"]
+        self._receipt = {"receipt_id": receipt["_meta"]["receipt_id"]}
+        self._scripts = self._named_scripts()
+        self.instructions = _instructions(project, receipt)
+
+    def _from_root(self, path: str, request: TurnRequest) -> str:
+        return os.path.relpath(
+            os.path.join(os.path.realpath(request.cwd), path), self._project.root
+        )
+
+    def _named_scripts(self) -> set[str]:
+        """The project's files that are a check's program, or that a reviewer's command names."""
+        definitions = self._project.definitions
+        named = [(check.command.cwd, _program(check.command)) for check in definitions.checks]
+        for gate in definitions.gates:
+            if command := gate.command:
+                named += [(command.cwd, word) for word in (_program(command), *gate.scripts)]
+        paths = (os.path.realpath(os.path.join(self._project.root, *words)) for words in named)
+        return {os.path.relpath(path, self._project.root) for path in paths if os.path.isfile(path)}
+
+    def watch(self, place: "Sandbox") -> None:
+        """Take the changes from a sandbox, and not from the project's folder."""
+        from amplifier_agent.checks.gate_tree import TreeInPlace
+
+        self._project.tree = TreeInPlace(LocalTree(self._project.settings), place)
+
+    def judge(self, checks: Round) -> None:
+        project = self._project
+
+        def run(command: Invocation) -> Outcome:
+            checks.has_checked = True
+            return _run(command, project.root, checks.workshop)
+
+        project.runner = run
+        with _in_our_terms():
+            if rewritten := self._scripts.intersection(self._progress().changes.files):
+                problem = f"{', '.join(sorted(rewritten))} judges this work. Put it back as it was."
+                checks.report("awm gate", False, problem, 0)
+                return
+            if project.definitions.checks:
+                for result in call(project, "verify", self._receipt).get("results", ()):
+                    self._report_check(result, checks)
+            for gate in self._progress().required_gates():
+                if gate.command and not checks.failures:  # A reviewer's attempts may be few.
+                    self._review(gate.key, checks)
+            progress = self._progress()
+            faults = [f"{path} is outside the scope." for path in progress.out_of_scope()]
+            faults += [] if checks.failures else progress.issues()
+        if faults or not checks.failures:
+            checks.report(
+                "awm done", not faults, truncate_middle("\n".join(faults), OUTPUT_BYTES), 0
+            )
+
+    def _progress(self) -> Progress:
+        return Progress(self._project, self._receipt["receipt_id"])
+
+    def _report_check(self, result: Json, checks: Round) -> None:
+        check = next(c for c in self._project.definitions.checks if c.id == result["test_id"])
+        passed = result["status"] == "passed"
+        output = f"{result.get('stdout_excerpt', '')}\n" + f"[{result['status']}]" * (not passed)
+        name = f"awm verify {check.id}: {shlex.join(check.command.argv)}"
+        checks.report(name, passed, output, result["duration_ms"])
+
+    def _review(self, key: str, checks: Round) -> None:
+        watch = Stopwatch()
+        result = call(self._project, "review", {**self._receipt, "key": key, "run": True})
+        said = result.get("skipped_reason") or result["execution"].get("stdout_excerpt", "")
+        passed = result["review_status"] == "complete"
+        checks.report(f"awm review {key}", passed, said, watch.milliseconds)
+
+    def close(self, reply: str, turn: Turn) -> None:
+        """The strict `done`, which puts the run in awm's history."""
+        actor = {"harness": "amplifier-agent", "session_id": turn.session_id[:100]}
+        actor["model"] = turn.workshop.model.endpoint.model[:100]
+        outcome = one_line(reply, 1000) or "The checks passed."
+        payload = {**self._receipt, "outcome": outcome, "scope_mode": "strict", "actor": actor}
+        with _in_our_terms():
+            result = call(self._project, "done", payload)
+        if not result["accepted"]:
+            faults = [f"{v['path']} is {v['reason']}" for v in result["violations"] or ()]
+            faults += result.get("definition_of_done_issues", [])
+            message = f"awm did not accept the work: {'; '.join(faults)}."
+            raise AgentError("checks_failed", message, RESUME)
+
+
+class _TreeWithoutSessions(LocalTree):
+    """AMPLIFIER_AGENT_HOME may lie in the project, and what a run stores there is not its work."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._store = os.path.realpath(agent_home(settings.env))
+
+    def states(self, paths: Iterable[str]) -> dict[str, str]:
+        if not is_inside(self.root, self._store):
+            paths = (path for path in paths if not is_inside(f"{self.root}/{path}", self._store))
+        return super().states(paths)
+
+
+@contextmanager
+def _in_our_terms() -> Iterator[None]:
+    try:
+        yield
+    except AwmError as error:
+        remedy = "`amplifier-agent awm health` checks the project's definitions."
+        raise AgentError("gate_unavailable", error.message, remedy) from error
+
+
+def _program(command: Invocation) -> str:
+    is_shell = os.path.basename(command.argv[0]) in ("sh", "bash") and len(command.argv) > 1
+    return command.argv[1 if is_shell else 0]
+
+
+def _instructions(project: Project, receipt: Json) -> str:
+    lines = ["# The project's rules\n"]
+    for rule in receipt["rules"]:
+        lines.append(
+            f"- ({rule['enforcement']}) {rule['summary']} {rule.get('content', '')}".strip()
+        )
+    if scope := receipt.get("initial_scope_paths"):
+        lines.append(f"- Change nothing outside: {', '.join(scope)}")
+    lines.append("- When you stop, the project's checks and reviews are run for you. They include:")
+    lines += (f"  `{shlex.join(check.command.argv)}`" for check in project.definitions.checks)
+    return "\n".join(lines)
+
+
+def _run(command: Invocation, root: str, workshop: Workshop) -> Outcome:
+    """Run a check or a reviewer where the tools act."""
+    env = dict(command.env)
+    if archive := archive_path():  # The checks that `awm init` writes call it.
+        env["AWM_EXECUTABLE"] = os.path.realpath(archive)
+    exports = "".join(f"export {shlex.quote(f'{k}={v}')} && " for k, v in env.items())
+    folder = shlex.quote(os.path.join(root, command.cwd))
+    script = f"cd {folder} && {exports}exec {shlex.join(command.argv)}"
+    environment = workshop.environment
+    try:
+        # Through a file: the variables may be longer than one argument can be, and may be secret.
+        source = f". {shlex.quote(environment.save(os.fsencode(script)))}"
+        ran = environment.run(source, command.timeout, workshop.cancel)
+    except OSError as error:
+        return Outcome(None, f"Could not start: {error}")
+    keys = keys_to_redact(workshop.child_env, workshop.model.endpoint)
+    output = redact(ran.stdout.text(OUTPUT_BYTES), keys)
+    return Outcome(None if ran.timed_out else ran.status, output, timed_out=ran.timed_out)

@@ -1,0 +1,92 @@
+"""What a checked run is asked to do."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from amplifier_agent.core.errors import AgentError
+
+PREFIX = "AMPLIFIER_AGENT_"
+DEFAULT_ROUNDS = 3
+DEFAULT_SECONDS = 1800
+
+_SWITCHES = ("sandbox", "gate", "network", "outside_tools", "no_apply")
+
+
+class CheckOptions(NamedTuple):
+    checks: Sequence[str] = ()
+    check_rounds: int | None = None
+    check_timeout: int | None = None
+    sandbox: bool = False
+    twin: str = ""  # A profile, or the id of a twin that runs.
+    network: bool = False
+    expose: Sequence[str] = ()
+    outside_tools: bool = False
+    no_apply: bool = False
+    gate: bool = False
+    scope_paths: Sequence[str] = ()
+    confirm: Callable[[str], bool] | None = None  # Shown the diff, it says whether to apply it.
+
+    @property
+    def isolates(self) -> bool:
+        return self.sandbox or bool(self.twin)
+
+    @property
+    def is_checked(self) -> bool:
+        return self.isolates or bool(self.checks) or self.gate
+
+    def completed(self, env: Mapping[str, str]) -> "CheckOptions":
+        """With the variables filling in what was not given, and checked as a whole."""
+        whole = self._replace(
+            checks=self.checks or _lines(env, "CHECK"),
+            check_rounds=_number(self.check_rounds, env, "CHECK_ROUNDS", DEFAULT_ROUNDS),
+            check_timeout=_number(self.check_timeout, env, "CHECK_TIMEOUT", DEFAULT_SECONDS),
+            twin=self.twin or ("" if self.sandbox else env.get(f"{PREFIX}TWIN", "").strip()),
+            expose=self.expose or _lines(env, "EXPOSE"),
+            scope_paths=self.scope_paths or _lines(env, "SCOPE_PATH"),
+            **{name: getattr(self, name) or _switch(env, name.upper()) for name in _SWITCHES},  # type: ignore[arg-type]
+        )
+        if problem := whole._problem():
+            remedy = f"Correct the flags, or the {PREFIX} variables that stand for them."
+            raise AgentError("config_invalid_type", problem, remedy)
+        return whole
+
+    def _problem(self) -> str:
+        if not all(check.strip() and "\0" not in check for check in self.checks):
+            return "A check must be a command: an empty one could never fail."
+        if (self.check_rounds or 0) < 0 or (self.check_timeout or 0) < 1:
+            return "--check-rounds must be 0 or more, and --check-timeout 1 or more."
+        if self.twin and self.network:
+            return "--network is for --sandbox. A twin's profile decides on its network."
+        if self.no_apply and not self.isolates:
+            return "--no-apply needs --sandbox or --twin. Without one, edits are made in place."
+        if (self.network or self.expose) and not self.isolates:
+            return "--network and --expose need --sandbox."
+        return "--scope-path needs --gate." if self.scope_paths and not self.gate else ""
+
+
+def _lines(env: Mapping[str, str], name: str) -> list[str]:
+    # As one script, several checks would pass whenever the last of them does.
+    return [line.strip() for line in env.get(PREFIX + name, "").split("\n") if line.strip()]
+
+
+def _switch(env: Mapping[str, str], name: str) -> bool:
+    """A misspelt value must not mean a run without its sandbox."""
+    word = env.get(PREFIX + name, "").strip().lower()
+    if word not in ("", "0", "false", "no", "off", "1", "true", "yes", "on"):
+        raise _wrong(name, word, "1 or 0")
+    return word in ("1", "true", "yes", "on")
+
+
+def _number(given: int | None, env: Mapping[str, str], name: str, default: int) -> int:
+    if given is not None:
+        return given
+    text = env.get(PREFIX + name, "").strip() or str(default)
+    if not re.fullmatch(r"[0-9]{1,9}", text):
+        raise _wrong(name, text, "a whole number")
+    return int(text)
+
+
+def _wrong(name: str, text: str, expected: str) -> AgentError:
+    message = f"{PREFIX}{name} is {text[:100]!r}, but must be {expected}."
+    return AgentError("config_invalid_type", message, "Correct it, or unset it.")

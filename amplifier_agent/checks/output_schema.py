@@ -1,0 +1,128 @@
+"""Holding the final answer to a JSON Schema."""
+
+import os
+import re
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import fastjsonschema
+
+from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.jsonio import dumps, load_file, loads
+from amplifier_agent.core.paths import expand_user
+from amplifier_agent.core.text import truncate_middle
+from amplifier_agent.engine.turn import Turn
+
+MAX_CORRECTIONS = 3
+_FENCED = re.compile(r"^```[^\n`]*\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+# Where a schema holds further schemas: by name, and alone or in a list.
+_NAMED = ("properties", "patternProperties", "definitions", "$defs", "dependencies")
+_PLAIN = ("items", "additionalItems", "additionalProperties", "contains", "propertyNames")
+_LOGICAL = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
+# The validator passes over these in silence, and an answer that breaks them would count as valid.
+_UNCHECKED = {
+    "unevaluatedProperties",
+    "unevaluatedItems",
+    "minContains",
+    "maxContains",
+    "$dynamicRef",
+    "$recursiveRef",
+}
+
+
+class OutputSchema:
+    def __init__(self, path: str) -> None:
+        try:
+            schema = load_file(expand_user(path, os.environ))
+            self.instructions = (
+                "# The form of your last message\n\nA program reads it, so in place of a summary "
+                "it must be one JSON value and nothing else, valid under this JSON Schema:\n\n"
+                + dumps(schema)
+            )
+            self._validate = _compile(schema)
+        except Exception as error:  # The compiler meets a malformed schema with any exception.
+            problem = f"Cannot use the schema {path}: {getattr(error, 'strerror', None) or error}."
+            remedy = "Name a file that holds one whole JSON Schema."
+            raise AgentError("argv_schema_invalid", problem, remedy) from error
+
+    def drive(self, turn: Turn) -> str:
+        return self.insist(turn, turn.begin())
+
+    def insist(self, turn: Turn, reply: str) -> str:
+        """The valid answer in `reply` or in one of the model's corrections, as a line of JSON."""
+        corrections = 0
+        while True:
+            try:
+                return self._answer_in(reply)
+            except ValueError as error:
+                problem = truncate_middle(str(error), 4000)
+            if corrections == MAX_CORRECTIONS:
+                words = f"After {corrections} corrections the answer is still not valid: {problem}"
+                raise AgentError("output_invalid", words, "Simplify the schema or the task.")
+            corrections += 1
+            reply = turn.follow_up(
+                f"That answer is not valid: {problem}\nSend the corrected JSON, and nothing else."
+            )
+
+    def _answer_in(self, reply: str) -> str:
+        try:
+            answer = loads(reply)
+        except ValueError as error:
+            # Models wrap JSON in a code block, whatever they are told.
+            if f"\n{reply}".count("\n```") != 2 or not (block := _FENCED.search(reply)):
+                raise ValueError(f"it is not JSON ({error})") from None
+            answer = loads(block[1])
+        try:
+            self._validate(answer)
+        except fastjsonschema.JsonSchemaException as error:
+            raise ValueError(str(error)) from None
+        return dumps(answer)
+
+
+class _NoFetching(dict[str, Any]):
+    """The compiler's handlers by URL scheme. It downloads a `$ref` whose scheme has none."""
+
+    def __contains__(self, scheme: object) -> bool:
+        return True
+
+    def __missing__(self, scheme: str) -> Callable[[str], NoReturn]:
+        return self._refuse
+
+    def _refuse(self, url: str) -> NoReturn:
+        raise ValueError(f"$ref leads to {url}, outside the file")
+
+
+def _compile(schema: Any) -> Callable[[Any], object]:
+    _restate(schema)
+    options = {"use_default": False, "use_formats": False, "fast_fail": False}
+    validate: Callable[[Any], object] = fastjsonschema.compile(schema, _NoFetching(), **options)
+    return validate
+
+
+def _restate(schema: Any) -> None:
+    """Put what later drafts added in the terms of draft 7, which the validator knows."""
+    if isinstance(schema, bool):
+        return
+    if not isinstance(schema, dict):
+        raise ValueError(f"{dumps(schema)[:60]} stands where a schema should")
+    if unchecked := sorted(_UNCHECKED & schema.keys()):
+        raise ValueError(f"{unchecked[0]} is not supported")
+    if "prefixItems" in schema:
+        schema["additionalItems"] = schema.get("items", True)
+        schema["items"] = schema.pop("prefixItems")
+    later = ("dependentRequired", "dependentSchemas")
+    parts = [{"dependencies": schema.pop(name)} for name in later if name in schema]
+    if "$ref" in schema and (len(schema) > 1 or parts):  # Draft 7 ignores what stands beside it.
+        parts.append({"$ref": schema.pop("$ref")})
+    if parts:
+        schema["allOf"] = [*schema.get("allOf", ()), *parts]
+    for name in schema.keys() & _NAMED:
+        if not isinstance(schema[name], dict):
+            raise ValueError(f"{name} must be an object")
+        for inner in schema[name].values():
+            if not (name == "dependencies" and isinstance(inner, list)):
+                _restate(inner)
+    for name in schema.keys() & {*_PLAIN, *_LOGICAL}:
+        for inner in schema[name] if isinstance(schema[name], list) else [schema[name]]:
+            _restate(inner)

@@ -1,0 +1,71 @@
+"""Knowing when a conversation no longer fits the model."""
+
+from collections.abc import Sequence
+
+from amplifier_agent.core.cancel import CancelToken
+from amplifier_agent.core.events import Compacted, Emit
+from amplifier_agent.core.jsonio import dumps
+from amplifier_agent.core.messages import ToolSpec, Usage
+from amplifier_agent.engine.conversation import Conversation
+from amplifier_agent.providers.model import Model
+
+NEARLY_FULL = 0.8
+AFTER_COMPACTING = 0.45
+
+
+class ContextWindow:
+    def __init__(
+        self,
+        model: Model,
+        system: str,
+        tools: Sequence[ToolSpec],
+        conversation: Conversation,
+        emit: Emit,
+        cancel: CancelToken,
+    ) -> None:
+        self._model = model
+        self._conversation = conversation
+        self._emit = emit
+        self._cancel = cancel
+        self._fixed_size = len(system) + len(dumps(tools))
+        self._characters_per_token = 3.5
+
+    @property
+    def tokens(self) -> int:
+        """An estimate for the next request."""
+        return int((self._fixed_size + self._conversation.size) / self._characters_per_token)
+
+    def calibrate(self, usage: Usage | None) -> None:
+        """Learn from what the provider counted for the request just sent."""
+        if usage and usage.input:
+            measured = (self._fixed_size + self._conversation.size) / usage.input
+            self._characters_per_token = min(measured, 6)  # Some servers count too few.
+
+    def keep_within(self) -> None:
+        if self.tokens > NEARLY_FULL * self._model.context_window:
+            self.compact(AFTER_COMPACTING * self._model.context_window)
+
+    def shrink_after_overflow(self) -> bool:
+        """The server knows better than the model's name. False if nothing can go."""
+        self._model.context_window = min(self._model.context_window, self.tokens)
+        return self.compact(AFTER_COMPACTING * self._model.context_window)
+
+    def compact(self, tokens: float | None = None) -> bool:
+        """Bring the next request down to `tokens`; with None, summarise everything."""
+        from amplifier_agent.engine.compaction import Compaction
+
+        conversation, before, size = self._conversation, self.tokens, self._conversation.size
+        window = int(self._model.context_window * self._characters_per_token)
+        compaction = Compaction(conversation, self._model, window, self._emit, self._cancel)
+        if tokens is None:
+            cut = compaction.of_everything()
+        else:
+            room = int(tokens * self._characters_per_token) - self._fixed_size
+            # In a tiny window the tools alone may take up the target.
+            cut = compaction.down_to(max(room, (window - self._fixed_size) // 3))
+        if compaction.size(cut) >= size:
+            return False
+        summary = cut.summary if cut.start != conversation.cut.start else ""
+        conversation.apply(cut)
+        self._emit(Compacted(before, self.tokens, summary))
+        return True

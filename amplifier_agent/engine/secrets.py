@@ -1,0 +1,32 @@
+"""Keeping the provider's key from the commands that a model runs."""
+
+from collections.abc import Mapping
+
+from amplifier_agent.providers.endpoint import Endpoint
+
+PASS_VARIABLE = "AMPLIFIER_AGENT_PASS_ENV"
+
+
+def passed_names(env: Mapping[str, str]) -> list[str]:
+    return env.get(PASS_VARIABLE, "").replace(",", " ").split()
+
+
+def without_key(env: Mapping[str, str], endpoint: Endpoint) -> dict[str, str]:
+    """`env` less the variables that hold the key, except those that the user names."""
+    passed = passed_names(env)
+
+    def holds_key(name: str) -> bool:
+        copy = len(endpoint.key) >= 12 and env[name].strip() == endpoint.key
+        return copy or name in endpoint.vendor.key_variables
+
+    return {name: env[name] for name in env if name in passed or not holds_key(name)}
+
+
+def keys_to_redact(child_env: Mapping[str, str], endpoint: Endpoint) -> list[str]:
+    """A tool may still come across the key, in a file for one. A passed key is no secret."""
+    keys = [] if endpoint.key in map(str.strip, child_env.values()) else [endpoint.key]
+    if endpoint.vendor.needs == "login":  # Any run may have renewed the tokens a moment ago.
+        from amplifier_agent.providers.chatgpt_tokens import TokenFile
+
+        keys += TokenFile(endpoint.options.text("token_file_path"), child_env).secrets()
+    return keys

@@ -1,0 +1,1 @@
+"""The machines that tools act on: this one, a sandbox or a twin, and the patches they produce."""

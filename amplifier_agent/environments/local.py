@@ -1,0 +1,158 @@
+"""This machine, as an environment."""
+
+import errno
+import os
+import stat
+import threading
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from amplifier_agent.core.cancel import CancelToken
+from amplifier_agent.core.files import write_atomic
+from amplifier_agent.core.jsonio import Json, dumps
+from amplifier_agent.core.paths import expand_user
+from amplifier_agent.environments.base import FileInfo
+
+if TYPE_CHECKING:
+    from amplifier_agent.core.processes import ProcessManager, ProcessResult
+    from amplifier_agent.environments.shells import Shells
+
+# Nobody is there to answer an editor, a pager or a password prompt.
+UNATTENDED = {
+    "EDITOR": "true",
+    "VISUAL": "true",
+    "GIT_EDITOR": "true",
+    "GIT_TERMINAL_PROMPT": "0",
+    "PAGER": "cat",
+    "GIT_PAGER": "cat",
+}
+
+
+class LocalEnvironment:
+    """Commands get the variables `env`. `close` ends whatever they left running."""
+
+    def __init__(self, cwd: str, env: Mapping[str, str], detach: bool = False) -> None:
+        self._detach = detach
+        self.cwd = os.path.realpath(cwd)
+        self._env = {**env, **UNATTENDED, "PWD": self.cwd}
+        self._children: ProcessManager | None = None
+        self._scratch: str | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def children(self) -> "ProcessManager":
+        from amplifier_agent.core.processes import ProcessManager
+
+        with self._lock:
+            self._children = self._children or ProcessManager(self._detach)
+            return self._children
+
+    def close(self) -> None:
+        if "_shells" in vars(self):
+            self._shells.close()
+        if self._children:
+            self._children.close()
+        if self._scratch:
+            import shutil
+
+            shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def _absolute(self, path: str) -> str:
+        if "\0" in path:
+            raise OSError(errno.EINVAL, "A path cannot hold a NUL character")
+        return os.path.join(self.cwd, expand_user(path, self._env))
+
+    def resolve(self, path: str) -> str:
+        return os.path.realpath(self._absolute(path))
+
+    def info(self, path: str) -> FileInfo | None:
+        try:
+            found = os.stat(self._absolute(path))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        if stat.S_ISREG(found.st_mode):
+            return FileInfo("file", found.st_size)
+        return FileInfo("folder" if stat.S_ISDIR(found.st_mode) else "other", 0)
+
+    def read(self, path: str, offset: int, size: int) -> bytes:
+        with open(os.open(self._absolute(path), os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                raise OSError(errno.EINVAL, "Not a regular file", path)
+            file.seek(offset)
+            return file.read(size) or b""
+
+    def write(self, path: str, data: bytes) -> None:
+        target = self.resolve(path)
+        try:
+            old = os.stat(target)
+        except FileNotFoundError:
+            os.makedirs(os.path.dirname(target), exist_ok=True)
+            write_atomic(target, data, mode=None)
+            return
+        if not stat.S_ISREG(old.st_mode):
+            raise OSError(errno.EINVAL, "Not a regular file", path)
+        if not os.access(target, os.W_OK):  # A rename would get around the file's own mode.
+            raise OSError(errno.EACCES, "The file is read-only", path)
+        if old.st_nlink == 1:
+            try:
+                write_atomic(target, data, stat.S_IMODE(old.st_mode), (old.st_uid, old.st_gid))
+                return
+            except OSError as error:
+                if error.errno not in (errno.EBUSY, errno.EACCES, errno.EPERM, errno.EROFS):
+                    raise
+        _overwrite(target, data, old.st_size)
+
+    def remove(self, path: str) -> None:
+        os.unlink(self._absolute(path))
+
+    def names(self, path: str) -> list[str]:
+        with os.scandir(self._absolute(path)) as entries:
+            return sorted(entry.name + "/" * entry.is_dir() for entry in entries)
+
+    @cached_property
+    def _shells(self) -> "Shells":
+        from amplifier_agent.environments.shells import Shells
+
+        return Shells(self.children, self.cwd, self._env)
+
+    def run(self, command: str, timeout: float | None, cancel: CancelToken) -> "ProcessResult":
+        return self._shells.run(command, timeout, cancel)
+
+    def search(self, query: Json, cancel: CancelToken) -> Json:
+        from amplifier_agent.core.program import helper_command
+        from amplifier_agent.environments.search import parse_search_output, search_timeout
+
+        argv = [*helper_command("tools.search"), dumps(query)]
+        return parse_search_output(
+            self.children.run(
+                argv, env=self._env, cwd=self.cwd, timeout=search_timeout(query), cancel=cancel
+            )
+        )
+
+    def save(self, data: bytes) -> str:
+        import tempfile
+
+        with self._lock:
+            self._scratch = self._scratch or tempfile.mkdtemp(prefix="amplifier-agent-")
+        fd, path = tempfile.mkstemp(".log", "", self._scratch)
+        with open(fd, "wb") as file:
+            file.write(data)
+        return path
+
+
+def _overwrite(path: str, data: bytes, old_size: int) -> None:
+    """For a file that a rename cannot replace: hard-linked, mounted, or in a read-only folder."""
+    with open(path, "r+b") as file:
+        try:
+            # Growing comes first, so that a full disk fails before any old byte is touched.
+            file.seek(old_size)
+            file.write(data[old_size:])
+            file.flush()
+        except OSError:
+            os.truncate(path, old_size)
+            raise
+        file.seek(0)
+        file.write(data[:old_size])
+        file.truncate(len(data))
+        os.fsync(file.fileno())

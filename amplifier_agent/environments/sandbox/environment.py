@@ -1,0 +1,159 @@
+"""A twin as the environment of the tools.
+
+Commands inside do all reading and writing, so links resolve there and never on this machine.
+"""
+
+import errno
+import os
+import shlex
+import stat
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+
+from amplifier_agent.core.cancel import CancelToken
+from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.jsonio import Json, dumps
+from amplifier_agent.core.output_buffer import OutputBuffer
+from amplifier_agent.core.processes import ProcessResult
+from amplifier_agent.core.program import helper_command
+from amplifier_agent.environments.base import FileInfo
+from amplifier_agent.environments.local import UNATTENDED
+from amplifier_agent.twin.jobs import communicate
+from amplifier_agent.twin.machine import HOME, Machine
+
+_SECONDS = 120
+_OUTPUT_BYTES = 2 << 20
+_INFO = '[ ! -e "$1" ] || stat -L -c "%f %s" -- "$1"'
+_READ = """
+[ -f "$1" ] || { echo "Not a regular file" >&2; exit 1; }
+dd if="$1" iflag=skip_bytes,count_bytes skip="$2" count="$3" bs=64K status=none
+"""
+_WRITE = """
+target=$(readlink -m -- "$1"; echo .); target=${target%??}
+[ -f "$target" ] || [ ! -e "$target" ] || { echo "Not a regular file" >&2; exit 1; }
+mkdir -p -- "${target%/*}/"
+new=${target%/*}/.amplifier-$$.tmp
+trap 'rm -f -- "$new"' EXIT
+cat >"$new"
+[ "$(wc -c <"$new")" -eq "$2" ]
+if [ -e "$target" ]; then
+    chown --reference="$target" "$new" || true
+    chmod --reference="$target" "$new"
+fi
+mv -f -- "$new" "$target"
+"""
+_NAMES = r'find "$1/" -mindepth 1 -maxdepth 1 -printf "%f/%Y\0"'
+_SAVE = 'path=$(mktemp /tmp/amplifier-agent-XXXXXXXX.log); cat >"$path"; printf %s "$path"'
+
+
+class TwinEnvironment:
+    """With `login`, commands get what the twin's profile exports. `has_us`: we can run inside."""
+
+    def __init__(
+        self,
+        machine: Machine,
+        project: str,
+        cwd: str,
+        variables: Mapping[str, str],
+        login: bool,
+        has_us: bool,
+    ) -> None:
+        self.machine = machine
+        self.cwd = cwd
+        self.after_change: Callable[[], None] = lambda: None
+        self._project = project
+        self._variables = {**variables, **UNATTENDED}
+        self._login = login
+        self._has_us = has_us
+        self._set_umask = f"umask {_our_umask()}; "  # New files come back with their modes.
+
+    def resolve(self, path: str) -> str:
+        return os.fsdecode(self._script('readlink -m -- "$1"', path)[:-1])
+
+    def info(self, path: str) -> FileInfo | None:
+        if not (fields := self._script(_INFO, path).split()):
+            return None
+        mode = int(fields[0], 16)
+        if stat.S_ISREG(mode):
+            return FileInfo("file", int(fields[1]))
+        return FileInfo("folder" if stat.S_ISDIR(mode) else "other", 0)
+
+    def read(self, path: str, offset: int, size: int) -> bytes:
+        return self._script(_READ, path, str(offset), str(size), limit=size)
+
+    def write(self, path: str, data: bytes) -> None:
+        self._script(_WRITE, path, str(len(data)), stdin=data)
+        self.after_change()
+
+    def remove(self, path: str) -> None:
+        self._script('rm -- "$1"', path)
+        self.after_change()
+
+    def names(self, path: str) -> list[str]:
+        listing = os.fsdecode(self._script(_NAMES, path, limit=64 << 20)).split("\0")[:-1]
+        return sorted(row[: -1 if row.endswith("/d") else -2] for row in listing)
+
+    def run(self, command: str, timeout: float | None, cancel: CancelToken) -> ProcessResult:
+        argv = ["bash", "-c", self._set_umask + 'exec "$0" -c "$1" 2>&1', "bash", command]
+        if self._login:  # Login files set PATH anew, and may change folder.
+            path = self._variables.get("PATH")
+            restore = f'PATH={shlex.quote(path)}:"$PATH"; ' if path else ""
+            argv[1:3] = "-lc", f"{restore}cd {shlex.quote(self.cwd)} && {argv[2]}"
+        output = OutputBuffer(_OUTPUT_BYTES)
+        finished = self._run(argv, output, output, timeout, cancel)
+        self.after_change()
+        return finished
+
+    def search(self, query: Json, cancel: CancelToken) -> Json:
+        from amplifier_agent.environments.search import parse_search_output, search_timeout
+
+        if not self._has_us:
+            from amplifier_agent.environments.sandbox.copying import search_a_copy
+
+            return search_a_copy(query, self._project, self.machine, cancel)
+        argv = [*helper_command("tools.search"), dumps(query)]
+        captures = OutputBuffer(_OUTPUT_BYTES), OutputBuffer(_OUTPUT_BYTES)
+        return parse_search_output(self._run(argv, *captures, search_timeout(query), cancel))
+
+    def save(self, data: bytes) -> str:
+        return os.fsdecode(self._script(_SAVE, "/", stdin=data))
+
+    def _run(
+        self,
+        argv: Sequence[str],
+        stdout: OutputBuffer,
+        stderr: OutputBuffer,
+        timeout: float | None,
+        cancel: CancelToken,
+    ) -> ProcessResult:
+        try:
+            job = self.machine.start(argv, self._variables, self.cwd)
+            status = communicate(job, b"", stdout.add, stderr.add, timeout, cancel)
+        except AgentError as error:
+            raise OSError(errno.EIO, error.message) from error
+        return ProcessResult(status or 0, status is None, stdout, stderr)
+
+    def _script(
+        self, script: str, path: str, *words: str, stdin: bytes = b"", limit: int = 1 << 16
+    ) -> bytes:
+        """The output of a script whose first word is the absolute path."""
+        if "\0" in path:
+            raise OSError(errno.EINVAL, "A path cannot hold a NUL character")
+        if path == "~" or path.startswith("~/"):
+            path = self._variables.get("HOME", HOME) + path[1:]
+        argv = ["sh", "-ec", self._set_umask + script, "sh", os.path.join(self.cwd, path), *words]
+        try:
+            ran = self.machine.run(argv, cwd="/", stdin=stdin, timeout=_SECONDS, limit=limit + 2)
+        except AgentError as error:
+            raise OSError(errno.EIO, error.message) from error
+        if ran.status != 0 or ran.stdout.omitted:
+            reason = ran.stderr.text(500).strip().rpartition(": ")[2] or "It could not be reached"
+            raise OSError(errno.EIO, reason, path)
+        return ran.stdout.data()
+
+
+def _our_umask() -> str:
+    """`os.umask` can only tell by changing it, under the feet of other threads."""
+    with suppress(FileNotFoundError), open("/proc/self/status", errors="replace") as status:
+        return next((line.split()[1] for line in status if line.startswith("Umask:")), "022")
+    return "022"

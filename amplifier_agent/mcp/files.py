@@ -1,0 +1,29 @@
+"""Where MCP servers are declared. Every turn asks, so this stands apart from the client."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from amplifier_agent.core.paths import expand_user
+
+CONFIG_VARIABLE = "AMPLIFIER_MCP_CONFIG"
+
+
+class McpFile(NamedTuple):
+    path: str
+    trusted: bool  # False for a file that came with the project, which anyone may have written.
+
+
+def mcp_files(options: Mapping[str, Any], cwd: str, env: Mapping[str, str]) -> list[McpFile]:
+    """Later ones win. A named file comes even if it is missing, so that it can be reported."""
+    own = expand_user("~/.amplifier/mcp.json", env)
+    project = os.path.join(cwd, ".amplifier/mcp.json")
+    files = [McpFile(own, True)] if os.path.lexists(own) else []
+    if name := (options.get("configPath") or env.get(CONFIG_VARIABLE, "")).strip():
+        named = [McpFile(os.path.join(cwd, expand_user(name.replace("\0", ""), env)), True)]
+    else:
+        named = []
+    if os.path.lexists(project):
+        known = [os.path.realpath(file.path) for file in files + named]
+        files += [] if os.path.realpath(project) in known else [McpFile(project, False)]
+    return files + named

@@ -1,0 +1,1 @@
+"""What hosts read: JSON events, the result envelope and the protocol version."""

@@ -1,0 +1,66 @@
+"""The one JSON object that tells a host how its turn went."""
+
+from amplifier_agent import __version__
+from amplifier_agent.core.clock import Stopwatch, timestamp
+from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.ids import uuid4
+from amplifier_agent.core.jsonio import Json, dumps
+from amplifier_agent.engine.request import Outcome
+from amplifier_agent.protocol.events import TURN_ID
+from amplifier_agent.protocol.version import protocol_version
+
+
+class Envelope:
+    def __init__(self, mode: str | None) -> None:
+        self.correlation_id = uuid4()
+        self.started_at = timestamp()
+        self._watch = Stopwatch()
+        self._mode = mode
+
+    def of_refusal(self, error: AgentError) -> str:
+        """For a turn that never started."""
+        return self._text("", "", "", error, {"tokensIn": 0, "tokensOut": 0})
+
+    def of_outcome(self, outcome: Outcome) -> str:
+        usage = outcome.usage
+        counts = {
+            "tokensIn": usage.input,
+            "tokensOut": usage.output,
+            "cacheReadTokens": usage.cache_read,
+            "cacheWriteTokens": usage.cache_write,
+            "costUsd": usage.cost_text,
+        }
+        return self._text(outcome.session_id, TURN_ID, outcome.reply, outcome.error, counts)
+
+    def _text(
+        self, session_id: str, turn_id: str, reply: str, error: AgentError | None, counts: Json
+    ) -> str:
+        metadata = {
+            **counts,
+            "durationMs": self._watch.milliseconds,
+            "bundleDigest": "",
+            "engineVersion": __version__,
+            "protocolVersion": protocol_version(),
+            "correlationId": self.correlation_id,
+            "activeMode": self._mode,
+        }
+        return dumps(
+            {
+                "protocolVersion": protocol_version(),
+                "sessionId": session_id,
+                "turnId": turn_id,
+                "reply": reply,
+                "error": error and self._error(error),
+                "metadata": metadata,
+            }
+        )
+
+    def _error(self, error: AgentError) -> Json:
+        fields = {
+            "code": error.code,
+            "classification": error.classification,
+            "severity": "error",
+            "correlationId": self.correlation_id,
+            "message": error.message,
+        }
+        return {**fields, "remediation": error.remediation} if error.remediation else fields

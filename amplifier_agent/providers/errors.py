@@ -1,0 +1,203 @@
+"""What went wrong with a request, and whether trying again can help."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.jsonio import dumps, loads
+
+# What code raises when it walks JSON of a shape that it does not expect.
+MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, OverflowError)
+
+_OVERFLOW = (
+    "prompt is too long",
+    "exceed context limit",
+    "context_length_exceeded",
+    "context_window_exceeded",
+    "context length",
+    "context window",
+    "context size",
+    "input token count",
+    "exceeds the limit of",
+    "request_too_large",
+)
+_SPENT_QUOTA = (
+    "insufficient_quota",
+    "usage_limit_reached",
+    "usage limit",
+    "spend limit",
+    "credit balance",
+    "insufficient credits",
+    "exceeded your current quota",
+)
+# A signature is good for one account, and for the history before it, which compaction rewrites.
+_REFUSED_SIGNATURE = (
+    "signature",
+    "different conversation",
+    "cannot be modified",
+    "invalid_encrypted_content",
+    "could not be verified",
+    "type 'reasoning'",
+    "does not belong to this connection",  # Copilot's words, with a 401.
+)
+# Some vendors refuse a key with a 400.
+_REFUSED_KEY = ("api key not valid", "api key expired", "personal access tokens are not supported")
+# The status that an error inside a 200 stream would have had on its own.
+_STATUS_OF_KIND = {
+    "invalid": 400,
+    "context_length": 400,
+    "authentication": 401,
+    "api_key": 401,
+    "permission": 403,
+    "not_found": 404,
+    "rate_limit": 429,
+    "quota": 429,
+    "overloaded": 529,
+}
+
+
+class ContextOverflowError(AgentError):
+    """The prompt does not fit the model's window."""
+
+    def __init__(self, message: str) -> None:
+        remedy = "Send a shorter prompt, or use a model with a larger context window."
+        super().__init__("provider_error", message, remedy)
+
+
+class ProviderError(Exception):
+    """One attempt failed. `status` is 0 where no HTTP status says why."""
+
+    def __init__(
+        self, status: int, words: str, kind: str = "", headers: Mapping[str, str] | None = None
+    ) -> None:
+        super().__init__(words)
+        self.status = status
+        self.words = words
+        self.headers = headers or {}
+        self._searchable = f"{kind} {words}".lower()
+
+    def mentions(self, *phrases: str) -> bool:
+        return any(phrase in self._searchable for phrase in phrases)
+
+    @property
+    def overflow(self) -> bool:
+        return self.status == 413 or (self.status != 429 and self.mentions(*_OVERFLOW))
+
+    @property
+    def is_about_request(self) -> bool:
+        """The server objects to something in the request, other than its length."""
+        return self.status in (400, 422) and not self.overflow
+
+    @property
+    def refuses_signatures(self) -> bool:
+        return self.status in (400, 401, 422) and self.mentions(*_REFUSED_SIGNATURE)
+
+    @property
+    def refuses_images(self) -> bool:
+        """Local servers say so with a 500. The space keeps "provisioned" out."""
+        return self.status not in (0, 429) and self.mentions("image", "multimodal", " vision")
+
+    @property
+    def spent_quota(self) -> bool:
+        return self.status == 402 or (self.mentions(*_SPENT_QUOTA) and self.retry_after is None)
+
+    @property
+    def _challenged(self) -> bool:
+        """A CDN answered with a page for browsers."""
+        return self.status == 403 and "html" in self.headers.get("content-type", "")
+
+    @property
+    def retryable(self) -> bool:
+        if self.overflow or self.mentions("insufficient_quota", "usage_limit_reached"):
+            return False
+        if advice := self.headers.get("x-should-retry"):
+            return advice == "true"
+        starting = self.status == 404 and self.mentions("starting", "warming up")
+        passing = self.status in (0, 408, 409, 425, 429) or self.status >= 500
+        return (passing or starting or self._challenged) and not self.spent_quota
+
+    @property
+    def retry_after(self) -> float | None:
+        """The seconds that the server asked us to wait."""
+        for name, scale in (("retry-after-ms", 1000), ("retry-after", 1)):
+            with suppress(KeyError, ValueError):
+                if (seconds := float(self.headers[name]) / scale) >= 0:
+                    return seconds
+        if date := self.headers.get("retry-after"):
+            from email.utils import parsedate_to_datetime
+
+            with suppress(ValueError, OverflowError):
+                return max(parsedate_to_datetime(date).timestamp() - time.time(), 0)
+        return None
+
+    def as_error(self, who: str, key_advice: str) -> AgentError:
+        if not self.status:
+            remedy = "Check that the server is running, and its address, proxy and certificate."
+            if self.mentions("sent nothing"):
+                remedy = "For a slow model, raise provider.config.timeout."
+            return AgentError("provider_unreachable", f"{who}: {self.words}", remedy)
+        message = f"{who} answered {self.status}: {self.words}"
+        if self.overflow:
+            return ContextOverflowError(message)
+        if self.spent_quota:
+            return AgentError("provider_rate_limited", message, "Check the account's quota.")
+        if self.status == 429:
+            return AgentError("provider_rate_limited", message, "Wait, then try again.")
+        if (self.status in (401, 403) and not self._challenged) or self.mentions(*_REFUSED_KEY):
+            return AgentError("provider_auth_failed", message, key_advice)
+        if self.status >= 500 or self._challenged:
+            return AgentError("provider_error", message, "Try again later.")
+        remedy = "Check the provider's address, the model's name and provider.config."
+        return AgentError("provider_error", message, remedy)
+
+
+def failure_from_response(status: int, headers: Mapping[str, str], body: bytes) -> ProviderError:
+    try:
+        document = loads(body)
+    except ValueError:
+        document = body.decode(errors="replace")
+    words, kind = _describe(document)
+    return ProviderError(status, words, kind, {**headers, **_retry_advice(document)})
+
+
+def failure_in_stream(event: Any) -> ProviderError:
+    """An error event counts as the HTTP error that it stands for."""
+    words, kind = _describe(event)
+    stated = next((int(w) for w in kind.split() if w.isdecimal() and 400 <= int(w) < 600), None)
+    implied = [status for word, status in _STATUS_OF_KIND.items() if word in kind.lower()]
+    return ProviderError(stated or max(implied, default=500), words, kind, _retry_advice(event))
+
+
+@contextmanager
+def parsing(what: str) -> Iterator[None]:
+    """Blame the server, not ourselves, for a document of a shape that we do not expect."""
+    try:
+        yield
+    except MISSHAPEN:
+        raise ProviderError(502, f"{what} that we cannot read") from None
+
+
+def _retry_advice(document: Any) -> dict[str, str]:
+    """Google puts the wait in the body, and gives one even when a day's quota is spent."""
+    with suppress(LookupError, TypeError, AttributeError):
+        details = (document[0] if isinstance(document, list) else document)["error"]["details"]
+        if "PerDay" in dumps(details):
+            return {"x-should-retry": "false"}
+        for detail in details:
+            if "retryDelay" in detail:
+                return {"retry-after": detail["retryDelay"].removesuffix("s")}
+    return {}
+
+
+def _describe(document: Any) -> tuple[str, str]:
+    """The message and the codes of an error, in any vendor's shape."""
+    error = document[0] if isinstance(document, list) and document else document
+    if isinstance(error, dict):
+        error = error.get("error") or error.get("detail") or error
+    if not isinstance(error, dict):
+        return " ".join(str(error).split()) or "(no message)", ""
+    codes = ("type", "code", "status", "param")
+    kind = " ".join(str(error[key]) for key in codes if error.get(key))
+    return str(error.get("message") or dumps(error)), kind

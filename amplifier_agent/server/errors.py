@@ -1,0 +1,30 @@
+"""A request that gets an error for its answer."""
+
+from collections.abc import Mapping
+
+from amplifier_agent.core.jsonio import Json
+
+RETRY_AFTER = {"Retry-After": "1"}
+
+
+class HttpError(Exception):
+    def __init__(
+        self, status: int, code: str, message: str, headers: Mapping[str, str] | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+        self.headers = headers or {}
+
+    @property
+    def body(self) -> Json:
+        kind = "server_error" if self.status >= 500 else "invalid_request_error"
+        return {"error": {"message": str(self), "type": kind, "code": self.code}}
+
+
+def invalid(message: str) -> HttpError:
+    return HttpError(400, "invalid_request", message)
+
+
+def shutting_down() -> HttpError:
+    return HttpError(503, "shutting_down", "The server is shutting down.", RETRY_AFTER)

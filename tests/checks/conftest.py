@@ -1,0 +1,18 @@
+import pytest
+
+from tests.checks.desk import Desk, desk_of
+from tests.twin.users import ORDINARY
+
+
+@pytest.fixture(params=["root", ORDINARY])
+def desk(request):
+    """Real sandboxes, as root and as an ordinary user. None may be left behind."""
+    with desk_of(request.param) as desk:
+        yield desk
+        assert not list(desk.program.agent_home.glob("state/twins/*"))
+
+
+@pytest.fixture
+def plain(program, model):
+    """For runs without a sandbox."""
+    return Desk(program, model)
