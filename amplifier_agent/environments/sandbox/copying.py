@@ -52,7 +52,6 @@ class CopyChanges(Changes):
         self._home = agent_home(env)
         self._private = {os.path.realpath(path) for path in (self._home, user_home(env))}
         self._mounted = [os.path.relpath(p, project) for p in mounted if is_inside(p, project)]
-        self._originals: dict[str, State | None] = {}
         self._held = ExitStack()
 
     def __enter__(self) -> "CopyChanges":

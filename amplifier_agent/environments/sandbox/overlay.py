@@ -32,7 +32,6 @@ class OverlayChanges(Changes):
         self._machine = machine
         self._layer = Tree(self.upper)
         self._started_ns = started_ns
-        self._originals: dict[str, State | None] = {}
         self._replaced: set[str] = set()  # Folders of which nothing shows through any more.
         self._lock = threading.Lock()
 

@@ -18,11 +18,18 @@ class Changes(ABC):
         self.withheld: set[str] = set()  # Paths that never come back.
         self._project = Tree(project)
         self._blobs = Blobs("")
+        self._originals: dict[str, State | None] = {}
         self._final: list[Change] | None = None
 
     def begin(self, blobs: Blobs) -> None:
         """Both versions of each changed file go into `blobs`."""
         self._blobs = blobs
+        self._final = None
+
+    def mark_applied(self) -> None:
+        """The changes that `finish` returned are now in the project, and are changes no longer."""
+        self._originals.update((change.path, change.after) for change in self._final or ())
+        self._final = None
 
     def notice(self) -> None:  # noqa: B027
         """A tool may have changed something."""
