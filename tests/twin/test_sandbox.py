@@ -94,6 +94,21 @@ def test_changes_gather_apart_and_the_rest_of_the_home_is_hidden(caller):
     assert listed == []
 
 
+def test_a_host_folder_is_mounted_writable_at_another_path(caller):
+    caller.write(caller.project / "original", "")
+
+    [seen] = caller("""
+        os.makedirs(copy := os.path.expanduser("~/copy/pkg"))
+        twin = launch_sandbox(env, [Mount(project, "writable", os.path.dirname(copy))])
+        show(sh("python3 -c 'import os; os.rename(\\"pkg\\", \\"lib\\")' && ls", cwd=project))
+        twins.destroy(twin)
+    """)
+
+    assert seen == [0, "lib\n"]
+    assert os.listdir(caller.home / "copy") == ["lib"]
+    assert os.listdir(caller.project) == ["original"]
+
+
 def test_the_hosts_loopback_is_reached_only_when_the_network_is_shared(caller):
     with socket.create_server(("127.0.0.1", 0)) as server:
         closed, shared = caller(f"""

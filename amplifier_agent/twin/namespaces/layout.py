@@ -28,13 +28,15 @@ _SYSTEM = ("/", "/bin", "/etc", "/sbin", "/usr", "/usr/bin", "/usr/local", "/usr
 
 
 class Mount(NamedTuple):
-    """A host path, free of links, and how it appears at the same place in the twin.
+    """A path in the twin, and how the host's files appear there. Paths contain no symlinks.
 
-    Deeper paths lie over shallower ones, and at one path the later mount wins.
+    Deeper paths are mounted over shallower ones, and at one path the later mount wins.
+    A "writable" mount is a bind mount: the twin changes the host folder itself.
     """
 
     path: str
-    kind: Literal["hidden", "read-only", "copy-on-write"]
+    kind: Literal["hidden", "read-only", "copy-on-write", "writable"]
+    source: str = ""  # The host path, if it differs from `path`.
 
 
 class Layout(NamedTuple):
@@ -67,7 +69,7 @@ def changes_folder(twin_folder: str, layout: Layout, path: str) -> str:
     A deleted name is a character device 0:0. A folder that replaces the original, instead of
     adding to it, has the attribute `trusted.overlay.opaque` (without root, `user.overlay.opaque`).
     """
-    number = list(layout.mounts).index(Mount(path, "copy-on-write"))
+    number = [(mount.path, mount.kind) for mount in layout.mounts].index((path, "copy-on-write"))
     return os.path.join(twin_folder, "layers", f"mount-{number}", "upper")
 
 

@@ -29,11 +29,15 @@ def mount(source: str, target: str, kind: str | None, flags: int = 0, options: s
     _call("mount", target, source, target, kind, ctypes.c_ulong(flags), options or None)
 
 
-def bind_read_only(source: str, target: str) -> None:
+def bind(source: str, target: str, flags: int) -> None:
     mount(source, target, None, BIND)
     # A user namespace may not clear the flags that the original mount has.
     kept = os.statvfs(target).f_flag & (NO_SETUID | NO_DEVICES | NO_EXEC)
-    mount("none", target, None, REMOUNT | BIND | READ_ONLY | kept)
+    mount("none", target, None, REMOUNT | BIND | flags | kept)
+
+
+def bind_read_only(source: str, target: str) -> None:
+    bind(source, target, READ_ONLY)
 
 
 def detach(target: str) -> None:

@@ -100,7 +100,7 @@ def _mount_kernel_folders(host: str) -> None:
 
 
 def _add(mount: Mount, host: str, folder: str, number: int, layout: Layout, rootless: bool) -> None:
-    source, layer = host + mount.path, f"{folder}/layers/mount-{number}"
+    source, layer = host + (mount.source or mount.path), f"{folder}/layers/mount-{number}"
     if mount.kind == "hidden":
         _hide(mount.path, layer)
     elif not os.path.exists(source):
@@ -112,6 +112,9 @@ def _add(mount: Mount, host: str, folder: str, number: int, layout: Layout, root
         overlay(
             source, mount.path, os.path.dirname(changes_folder(folder, layout, mount.path)), plain
         )
+    elif mount.kind == "writable":
+        os.makedirs(mount.path, exist_ok=True)
+        linux.bind(source, mount.path, linux.NO_DEVICES)
     elif os.path.isdir(source):
         os.makedirs(mount.path, exist_ok=True)
         read_only_overlay(source, mount.path, layer)
