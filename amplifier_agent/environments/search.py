@@ -1,31 +1,11 @@
-"""What `grep` and `glob` have in common: a query for `tools.search`, and its answer."""
+"""The time limit and the output of the `tools.search` helper process, for any environment."""
 
 from typing import TYPE_CHECKING
 
 from amplifier_agent.core.jsonio import Json, loads
-from amplifier_agent.tools.base import ToolContext, ToolError, ToolResult
-from amplifier_agent.tools.text_file import is_binary
 
 if TYPE_CHECKING:
     from amplifier_agent.core.processes import ProcessResult
-
-SEARCH_SECONDS = 30
-MAX_PATTERN_CHARACTERS = 4000
-
-
-def search(query: Json, path: str, context: ToolContext) -> ToolResult:
-    environment = context.environment
-    if max(len(query.get(key, "")) for key in ("pattern", "glob")) > MAX_PATTERN_CHARACTERS:
-        raise ToolError(f"A pattern may have {MAX_PATTERN_CHARACTERS:,} characters. Split it up.")
-    if not (entry := environment.info(path)):
-        raise ToolError(f"There is no file or folder {path}.")
-    if entry.kind == "other":
-        raise ToolError(f"{path} is a device, pipe or socket, and cannot be searched.")
-    if entry.kind == "file" and is_binary(environment.read(path, 0, 8192)):
-        raise ToolError(f"{path} is binary or UTF-16. Search it with bash.")
-    place = {"root": environment.resolve(path), "cwd": environment.cwd, "seconds": SEARCH_SECONDS}
-    answer = environment.search(query | place, context.cancel)
-    return ToolResult(answer["text"], answer["failed"])
 
 
 def search_timeout(query: Json) -> float:

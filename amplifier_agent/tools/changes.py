@@ -3,12 +3,12 @@
 import threading
 from collections.abc import Callable
 
+from amplifier_agent.core.diff import hunks
 from amplifier_agent.core.events import FileChange
 from amplifier_agent.environments.base import Environment
 from amplifier_agent.tools.base import Question, ToolContext, ToolError, ToolResult
 
 MAX_EDIT_BYTES = 20 << 20
-_MAX_DIFF_LINES = 5000  # difflib's time can grow with the square of this.
 
 # A function from a file's bytes to its new bytes; None stands for no file.
 Rewrite = Callable[[bytes | None], bytes | None]
@@ -62,20 +62,3 @@ def diff_of(change: FileChange) -> str:
         for data in (change.before, change.after)
     )
     return "\n".join(hunks(old, new))
-
-
-def hunks(old: list[str], new: list[str]) -> list[str]:
-    import difflib
-
-    if min(len(old), len(new)) > _MAX_DIFF_LINES:
-        shortest = min(len(old), len(new))
-        start = next((n for n in range(shortest) if old[n] != new[n]), shortest)
-        room = shortest - start
-        end = next((n for n in range(room) if old[-1 - n] != new[-1 - n]), room)
-        removed, added = old[start : len(old) - end], new[start : len(new) - end]
-        above, below = old[max(start - 3, 0) : start], old[len(old) - end :][:3]
-        first, around = start - len(above) + 1, len(above) + len(below)
-        header = f"@@ -{first},{around + len(removed)} +{first},{around + len(added)} @@"
-        rows = [*(f"-{line}" for line in removed), *(f"+{line}" for line in added)]
-        return [header, *(f" {line}" for line in above), *rows, *(f" {line}" for line in below)]
-    return list(difflib.unified_diff(old, new, lineterm=""))[2:]

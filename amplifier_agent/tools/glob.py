@@ -4,7 +4,6 @@ import posixpath
 import re
 
 from amplifier_agent.core.jsonio import Json
-from amplifier_agent.environments.search import search
 from amplifier_agent.tools.base import (
     Question,
     ToolContext,
@@ -13,6 +12,7 @@ from amplifier_agent.tools.base import (
     question_to_read,
 )
 from amplifier_agent.tools.invalid_utf8 import unspelled
+from amplifier_agent.tools.search_query import search
 
 MAX_FILES = 500
 

@@ -1,9 +1,9 @@
 """`grep`: the lines that match a regular expression."""
 
 from amplifier_agent.core.jsonio import Json
-from amplifier_agent.environments.search import search
 from amplifier_agent.tools.base import Question, ToolContext, ToolResult, question_to_read
 from amplifier_agent.tools.invalid_utf8 import unspelled
+from amplifier_agent.tools.search_query import search
 
 DEFAULT_RESULTS = 200
 MAX_CONTEXT_LINES = 100

@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 
+from amplifier_agent.core.diff import hunks
 from amplifier_agent.core.files import write_atomic
 from amplifier_agent.environments.patches.patch import Patch
 from amplifier_agent.environments.patches.state import UNKNOWN, Change, State
-from amplifier_agent.tools.changes import hunks
 
 MAX_SHOWN_BYTES = 2 << 20
 
