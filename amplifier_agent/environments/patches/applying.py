@@ -1,4 +1,4 @@
-"""Bringing a patch into the project, all of it or none.
+"""Applying a patch to the project, all or nothing.
 
 Each step can be repeated, and the patch holds both versions of every file. So whatever a kill
 leaves can be finished or undone.
@@ -21,7 +21,7 @@ Env = Mapping[str, str]
 
 def apply(patch: Patch, env: Env, force: bool = False) -> None:
     """With `force`, conflicting files are overwritten, and `undo` brings those versions back."""
-    with _alone(patch, env):
+    with _apply_lock(patch, env):
         if force:
             _rebase(patch)
         refuse_conflicts(patch)
@@ -34,23 +34,23 @@ def apply(patch: Patch, env: Env, force: bool = False) -> None:
             ]
         patch.save(PARTIAL)
         try:
-            _refuse(_bring_about(patch.changes, patch), patch, can_force=True)
+            _refuse(_write_changes(patch.changes, patch), patch, can_force=True)
         except BaseException:
             with suppress(OSError):
-                _take_back(patch)
+                _roll_back(patch)
             raise
         patch.save(APPLIED)
 
 
 def undo(patch: Patch, env: Env) -> None:
-    with _alone(patch, env):
+    with _apply_lock(patch, env):
         refuse_conflicts(patch, [change.reversed() for change in patch.changes])
         patch.save(PARTIAL)
-        _take_back(patch)
+        _roll_back(patch)
 
 
-def _take_back(patch: Patch) -> None:
-    _bring_about([change.reversed() for change in patch.changes], patch)
+def _roll_back(patch: Patch) -> None:
+    _write_changes([change.reversed() for change in patch.changes], patch)
     patch.save(KEPT)
 
 
@@ -73,7 +73,7 @@ def conflicts(patch: Patch, changes: Sequence[Change] | None = None) -> list[str
     tree = Tree(patch.project)
     planned = {change.path: change for change in changes or patch.changes}
     if patch.status == PARTIAL:
-        _tidy(patch.changes, tree)
+        _remove_temporaries(patch.changes, tree)
 
     def fits(change: Change) -> bool:
         now, parent = tree.state(change.path), change.path.rpartition("/")[0]
@@ -100,18 +100,18 @@ def _rebase(patch: Patch) -> None:
     patch.changes = [change._replace(before=original(change)) for change in patch.changes]
 
 
-def _bring_about(changes: Sequence[Change], patch: Patch) -> list[str]:
+def _write_changes(changes: Sequence[Change], patch: Patch) -> list[str]:
     """Returns the files that it left alone, because a person saved them while it was at work."""
     tree = Tree(patch.project)
-    spared: set[str] = set()
+    skipped: set[str] = set()
 
     def may_replace(change: Change) -> bool:
         state = tree.state(change.path)
         if state and not is_folder(state) and state not in (change.before, change.after):
-            spared.add(change.path)
-        return change.path not in spared
+            skipped.add(change.path)
+        return change.path not in skipped
 
-    _tidy(changes, tree)
+    _remove_temporaries(changes, tree)
     now = {change.path: tree.state(change.path) for change in changes}
     for path, state in now.items():
         if state and is_folder(state):  # A read-only folder gets its mode back at the end.
@@ -127,27 +127,27 @@ def _bring_about(changes: Sequence[Change], patch: Patch) -> list[str]:
             tree.make_folder(path)
         elif after and not is_folder(after) and after != now[path] and may_replace(change):
             tree.put(path, after, patch.blobs)
-    _tidy(changes, tree)
+    _remove_temporaries(changes, tree)
     for path, _, after in reversed(changes):
         if after and is_folder(after):
             tree.set_folder_mode(path, after.mode)
-    return sorted(spared)
+    return sorted(skipped)
 
 
-def _tidy(changes: Sequence[Change], tree: Tree) -> None:
+def _remove_temporaries(changes: Sequence[Change], tree: Tree) -> None:
     for folder in {change.path.rpartition("/")[0] for change in changes}:
-        tree.tidy(folder)
+        tree.remove_temporary(folder)
 
 
 def refuse_if_half_applied(project: str, env: Env) -> None:
-    if os.path.exists(note := _note_path(project, env)):
+    if os.path.exists(note := _record_path(project, env)):
         with locked(f"{note}.lock"):  # An apply that is under way is not one that was cut short.
             _refuse_partial(project, env, unless=None)
 
 
 def _refuse_partial(project: str, env: Env, unless: Patch | None) -> None:
     try:
-        with open(_note_path(project, env), "rb") as note:
+        with open(_record_path(project, env), "rb") as note:
             other = load_patch(os.fsdecode(note.read()))
     except FileNotFoundError:
         return
@@ -160,14 +160,14 @@ def cut_short(patch: Patch) -> AgentError:
     return AgentError(
         "apply_conflict",
         f"An apply to {patch.project} was cut short.",
-        f"Finish it with `{command}`, or add --undo to take it back.",
+        f"Finish it with `{command}`, or add --undo to roll it back.",
     )
 
 
 @contextmanager
-def _alone(patch: Patch, env: Env) -> Iterator[None]:
+def _apply_lock(patch: Patch, env: Env) -> Iterator[None]:
     """One apply at a time in a project, with a note of whose it is."""
-    note = _note_path(patch.project, env)
+    note = _record_path(patch.project, env)
     make_private_folder(os.path.dirname(note))
     with locked(f"{note}.lock"):
         _refuse_partial(patch.project, env, unless=patch)
@@ -175,7 +175,7 @@ def _alone(patch: Patch, env: Env) -> Iterator[None]:
         yield
 
 
-def _note_path(project: str, env: Env) -> str:
+def _record_path(project: str, env: Env) -> str:
     return (
         f"{agent_home(env)}/state/applies/{hashlib.sha256(os.fsencode(project)).hexdigest()[:32]}"
     )

@@ -20,7 +20,7 @@ def digest_of(file: IO[bytes], copy: IO[bytes] | None = None) -> str:
     return hashed.hexdigest()
 
 
-def refuse_if_huge(size: int) -> None:
+def check_size(size: int) -> None:
     if size > MAX_BYTES:
         message = f"The changed files are past the limit of {MAX_BYTES >> 30} GiB."
         raise AgentError("runtime", message, "Have large outputs written outside the project.")
@@ -35,7 +35,7 @@ class Blobs:
         return f"{self.folder}/{digest}"
 
     def add(self, file: IO[bytes], size: int) -> str:
-        refuse_if_huge(self._size + size)
+        check_size(self._size + size)
         make_private_folder(self.folder)
         temporary = f"{self.folder}/new"
         with open(temporary, "wb") as copy:

@@ -12,7 +12,7 @@ from amplifier_agent.environments.patches.blobs import Blobs
 from amplifier_agent.environments.patches.state import Change, State, is_folder, may_come_back
 
 FORMAT = 1
-# PARTIAL: an apply or an undo was cut short. SUPERSEDED: a later turn went on from it.
+# PARTIAL: an apply or an undo was cut short. SUPERSEDED: a later turn continued from it.
 KEPT, PARTIAL, APPLIED, SUPERSEDED = "kept", "partial", "applied", "superseded"
 
 
@@ -79,7 +79,7 @@ def refuse_half_applied(session_folder: str, way_out: str = "") -> None:
         raise AgentError(
             "apply_conflict",
             f"The session {patch.session_id} has an apply to {patch.project} that was cut short.",
-            f"First finish it with `{command}`, or add --undo to take it back.{way_out}",
+            f"First finish it with `{command}`, or add --undo to roll it back.{way_out}",
         )
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.environments.patches.blobs import Blobs, digest_of, refuse_if_huge
+from amplifier_agent.environments.patches.blobs import Blobs, check_size, digest_of
 from amplifier_agent.environments.patches.state import State
 
 MAX_PATH_CHARACTERS = 4096
@@ -38,7 +38,7 @@ class Tree:
             os.close(fd)
 
     @contextmanager
-    def _beside(self, path: str) -> Iterator[tuple[int, str]]:
+    def _parent(self, path: str) -> Iterator[tuple[int, str]]:
         parent, _, name = path.rpartition("/")
         try:
             with self.folder(parent) as fd:
@@ -49,7 +49,7 @@ class Tree:
 
     def stat(self, path: str) -> os.stat_result | None:
         try:
-            with self._beside(path) as (fd, name):
+            with self._parent(path) as (fd, name):
                 return os.lstat(name, dir_fd=fd)
         except OSError as error:
             if error.errno in _NOT_THERE:
@@ -64,12 +64,12 @@ class Tree:
         if stat.S_ISDIR(found.st_mode):
             return State("folder", mode)
         source = None
-        with suppress(FileNotFoundError), self._beside(path) as (fd, name):
+        with suppress(FileNotFoundError), self._parent(path) as (fd, name):
             if stat.S_ISLNK(found.st_mode):
                 return State("link", 0, os.readlink(name, dir_fd=fd))
             if not stat.S_ISREG(found.st_mode):
                 return State("special")
-            refuse_if_huge(found.st_size)
+            check_size(found.st_size)
             flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
             source = os.open(name, flags, dir_fd=fd)
         if source is None:  # It went just now.
@@ -80,7 +80,7 @@ class Tree:
     @contextmanager
     def with_mode(self, path: str, mode: int) -> Iterator[None]:
         """Linux only."""
-        with self._beside(path) as (fd, name):
+        with self._parent(path) as (fd, name):
             handle = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=fd)
         try:
             old = os.fstat(handle).st_mode
@@ -105,7 +105,7 @@ class Tree:
 
     def remove(self, path: str, is_folder: bool) -> None:
         """A folder stays if it holds anything that was not to go."""
-        with self._beside(path) as (fd, name):
+        with self._parent(path) as (fd, name):
             try:
                 (os.rmdir if is_folder else os.unlink)(name, dir_fd=fd)
             except OSError as error:
@@ -113,9 +113,9 @@ class Tree:
                     raise
 
     def make_folder(self, path: str) -> None:
-        with self._beside(path) as (fd, name):
+        with self._parent(path) as (fd, name):
             os.mkdir(name, 0o700, dir_fd=fd)
-            _give_to(os.fstat(fd), name, fd)
+            _copy_owner(os.fstat(fd), name, fd)
 
     def set_folder_mode(self, path: str, mode: int) -> None:
         with self.folder(path) as fd:
@@ -125,7 +125,7 @@ class Tree:
     def put(self, path: str, state: State, blobs: Blobs) -> None:
         """Swap a file or link in by a rename, which replaces a link and never follows it."""
         old = self.stat(path)
-        with self._beside(path) as (fd, name):
+        with self._parent(path) as (fd, name):
             if state.kind == "link":
                 os.symlink(state.content, _TEMPORARY, dir_fd=fd)
             else:
@@ -136,10 +136,10 @@ class Tree:
                     copy.flush()
                     os.fchmod(new, state.mode)
                     os.fsync(new)
-            _give_to(old or os.fstat(fd), _TEMPORARY, fd)
+            _copy_owner(old or os.fstat(fd), _TEMPORARY, fd)
             os.replace(_TEMPORARY, name, src_dir_fd=fd, dst_dir_fd=fd)
 
-    def tidy(self, folder: str) -> None:
+    def remove_temporary(self, folder: str) -> None:
         """Remove what an interrupted `put` left in a folder, and make its names durable."""
         with suppress(OSError), self.folder(folder) as fd:
             with suppress(FileNotFoundError):
@@ -147,7 +147,7 @@ class Tree:
             os.fsync(fd)
 
 
-def _give_to(like: os.stat_result, name: str, fd: int) -> None:
+def _copy_owner(like: os.stat_result, name: str, fd: int) -> None:
     """So that root leaves no files of its own in another user's project."""
     with suppress(OSError):
         os.chown(name, like.st_uid, like.st_gid, dir_fd=fd, follow_symlinks=False)

@@ -11,9 +11,9 @@ from amplifier_agent.core.events import Emit, Progress, Warned
 from amplifier_agent.environments.patches.patch import Patch
 from amplifier_agent.environments.sandbox.environment import TwinEnvironment
 from amplifier_agent.environments.sandbox.host_view import HostView, find_project
-from amplifier_agent.environments.sandbox.overlay import OverlayChanges
+from amplifier_agent.environments.sandbox.overlay import OverlayTracker
 from amplifier_agent.environments.sandbox.spec import SandboxSpec
-from amplifier_agent.environments.sandbox.tracking import Changes
+from amplifier_agent.environments.sandbox.tracking import ChangeTracker
 from amplifier_agent.twin import twins
 from amplifier_agent.twin.machine import Machine
 from amplifier_agent.twin.namespaces.layout import HOST, Mount
@@ -21,7 +21,7 @@ from amplifier_agent.twin.namespaces.machine import NamespaceMachine
 
 
 class Sandbox:
-    def __init__(self, project: str, environment: TwinEnvironment, changes: Changes) -> None:
+    def __init__(self, project: str, environment: TwinEnvironment, changes: ChangeTracker) -> None:
         self.project = project
         self.environment = environment
         self.changes = changes
@@ -39,7 +39,7 @@ class Sandbox:
         """Keep the machine, which holds the only copy of the work. Says where that is."""
         self.preserved = True
         twin_id = self.environment.machine.record.id
-        where = self.changes.upper if isinstance(self.changes, OverlayChanges) else twin_id
+        where = self.changes.upper if isinstance(self.changes, OverlayTracker) else twin_id
         return f"It is in {where}, until `amplifier-agent twin destroy {twin_id}`."
 
 
@@ -48,11 +48,11 @@ def open_sandbox(spec: SandboxSpec, emit: Emit, cancel: CancelToken) -> Iterator
     cwd, started = os.path.realpath(spec.cwd), time.time_ns()
     project = find_project(cwd, spec.env)
     view = HostView(project, cwd, spec.env, spec)
-    place = None
+    sandbox = None
 
     def destroy(machine: Machine) -> None:
         try:
-            if not (place and place.preserved):
+            if not (sandbox and sandbox.preserved):
                 twins.destroy(machine)
         except (AgentError, OSError) as error:  # The work has been dealt with by now.
             emit(Warned("twin_left", f"{machine.record.id} is left for `twin destroy`. {error}"))
@@ -61,7 +61,7 @@ def open_sandbox(spec: SandboxSpec, emit: Emit, cancel: CancelToken) -> Iterator
         machine = _running_twin(spec)
         is_host, mounts = False, []
         if machine is None:
-            is_host = not spec.twin or _is_of_the_host(spec.twin)
+            is_host = not spec.twin or _uses_host_image(spec.twin)
             wanted = view.mounts(with_programs=is_host)
             machine = _launch(spec, wanted, emit, cancel)
             mounts = wanted if isinstance(machine, NamespaceMachine) else []
@@ -70,21 +70,21 @@ def open_sandbox(spec: SandboxSpec, emit: Emit, cancel: CancelToken) -> Iterator
             from amplifier_agent.twin.readiness import await_ready
 
             await_ready(machine, cancel=cancel)
-        changes: Changes
+        changes: ChangeTracker
         if Mount(project, "copy-on-write") in mounts and isinstance(machine, NamespaceMachine):
-            changes = OverlayChanges(project, machine, started)
+            changes = OverlayTracker(project, machine, started)
         else:
-            from amplifier_agent.environments.sandbox.copying import CopyChanges
+            from amplifier_agent.environments.sandbox.copying import RemoteTracker
 
             emit(Progress(f"Copying {project} into {machine.record.id}"))
             shown = [mount.path for mount in mounts if mount.kind == "read-only"]
-            changes = stack.enter_context(CopyChanges(project, machine, spec.env, shown))
+            changes = stack.enter_context(RemoteTracker(project, machine, spec.env, shown))
         if is_host:
             view.furnish(machine)
         variables = view.variables if is_host else view.passed_variables
         environment = TwinEnvironment(machine, project, cwd, variables, bool(spec.twin), is_host)
-        place = Sandbox(project, environment, changes)
-        yield place
+        sandbox = Sandbox(project, environment, changes)
+        yield sandbox
 
 
 def _running_twin(spec: SandboxSpec) -> Machine | None:
@@ -118,7 +118,7 @@ def _launch(
     return launch(wanted, spec.env, lambda text: emit(Progress(text)), cancel).machine
 
 
-def _is_of_the_host(profile: str) -> bool:
+def _uses_host_image(profile: str) -> bool:
     from amplifier_agent.twin import profiles
     from amplifier_agent.twin.profiles.reading import read_profile
 

@@ -16,10 +16,10 @@ from amplifier_agent.core.output_buffer import OutputBuffer
 from amplifier_agent.core.paths import agent_home, user_home
 from amplifier_agent.environments.base import is_inside
 from amplifier_agent.environments.local import LocalEnvironment
-from amplifier_agent.environments.patches.blobs import digest_of, refuse_if_huge
+from amplifier_agent.environments.patches.blobs import check_size, digest_of
 from amplifier_agent.environments.patches.patch import Patch
 from amplifier_agent.environments.patches.state import Change, State, is_folder, may_come_back
-from amplifier_agent.environments.sandbox.tracking import Changes, is_tracked
+from amplifier_agent.environments.sandbox.tracking import ChangeTracker, is_tracked
 from amplifier_agent.twin.archives import unpack
 from amplifier_agent.twin.jobs import communicate
 from amplifier_agent.twin.machine import Machine, check
@@ -41,7 +41,7 @@ tar -xpf - --no-same-owner
 _SEND_FOLDER = 'cd -- "$1" && shift && { tar -cf - --exclude=.git/objects "$@" . || [ $? -eq 1 ]; }'
 
 
-class CopyChanges(Changes):
+class RemoteTracker(ChangeTracker):
     """Entering it copies the project into the twin, but for the paths that are `mounted` there."""
 
     def __init__(
@@ -54,7 +54,7 @@ class CopyChanges(Changes):
         self._mounted = [os.path.relpath(p, project) for p in mounted if is_inside(p, project)]
         self._held = ExitStack()
 
-    def __enter__(self) -> "CopyChanges":
+    def __enter__(self) -> "RemoteTracker":
         root, twin_id = self._project.root, self._machine.record.id
         name = hashlib.sha256(os.fsencode(root)).hexdigest()[:32]
         make_private_folder(locks := f"{self._home}/state/copies")
@@ -90,7 +90,7 @@ class CopyChanges(Changes):
 
     def _compare(self, last: bool) -> list[Change]:
         after: dict[str, State | None] = {}
-        fetched = _fetched(self._machine, self._project.root, without=self._mounted)
+        fetched = _download(self._machine, self._project.root, without=self._mounted)
         with fetched as file, tarfile.open(fileobj=file, mode="r:") as archive:
             for member in archive:
                 path = member.name.removeprefix("./")
@@ -112,7 +112,7 @@ class CopyChanges(Changes):
             return State("folder", member.mode & 0o777)
         if not (content := archive.extractfile(member)):
             return None
-        refuse_if_huge(member.size)
+        check_size(member.size)
         state = State("file", member.mode & 0o777, digest_of(content))
         if keep and state != original:
             content.seek(0)
@@ -121,7 +121,7 @@ class CopyChanges(Changes):
 
 
 @contextmanager
-def _fetched(
+def _download(
     machine: Machine, folder: str, cancel: CancelToken | None = None, without: Sequence[str] = ()
 ) -> Iterator[IO[bytes]]:
     """A folder of the twin, as a tar file."""
@@ -135,13 +135,15 @@ def _fetched(
         yield file
 
 
-def search_a_copy(query: Json, project: str, machine: Machine, cancel: CancelToken) -> Json:
+def search_downloaded_copy(
+    query: Json, project: str, machine: Machine, cancel: CancelToken
+) -> Json:
     """For a twin that cannot run this program. The project comes whole, for its ignore files."""
     root = query["root"]
     outside = not is_inside(root, project)
     is_a_folder = outside and machine.run(["test", "-d", root], cwd="/").status == 0
     folder = project if not outside else root if is_a_folder else os.path.dirname(root)
-    with tempfile.TemporaryDirectory() as scratch, _fetched(machine, folder, cancel) as file:
+    with tempfile.TemporaryDirectory() as scratch, _download(machine, folder, cancel) as file:
         scratch = os.path.realpath(scratch)
         os.makedirs(parent := os.path.dirname(scratch + folder), exist_ok=True)
         unpack(file, parent, os.path.basename(folder) or "root")

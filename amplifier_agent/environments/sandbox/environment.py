@@ -47,7 +47,7 @@ _SAVE = 'path=$(mktemp /tmp/amplifier-agent-XXXXXXXX.log); cat >"$path"; printf 
 
 
 class TwinEnvironment:
-    """With `login`, commands get what the twin's profile exports. `has_us`: we can run inside."""
+    """With `login`, commands run in a login shell, which has the exports of the twin's profile."""
 
     def __init__(
         self,
@@ -56,7 +56,7 @@ class TwinEnvironment:
         cwd: str,
         variables: Mapping[str, str],
         login: bool,
-        has_us: bool,
+        can_run_helpers: bool,
     ) -> None:
         self.machine = machine
         self.cwd = cwd
@@ -64,7 +64,7 @@ class TwinEnvironment:
         self._project = project
         self._variables = {**variables, **UNATTENDED}
         self._login = login
-        self._has_us = has_us
+        self._can_run_helpers = can_run_helpers
         self._set_umask = f"umask {_our_umask()}; "  # New files come back with their modes.
 
     def resolve(self, path: str) -> str:
@@ -107,10 +107,10 @@ class TwinEnvironment:
     def search(self, query: Json, cancel: CancelToken) -> Json:
         from amplifier_agent.environments.search import parse_search_output, search_timeout
 
-        if not self._has_us:
-            from amplifier_agent.environments.sandbox.copying import search_a_copy
+        if not self._can_run_helpers:
+            from amplifier_agent.environments.sandbox.copying import search_downloaded_copy
 
-            return search_a_copy(query, self._project, self.machine, cancel)
+            return search_downloaded_copy(query, self._project, self.machine, cancel)
         argv = [*helper_command("tools.search"), dumps(query)]
         captures = OutputBuffer(_OUTPUT_BYTES), OutputBuffer(_OUTPUT_BYTES)
         return parse_search_output(self._run(argv, *captures, search_timeout(query), cancel))
@@ -153,7 +153,7 @@ class TwinEnvironment:
 
 
 def _our_umask() -> str:
-    """`os.umask` can only tell by changing it, under the feet of other threads."""
+    """`os.umask` reads it only by changing it, which would race with other threads."""
     with suppress(FileNotFoundError), open("/proc/self/status", errors="replace") as status:
         return next((line.split()[1] for line in status if line.startswith("Umask:")), "022")
     return "022"

@@ -20,12 +20,12 @@ from amplifier_agent.environments.patches.state import (
     may_come_back,
 )
 from amplifier_agent.environments.patches.tree import Tree
-from amplifier_agent.environments.sandbox.tracking import Changes, is_tracked
+from amplifier_agent.environments.sandbox.tracking import ChangeTracker, is_tracked
 from amplifier_agent.twin.namespaces.layout import owns_the_machine
 from amplifier_agent.twin.namespaces.machine import NamespaceMachine
 
 
-class OverlayChanges(Changes):
+class OverlayTracker(ChangeTracker):
     def __init__(self, project: str, machine: NamespaceMachine, started_ns: int) -> None:
         super().__init__(project)
         self.upper = machine.changes(project)
@@ -74,11 +74,11 @@ class OverlayChanges(Changes):
     def _original(self, path: str) -> State | None:
         if path not in self._originals:
             state = self._project.state(path, self._blobs)
-            is_newer = state and not is_folder(state) and self._came_meanwhile(path)
+            is_newer = state and not is_folder(state) and self._changed_since_start(path)
             self._originals[path] = UNKNOWN if is_newer else state
         return self._originals[path]
 
-    def _came_meanwhile(self, path: str) -> bool:
+    def _changed_since_start(self, path: str) -> bool:
         """Whether a person wrote this file during the run, or moved it here with its folder."""
         while path:
             found = self._project.stat(path)

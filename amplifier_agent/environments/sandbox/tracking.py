@@ -11,7 +11,7 @@ from amplifier_agent.environments.patches.tree import Tree
 _CACHES = ("__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache")
 
 
-class Changes(ABC):
+class ChangeTracker(ABC):
     """How the project in a twin differs from the one on this machine when the turn began."""
 
     def __init__(self, project: str) -> None:
