@@ -6,15 +6,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 from amplifier_agent.awm.errors import INTERNAL_ERROR, INVALID_INPUT, NOT_FOUND, AwmError
-from amplifier_agent.awm.file_shapes import FILES
+from amplifier_agent.awm.file_schemas import FILES
 from amplifier_agent.awm.paths import SOURCES
 from amplifier_agent.awm.runner import Invocation
 from amplifier_agent.awm.selection import Selector, Situation
-from amplifier_agent.awm.shapes import Mismatch, Place
 from amplifier_agent.awm.tags import Tags
 from amplifier_agent.awm.tree import file_state
 from amplifier_agent.awm.values import digest
 from amplifier_agent.core.jsonio import Json
+from amplifier_agent.core.validation import Location, ValidationError
 
 DEFAULT_TIMEOUT = 300
 
@@ -182,10 +182,10 @@ def _read_file(root: str, source: str, kind: str) -> Json:
         with open(os.path.join(root, source), "rb") as file:
             document = parse_yaml(file.read(MAX_BYTES + 1))
         value = {} if document.value is None else document.value
-        return FILES[kind].read(value, Place((), document.spellings))
+        return FILES[kind].read(value, Location((), document.spellings))
     except OSError as error:
         raise AwmError(code, f"{source} cannot be read: {error.strerror}") from error
     except YamlError as error:
         raise AwmError(code, f"{source}{', ' if error.line else ': '}{error}") from error
-    except Mismatch as error:
+    except ValidationError as error:
         raise AwmError(code, f"{source}, line {document.line_of(error.path)}: {error}") from error

@@ -4,34 +4,34 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from amplifier_agent.awm.paths import clean_path
-from amplifier_agent.awm.shapes import (
+from amplifier_agent.core.jsonio import Json
+from amplifier_agent.core.validation import (
+    Boolean,
     Choice,
     Field,
-    Many,
-    Place,
+    Integer,
+    ListOf,
+    Location,
+    MapOf,
     Record,
-    Switch,
-    Table,
-    Text,
-    Whole,
+    String,
 )
-from amplifier_agent.core.jsonio import Json
 
 FIXERS = ("sync_working_tree", "index_unindexed_files", "sync_ruleset")
 STAGES = ("spec_outline", "refined_spec", "implementation_plan")
 EXPORTABLE = ("context", "fetch", "history", "status")
 
-ID = Text(128, "[A-Za-z0-9._:-]{8,128}")
-PROJECT_ID = Text(64, "[A-Za-z0-9][A-Za-z0-9._-]{1,63}")
+ID = String(128, "[A-Za-z0-9._:-]{8,128}")
+PROJECT_ID = String(64, "[A-Za-z0-9][A-Za-z0-9._-]{1,63}")
 PHASE = Choice(("plan", "execute", "review"))
-KEY = Text(512)
-SUMMARY = Text(600)
-_PLAN_KEY = Text(133, f"plan:{ID.pattern}")
+KEY = String(512)
+SUMMARY = String(600)
+_PLAN_KEY = String(133, f"plan:{ID.pattern}")
 _STATUS = Choice(("pending", "in_progress", "complete", "blocked", "superseded"))
-_KIND = Text(64, "[a-z][a-z0-9_-]{0,63}")
-_OUTCOME = Text(1600)
-_PATH = Text(tidy=clean_path)
-_NOTES = Many(Text())
+_KIND = String(64, "[a-z][a-z0-9_-]{0,63}")
+_OUTCOME = String(1600)
+_PATH = String(normalize=clean_path)
+_NOTES = ListOf(String())
 
 
 class Command(NamedTuple):
@@ -43,41 +43,43 @@ def _command(
     summary: str,
     /,
     any_of: Sequence[str] = (),
-    rule: Callable[[Json, Place], None] | None = None,
+    rule: Callable[[Json, Location], None] | None = None,
     **fields: Field,
 ) -> Command:
     project = Field(PROJECT_ID, "Default: AWM_PROJECT_ID, or the root's name.", flag="project")
     return Command(summary, Record({"project_id": project, **fields}, any_of, rule))
 
 
-def _same_receipt(payload: Json, place: Place) -> None:
+def _same_receipt(payload: Json, location: Location) -> None:
     if "plan_key" in payload and "receipt_id" in payload:
         agree = payload["plan_key"] == f"plan:{payload['receipt_id']}"
-        place.at("plan_key").require(agree, "must be plan:<receipt_id> when both are given")
+        location.at("plan_key").require(agree, "must be plan:<receipt_id> when both are given")
 
 
-def _review_rule(payload: Json, place: Place) -> None:
-    _same_receipt(payload, place)
+def _review_rule(payload: Json, location: Location) -> None:
+    _same_receipt(payload, location)
     if payload.get("status") == "blocked" and not payload.get("run"):
-        place.at("blocked_reason").require("blocked_reason" in payload, "is required when blocked")
+        location.at("blocked_reason").require(
+            "blocked_reason" in payload, "is required when blocked"
+        )
 
 
-def _health_rule(payload: Json, place: Place) -> None:
+def _health_rule(payload: Json, location: Location) -> None:
     checks = payload.keys() & {"include_details", "max_findings_per_check"}
     fixes = payload.keys() & {"fixers", "apply"}
-    place.require(not (checks and fixes), "mixes options for checking with options for fixing")
+    location.require(not (checks and fixes), "mixes options for checking with options for fixing")
 
 
-def _history_rule(payload: Json, place: Place) -> None:
+def _history_rule(payload: Json, location: Location) -> None:
     narrowed = payload.get("scope", "all") != "all" or "kind" in payload
-    place.require(
+    location.require(
         payload["entity"] == "work" or not narrowed, "needs entity work for scope or kind"
     )
 
 
-def _export_rule(payload: Json, place: Place) -> None:
+def _export_rule(payload: Json, location: Location) -> None:
     selectors = payload.keys() & EXPORTABLE
-    place.require(len(selectors) == 1, f"needs exactly one of {', '.join(EXPORTABLE)}")
+    location.require(len(selectors) == 1, f"needs exactly one of {', '.join(EXPORTABLE)}")
 
 
 _TASK = Record(
@@ -97,12 +99,14 @@ _TASK = Record(
 _PLAN = Record(
     {
         "title": Field(SUMMARY),
-        "objective": Field(Text()),
+        "objective": Field(String()),
         "kind": Field(_KIND),
         "parent_plan_key": Field(_PLAN_KEY),
         "status": Field(_STATUS),
         "stages": Field(Record(dict.fromkeys(STAGES, Field(_STATUS)))),
-        "discovered_paths": Field(Many(_PATH), "Files and folders that the task may also change."),
+        "discovered_paths": Field(
+            ListOf(_PATH), "Files and folders that the task may also change."
+        ),
     }
     | dict.fromkeys(
         ("in_scope", "out_of_scope", "constraints", "references", "external_refs"), Field(_NOTES)
@@ -110,22 +114,22 @@ _PLAN = Record(
 )
 
 _ACTOR = Field(
-    Record(dict.fromkeys(("harness", "model", "session_id"), Field(Text(256)))), "Who is acting."
+    Record(dict.fromkeys(("harness", "model", "session_id"), Field(String(256)))), "Who is acting."
 )
 _RECEIPT = Field(ID, "The receipt that `context` returned.")
 _RECEIPT_PLAN = Field(_PLAN_KEY, "The receipt's plan, plan:<receipt id>.")
-_ROOT = Field(Text(), "A folder of the project to act on.")
-_RULES = Field(Text(), "Read the rules from this file.")
-_TAGS = Field(Text(), "Read the tags from this file.")
-_TESTS = Field(Text(), "Read the checks from this file.")
+_ROOT = Field(String(), "A folder of the project to act on.")
+_RULES = Field(String(), "Read the rules from this file.")
+_TAGS = Field(String(), "Read the tags from this file.")
+_TESTS = Field(String(), "Read the checks from this file.")
 
 COMMANDS = {
     "context": _command(
         "Open a receipt for a task, and get the project's rules and open plans. Do this first.",
-        task_text=Field(Text(), "What the task is.", required=True, source="task"),
+        task_text=Field(String(), "What the task is.", required=True, source="task"),
         phase=Field(PHASE, "The phase of the work.", required=True),
         initial_scope_paths=Field(
-            Many(_PATH), "A file or folder that the task may change.", flag="scope-path"
+            ListOf(_PATH), "A file or folder that the task may change.", flag="scope-path"
         ),
         tags_file=_TAGS,
         actor=_ACTOR,
@@ -136,15 +140,15 @@ COMMANDS = {
         rule=_same_receipt,
         plan_key=_RECEIPT_PLAN,
         receipt_id=_RECEIPT,
-        task_text=Field(Text(), "Open a receipt for this task, when none is named."),
+        task_text=Field(String(), "Open a receipt for this task, when none is named."),
         phase=Field(PHASE, "The phase of a receipt opened here.", default="execute"),
         plan_title=Field(SUMMARY, "The plan's title."),
         mode=Field(Choice(("merge", "replace")), "Update the plan or rebuild it.", default="merge"),
         add_discovered_paths=Field(
-            Many(_PATH), "A file or folder to add to the scope.", flag="discovered-path"
+            ListOf(_PATH), "A file or folder to add to the scope.", flag="discovered-path"
         ),
         plan=Field(_PLAN, "The plan's fields.", source="plan"),
-        tasks=Field(Many(_TASK), "Tasks, matched by key.", source="tasks"),
+        tasks=Field(ListOf(_TASK), "Tasks, matched by key.", source="tasks"),
         actor=_ACTOR,
     ),
     "verify": _command(
@@ -155,17 +159,19 @@ COMMANDS = {
         plan_key=_RECEIPT_PLAN,
         phase=Field(PHASE, "Select checks for this phase. Default: the receipt's."),
         test_ids=Field(
-            Many(Text(128), 512, may_be_empty=False), "Run only the checks named.", flag="test-id"
+            ListOf(String(128), 512, allow_empty=False),
+            "Run only the checks named.",
+            flag="test-id",
         ),
         files_changed=Field(
-            Many(_PATH, 100_000, may_be_empty=False),
+            ListOf(_PATH, 100_000, allow_empty=False),
             "Changed files, when there is no receipt to tell.",
             flag="file-changed",
             source="files-changed",
         ),
         tests_file=_TESTS,
         tags_file=_TAGS,
-        dry_run=Field(Switch(), "Only list the selected checks."),
+        dry_run=Field(Boolean(), "Only list the selected checks."),
         actor=_ACTOR,
     ),
     "review": _command(
@@ -174,14 +180,17 @@ COMMANDS = {
         rule=_review_rule,
         receipt_id=_RECEIPT,
         plan_key=_RECEIPT_PLAN,
-        run=Field(Switch(), "Run the gate's command, which then decides the status."),
+        run=Field(Boolean(), "Run the gate's command, which then decides the status."),
         key=Field(KEY, "The gate's task key.", default="review:cross-llm"),
         summary=Field(SUMMARY, "The task's summary."),
         status=Field(_STATUS, "Default: complete, or blocked when a reason is given."),
         outcome=Field(_OUTCOME, "What the review found.", source="outcome"),
         blocked_reason=Field(_OUTCOME, "Why the work cannot pass."),
         evidence=Field(
-            Many(Text(), may_be_empty=False), "Evidence to add.", flag="evidence", source="evidence"
+            ListOf(String(), allow_empty=False),
+            "Evidence to add.",
+            flag="evidence",
+            source="evidence",
         ),
         tags_file=_TAGS,
         actor=_ACTOR,
@@ -194,12 +203,12 @@ COMMANDS = {
         plan_key=_RECEIPT_PLAN,
         outcome=Field(_OUTCOME, "What was achieved.", required=True, source="outcome"),
         files_changed=Field(
-            Many(_PATH),
+            ListOf(_PATH),
             "The files that you changed, to compare with those detected.",
             flag="file-changed",
             source="files-changed",
         ),
-        no_file_changes=Field(Switch(), "Declare that no file changed."),
+        no_file_changes=Field(Boolean(), "Declare that no file changed."),
         scope_mode=Field(
             Choice(("strict", "warn")), "Refuse faulty work, or only say so.", default="warn"
         ),
@@ -209,10 +218,10 @@ COMMANDS = {
     "fetch": _command(
         "Read plans, tasks, receipts, runs, rules and indexed files by key.",
         any_of=("keys", "receipt_id"),
-        keys=Field(Many(Text(), may_be_empty=False), "What to read.", flag="key", source="keys"),
+        keys=Field(ListOf(String(), allow_empty=False), "What to read.", flag="key", source="keys"),
         receipt_id=Field(ID, "Without keys, read this receipt's plan."),
         expected_versions=Field(
-            Table(Text(), Text(128)),
+            MapOf(String(), String(128)),
             "The version that you hold of each key.",
             source="expected-versions",
         ),
@@ -221,21 +230,21 @@ COMMANDS = {
         "List or search plans, receipts and runs, newest first.",
         rule=_history_rule,
         entity=Field(Choice(("all", "work", "receipt", "run")), "What to list.", default="all"),
-        query=Field(Text(), "Text to look for, in any letter case.", source="query"),
+        query=Field(String(), "Text to look for, in any letter case.", source="query"),
         scope=Field(Choice(("current", "deferred", "completed", "all")), "Which plans to list."),
         kind=Field(_KIND, "Only plans of this kind."),
-        limit=Field(Whole(1, 100), "The most items to list.", default=20),
-        unbounded=Field(Switch(), "List every item."),
+        limit=Field(Integer(1, 100), "The most items to list.", default=20),
+        unbounded=Field(Boolean(), "List every item."),
     ),
     "init": _command(
         "Create the .awm folder, index the project and apply templates.",
         project_root=_ROOT,
         apply_templates=Field(
-            Many(Text(128), may_be_empty=False), "Templates to apply.", flag="apply-template"
+            ListOf(String(128), allow_empty=False), "Templates to apply.", flag="apply-template"
         ),
-        persist_candidates=Field(Switch(), "Write the list of indexed files."),
-        respect_gitignore=Field(Switch(), "Leave out what git ignores.", default=True),
-        output_candidates_path=Field(Text(), "Write the list of indexed files here."),
+        persist_candidates=Field(Boolean(), "Write the list of indexed files."),
+        respect_gitignore=Field(Boolean(), "Leave out what git ignores.", default=True),
+        output_candidates_path=Field(String(), "Write the list of indexed files here."),
         rules_file=_RULES,
         tags_file=_TAGS,
     ),
@@ -246,21 +255,21 @@ COMMANDS = {
             "The files of a range, all of them, or the uncommitted ones.",
             default="changed",
         ),
-        git_range=Field(Text(), "The commits for mode changed. Default: HEAD~1..HEAD."),
+        git_range=Field(String(), "The commits for mode changed. Default: HEAD~1..HEAD."),
         project_root=_ROOT,
-        insert_new_candidates=Field(Switch(), "Index files that are new.", default=True),
+        insert_new_candidates=Field(Boolean(), "Index files that are new.", default=True),
         rules_file=_RULES,
         tags_file=_TAGS,
     ),
     "health": _command(
         "Find drift in the index and the plans, or fix the index.",
         rule=_health_rule,
-        include_details=Field(Switch(), "List samples of each finding. Default: true."),
-        max_findings_per_check=Field(Whole(1, 500), "The most samples. Default: 100."),
+        include_details=Field(Boolean(), "List samples of each finding. Default: true."),
+        max_findings_per_check=Field(Integer(1, 500), "The most samples. Default: 100."),
         fixers=Field(
-            Many(Choice((*FIXERS, "all")), may_be_empty=False), "Fixers to use.", flag="fix"
+            ListOf(Choice((*FIXERS, "all")), allow_empty=False), "Fixers to use.", flag="fix"
         ),
-        apply=Field(Switch(), "Carry the fixes out. With no fixer named, all of them."),
+        apply=Field(Boolean(), "Carry the fixes out. With no fixer named, all of them."),
         project_root=_ROOT,
         rules_file=_RULES,
         tags_file=_TAGS,
@@ -271,8 +280,8 @@ COMMANDS = {
         rules_file=_RULES,
         tags_file=_TAGS,
         tests_file=_TESTS,
-        workflows_file=Field(Text(), "Read the gates from this file."),
-        task_text=Field(Text(), "Preview the context for this task.", source="task"),
+        workflows_file=Field(String(), "Read the gates from this file."),
+        task_text=Field(String(), "Preview the context for this task.", source="task"),
         phase=Field(PHASE, "The phase of that preview.", default="execute"),
     ),
 }

@@ -4,7 +4,6 @@ import os
 import select
 import subprocess
 import threading
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import IO, Any, NamedTuple
@@ -13,10 +12,9 @@ from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import Cancelled
 from amplifier_agent.core.files import StrPath
 from amplifier_agent.core.output_buffer import OutputBuffer
+from amplifier_agent.core.pipes import Job, communicate, ready
 from amplifier_agent.core.process_tree import JOB_VARIABLE, kill_tree
 from amplifier_agent.core.program import helper_command
-
-_POLL_MILLISECONDS = 50
 
 
 class ProcessResult(NamedTuple):
@@ -27,13 +25,18 @@ class ProcessResult(NamedTuple):
 
 
 class ProcessManager:
-    """The processes of one owner, such as a turn. Leaving the `with` ends all that still run."""
+    """The processes of one owner, such as a session. `close` kills those that still run."""
 
-    def __init__(self, detach: bool = False) -> None:
-        """With `detach`, children get their own session, out of reach of the terminal's Ctrl-C."""
+    def __init__(self, detach: bool = False, supervise: bool = True) -> None:
+        """With `detach`, children get their own session, out of reach of the terminal's Ctrl-C.
+
+        Turning `supervise` off skips the watchdog and the final search for leftover processes.
+        That suits a quick program that starts no daemon. A timeout still kills its whole tree.
+        """
+        self._supervise = supervise
         self._detach = detach
-        self._mark = os.urandom(8).hex()
-        self._marks: dict[subprocess.Popen[bytes], str] = {}
+        self._id = os.urandom(8).hex()
+        self._job_ids: dict[subprocess.Popen[bytes], str] = {}
         self._watchdog: subprocess.Popen[bytes] | None = None
         self._lock = threading.Lock()
         self._started = 0
@@ -52,20 +55,20 @@ class ProcessManager:
         with self._lock:
             if self._closed:
                 raise Cancelled
-            if not self._started:
-                self._watchdog = _start_watchdog(self._mark)
+            if self._supervise and not self._started:
+                self._watchdog = _start_watchdog(self._id)
             self._started += 1
-            mark = f"{self._mark}.{self._started}."
-            # Marks add up, so that the children of a nested agent still belong to the outer one.
-            marks = os.environ.get(JOB_VARIABLE, "") + mark
+            job_id = f"{self._id}.{self._started}."
+            # Ids accumulate, so that the children of a nested agent still belong to the outer one.
+            job_ids = os.environ.get(JOB_VARIABLE, "") + job_id
             options.setdefault("start_new_session", self._detach)
-            child = subprocess.Popen(argv, env={**env, JOB_VARIABLE: marks}, **options)
-            self._marks[child] = mark
+            child = subprocess.Popen(argv, env={**env, JOB_VARIABLE: job_ids}, **options)
+            self._job_ids[child] = job_id
             return child
 
     def end(self, child: "subprocess.Popen[bytes]") -> None:
-        """End one child and everything that it started."""
-        kill_tree(self._marks.get(child, self._mark), [child.pid] if child.poll() is None else [])
+        """Kill one child and everything that it started."""
+        kill_tree(self._job_ids.get(child, self._id), [child.pid] if child.poll() is None else [])
         child.kill()
         child.wait()
 
@@ -79,12 +82,17 @@ class ProcessManager:
         cancel: CancelToken | None = None,
         limit: int = 2 << 20,
         merge_stderr: bool = False,
-        stdin: IO[bytes] | int = subprocess.DEVNULL,
+        stdin: IO[bytes] | int | bytes = subprocess.DEVNULL,
     ) -> ProcessResult:
-        """Run a command until it exits. What it left in the background runs on until `close`."""
+        """Run a command until it exits. Its background processes run until `close`."""
         errors = subprocess.STDOUT if merge_stderr else subprocess.PIPE
+        data = b""
+        if isinstance(stdin, bytes):
+            data, stdin = stdin, subprocess.PIPE
+        if cancel:
+            cancel.check()
         child = self.start(argv, env, cwd=cwd, stdin=stdin, stdout=subprocess.PIPE, stderr=errors)
-        return self.finish(child, timeout, cancel, limit)
+        return self.finish(child, timeout, cancel, limit, data)
 
     def finish(
         self,
@@ -92,26 +100,25 @@ class ProcessManager:
         timeout: float | None,
         cancel: CancelToken | None,
         limit: int = 2 << 20,
+        stdin: bytes = b"",
     ) -> ProcessResult:
         """The second half of `run`, for a child from `start` whose output goes to pipes."""
         stdout, stderr = OutputBuffer(limit), OutputBuffer(limit)
-        pipes = _Pipes({p: c for p, c in ((child.stdout, stdout), (child.stderr, stderr)) if p})
         try:
-            exited = _await_exit(child, pipes, timeout, cancel)
+            job = _ChildJob(self, child)
+            status = communicate(job, stdin, stdout.add, stderr.add, timeout, cancel)
         finally:
-            if child.poll() is None:
-                self.end(child)
-            pipes.finish()
-            self._marks.pop(child, None)
-        return ProcessResult(child.wait(), not exited, stdout, stderr)
+            self._job_ids.pop(child, None)
+        return ProcessResult(child.wait(), status is None, stdout, stderr)
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
         if not self._started:
             return
-        running = [child for child in list(self._marks) if child.poll() is None]
-        kill_tree(self._mark, [child.pid for child in running])
+        running = [child for child in list(self._job_ids) if child.poll() is None]
+        if self._supervise or running:
+            kill_tree(self._id, [child.pid for child in running])
         for child in filter(None, [*running, self._watchdog]):
             child.kill()
             child.wait()
@@ -119,9 +126,9 @@ class ProcessManager:
             self._watchdog.stdin.close()
 
 
-def _start_watchdog(mark: str) -> "subprocess.Popen[bytes] | None":
-    """A shell that ends the children if we are killed outright, even those that left our group."""
-    argv = ["/bin/sh", "-c", 'read _; exec "$@"', "-", *helper_command("core.process_tree"), mark]
+def _start_watchdog(job_id: str) -> "subprocess.Popen[bytes] | None":
+    """A shell that kills the children if we get SIGKILL, even those that left our group."""
+    argv = ["/bin/sh", "-c", 'read _; exec "$@"', "-", *helper_command("core.process_tree"), job_id]
     quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     env = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
     try:
@@ -132,59 +139,36 @@ def _start_watchdog(mark: str) -> "subprocess.Popen[bytes] | None":
         return None
 
 
-class _Pipes:
-    """A child's output pipes, each feeding a capture."""
+class _ChildJob(Job):
+    def __init__(self, manager: ProcessManager, child: "subprocess.Popen[bytes]") -> None:
+        self._manager, self._child = manager, child
+        self.stdin = None
+        if child.stdin and not child.stdin.closed:
+            with child.stdin:
+                self.stdin = os.dup(child.stdin.fileno())
+        self.stdout = child.stdout.fileno() if child.stdout else None
+        self.stderr = child.stderr.fileno() if child.stderr else None
+        with suppress(AttributeError, OSError):  # Only Linux has it.
+            self.wake = os.pidfd_open(child.pid)
 
-    def __init__(self, captures: dict[IO[bytes], OutputBuffer]) -> None:
-        self.open = {pipe.fileno(): (pipe, capture) for pipe, capture in captures.items()}
-        self.poller = select.poll()
-        for fd in self.open:
-            self.poller.register(fd, select.POLLIN)
+    def poll(self) -> int | None:
+        return self._child.poll()
 
-    def read(self, milliseconds: int | None, keep: bool = True) -> bool:
-        ready = [fd for fd, _ in self.poller.poll(milliseconds) if fd in self.open]
-        for fd in ready:
-            if not (data := os.read(fd, 1 << 16)):
-                self.poller.unregister(fd)
-                self.open.pop(fd)[0].close()
-            elif keep:
-                self.open[fd][1].add(data)
-        return bool(ready)
+    def end(self) -> None:
+        self._manager.end(self._child)
 
-    def finish(self) -> None:
-        # A pipe holds at most 1 MiB. Anything beyond comes from a process in the background.
-        for _ in range(17):
-            if not self.open or not self.read(0):
-                break
-        if self.open:
-            threading.Thread(target=self._discard, daemon=True).start()
-
-    def _discard(self) -> None:
-        """Keep reading, or a server in the background would die of SIGPIPE at its next log line."""
-        while self.open:
-            self.read(None, keep=False)
+    def close(self) -> None:
+        if self.wake is not None:
+            os.close(self.wake)
+        for pipe in filter(None, (self._child.stdout, self._child.stderr)):
+            if ready({pipe.fileno(): select.POLLHUP}, 0):
+                pipe.close()
+            else:
+                threading.Thread(target=_discard_output, args=(pipe,), daemon=True).start()
 
 
-def _await_exit(
-    child: "subprocess.Popen[bytes]",
-    pipes: _Pipes,
-    timeout: float | None,
-    cancel: CancelToken | None,
-) -> bool:
-    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-    exit_fd = None
-    with suppress(AttributeError, OSError):  # Linux can wake us at the exit; elsewhere we look.
-        exit_fd = os.pidfd_open(child.pid)
-        pipes.poller.register(exit_fd, select.POLLIN)
-    try:
-        while child.poll() is None:
-            if cancel:
-                cancel.check()
-            if time.monotonic() >= deadline:
-                return False
-            pipes.read(_POLL_MILLISECONDS if pipes.open or exit_fd else 2)
-        return True
-    finally:
-        if exit_fd is not None:
-            pipes.poller.unregister(exit_fd)
-            os.close(exit_fd)
+def _discard_output(pipe: IO[bytes]) -> None:
+    """Keep reading, or a background server would die of SIGPIPE at its next log line."""
+    while os.read(pipe.fileno(), 1 << 16):
+        pass
+    pipe.close()

@@ -6,14 +6,14 @@ from typing import Any
 from amplifier_agent.awm.errors import INVALID_PAYLOAD, AwmError
 from amplifier_agent.awm.payloads import COMMANDS
 from amplifier_agent.awm.project import Project
-from amplifier_agent.awm.shapes import Mismatch, Place
 from amplifier_agent.core.jsonio import Json
+from amplifier_agent.core.validation import Location, ValidationError
 
 
 def read_payload(command: str, payload: Any) -> Json:
     try:
-        return COMMANDS[command].payload.read(payload, Place(("payload",)))
-    except Mismatch as error:
+        return COMMANDS[command].payload.read(payload, Location(("payload",)))
+    except ValidationError as error:
         raise AwmError(INVALID_PAYLOAD, str(error)) from error
 
 

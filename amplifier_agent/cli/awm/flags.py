@@ -5,8 +5,8 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from amplifier_agent.awm.shapes import Choice, Field, Many, Record, Switch, Table, Whole
 from amplifier_agent.core.jsonio import MAX_FILE_BYTES, Json, loads
+from amplifier_agent.core.validation import Boolean, Choice, Field, Integer, ListOf, MapOf, Record
 
 _ACTOR_FLAGS = {"harness": "harness", "model": "model", "session_id": "session"}
 _TRUTH = dict.fromkeys(("true", "t", "1"), True) | dict.fromkeys(("false", "f", "0"), False)
@@ -117,18 +117,18 @@ def _add_flag(parser: argparse.ArgumentParser, flag: str, name: str, field: Fiel
     note = field.help
     if field.default is not None:
         note += f" Default: {str(field.default).lower()}."
-    if isinstance(field.shape, Switch):
+    if isinstance(field.validator, Boolean):
         return add_switch(parser, flag, note, dest=name)
-    repeats = isinstance(field.shape, Many)
-    item = field.shape.item if isinstance(field.shape, Many) else field.shape
+    repeats = isinstance(field.validator, ListOf)
+    item = field.validator.item if isinstance(field.validator, ListOf) else field.validator
     if isinstance(item, Choice):
         note += f" One of: {', '.join(item.options)}."
     parser.add_argument(
         flag,
         dest=name,
         action="append" if repeats else "store",
-        type=int if isinstance(item, Whole) else str,
-        metavar="N" if isinstance(item, Whole) else _placeholder(flag),
+        type=int if isinstance(item, Integer) else str,
+        metavar="N" if isinstance(item, Integer) else _placeholder(flag),
         help=note + (" Repeatable." if repeats else ""),
     )
     return None
@@ -140,7 +140,7 @@ def _placeholder(flag: str) -> str:
 
 
 def _is_json(field: Field) -> bool:
-    return isinstance(field.shape, Many | Record | Table)
+    return isinstance(field.validator, ListOf | Record | MapOf)
 
 
 def _source_forms(field: Field) -> Iterator[str]:
@@ -173,7 +173,7 @@ def _value(name: str, field: Field, given: Json) -> Any:
     except ValueError as error:
         form = "JSON" if _is_json(field) else "UTF-8 text"
         raise UsageError(f"{flag} cannot be read as {form}: {error}.") from error
-    wanted, kind = (list, "array") if isinstance(field.shape, Many) else (dict, "object")
+    wanted, kind = (list, "array") if isinstance(field.validator, ListOf) else (dict, "object")
     if not isinstance(value, wanted):
         raise UsageError(f"{flag} must hold a JSON {kind}.")
     return inline + value if inline else value

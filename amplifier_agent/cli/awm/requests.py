@@ -99,12 +99,12 @@ def _read_envelope(path: str) -> object:
 
 
 def _payload(command: str, options: argparse.Namespace) -> Json:
-    shape = COMMANDS[command].payload
-    payload = collect(options, shape)
-    for name, field in shape.fields.items():
+    validator = COMMANDS[command].payload
+    payload = collect(options, validator)
+    for name, field in validator.fields.items():
         if field.required and name not in payload:
             raise UsageError(f"{flag_of(name, field)} or --{field.source}-file is required.")
-    if command in ("review", "done") and not payload.keys() & shape.any_of:
+    if command in ("review", "done") and not payload.keys() & validator.any_of:
         raise UsageError("--receipt-id or --plan-key is required.")
     if command == "fetch":
         for pair in options.expect or ():
