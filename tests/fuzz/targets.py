@@ -5,13 +5,12 @@ import warnings
 from contextlib import suppress
 
 from amplifier_agent.bundle.front_matter import parse_page
+from amplifier_agent.core.gitignore import Rules
+from amplifier_agent.core.wildcards import Glob, TooManyAlternatives
 from amplifier_agent.providers import framing
 from amplifier_agent.tools import apply_patch
 from amplifier_agent.tools.base import ToolError
 from amplifier_agent.tools.edit_file import Edit
-from amplifier_agent.tools.search.ignore import Rules
-from amplifier_agent.tools.search.report import BadQuery
-from amplifier_agent.tools.search.wildcards import Glob
 from amplifier_agent.tools.text_file import is_binary
 from amplifier_agent.twin.proxy import messages
 
@@ -80,7 +79,7 @@ def ignore(data):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         Rules(pattern, "").excludes(path, path.rpartition("/")[2], True)
-        with suppress(BadQuery):
+        with suppress(TooManyAlternatives):
             Glob(pattern).matches(path)
 
 

@@ -19,9 +19,9 @@ import json
 import signal
 from typing import Any
 
+from amplifier_agent.core.wildcards import Glob, TooManyAlternatives
 from amplifier_agent.tools.search.report import BadQuery, Full, Report
 from amplifier_agent.tools.search.walk import Walk
-from amplifier_agent.tools.search.wildcards import Glob
 
 
 class _OutOfTime(BaseException):
@@ -40,7 +40,7 @@ def main(argv: list[str]) -> int:
         _search(query, report)
         signal.setitimer(signal.ITIMER_REAL, 0)
         failed = False
-    except BadQuery as error:
+    except (BadQuery, TooManyAlternatives) as error:
         report.rows, failed = [str(error)], True
     except _OutOfTime:
         advice = "Search a smaller folder, or simplify the pattern."

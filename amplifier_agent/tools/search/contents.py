@@ -7,12 +7,12 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
+from amplifier_agent.core.wildcards import POSIX_CLASSES, Glob
 from amplifier_agent.tools.excerpt import excerpt
 from amplifier_agent.tools.search.literals import required_literals
 from amplifier_agent.tools.search.report import BadQuery, Full, Report
 from amplifier_agent.tools.search.ripgrep import narrowed
 from amplifier_agent.tools.search.walk import Walk
-from amplifier_agent.tools.search.wildcards import POSIX_CLASSES, Glob
 
 MAX_LINE_BYTES = 16 << 20  # A longer line is searched in pieces.
 _FIRST_BYTES = 8192

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from operator import attrgetter
 
-from amplifier_agent.tools.search.ignore import Rules, is_ignored, rules_in
+from amplifier_agent.core.gitignore import Rules, is_ignored, rules_in
 
 
 class Walk:

@@ -3,8 +3,6 @@
 import re
 from itertools import count
 
-from amplifier_agent.tools.search.report import BadQuery
-
 MAX_ALTERNATIVES = 256
 
 POSIX_CLASSES = {
@@ -23,6 +21,10 @@ POSIX_CLASSES = {
 }
 _NOTHING = "(?!)"
 _group_numbers = count()
+
+
+class TooManyAlternatives(ValueError):
+    """A glob's braces expand to more patterns than the limit."""
 
 
 def translate(pattern: str, literal_too: bool = False) -> str:
@@ -134,5 +136,7 @@ def _expand(pattern: str) -> list[str]:
         else:
             done.append(choice)
         if len(done) + len(waiting) > MAX_ALTERNATIVES:
-            raise BadQuery(f"The braces give over {MAX_ALTERNATIVES} patterns. Use fewer.")
+            raise TooManyAlternatives(
+                f"The braces give over {MAX_ALTERNATIVES} patterns. Use fewer."
+            )
     return list(dict.fromkeys(done))

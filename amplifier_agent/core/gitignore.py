@@ -5,7 +5,7 @@ import re
 import stat
 from itertools import groupby
 
-from amplifier_agent.tools.search.wildcards import translate
+from amplifier_agent.core.wildcards import translate
 
 MAX_IGNORE_BYTES = 1 << 20
 
