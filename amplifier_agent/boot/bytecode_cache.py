@@ -33,19 +33,19 @@ def warm_if_missing(env: Mapping[str, str]) -> None:
         # The launcher has already tried the bytecode.
         if _has_manifest(cache_folder(env)) and (not _needs_bytecode() or _IMPORTER.bytecode):
             return
-        prime(env, patience=0)
+        warm(env, timeout=0)
     except Exception:
         return
 
 
-def is_primed(env: Mapping[str, str]) -> bool:
+def is_warm(env: Mapping[str, str]) -> bool:
     """Whether all of the cache is there and undamaged."""
     folder = cache_folder(env)
     return _has_manifest(folder) and (not _needs_bytecode() or _has_bytecode(folder))
 
 
-def prime(env: Mapping[str, str], patience: float | None = None) -> None:
-    """Build what is missing or damaged, waiting `patience` seconds for whoever else is at it."""
+def warm(env: Mapping[str, str], timeout: float | None = None) -> None:
+    """Build what is missing or damaged, waiting `timeout` seconds for whoever else is at it."""
     from amplifier_agent.core.files import locked, make_private_folder, write_atomic
 
     folder = cache_folder(env)
@@ -53,7 +53,7 @@ def prime(env: Mapping[str, str], patience: float | None = None) -> None:
         if os.path.lexists(path) and not os.path.isdir(path):
             _remove(path)
     make_private_folder(folder)
-    with locked(f"{folder}/.lock", patience):
+    with locked(f"{folder}/.lock", timeout):
         # The manifest comes first: a full disk should fail before the compiling, not after it.
         if not _has_manifest(folder):
             _remove(f"{folder}/manifest.json")

@@ -11,15 +11,15 @@ from amplifier_agent.cli.parsing import Parser
 from amplifier_agent.cli.tables import table
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.text import printable
-from amplifier_agent.providers.access import (
-    Access,
-    all_access,
-    find_access,
+from amplifier_agent.core.vendors import Vendor
+from amplifier_agent.providers.auth.credentials import (
+    Credential,
+    all_credentials,
+    find_credential,
     is_address,
     vendor_named,
 )
 from amplifier_agent.providers.endpoint import check_key, full_url
-from amplifier_agent.providers.vendors import Vendor
 from amplifier_agent.store.credentials import (
     changing_credentials,
     credentials_path,
@@ -30,8 +30,8 @@ from amplifier_agent.store.credentials import (
 MAX_KEY_BYTES = 16 << 10
 
 
-class _DiscreetParser(Parser):
-    """A misplaced argument may be a key, so complaints do not quote it."""
+class _RedactingParser(Parser):
+    """A misplaced argument may be a key, so errors do not quote it."""
 
     def error(self, message: str) -> NoReturn:
         quoting = r"(?s)(unrecognized arguments:|invalid choice:|ignored explicit argument) .*"
@@ -39,12 +39,12 @@ class _DiscreetParser(Parser):
 
 
 def build_parser(prog: str) -> Parser:
-    parser = _DiscreetParser(prog, description="Store and inspect providers' credentials.")
+    parser = _RedactingParser(prog, description="Store and inspect providers' credentials.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     store, _, remove, _, clear, login = (
         commands.add_parser(name, help=summary, description=summary)
         for name, summary in {
-            "set": "Store a provider's key or address. Environment variables outrank it.",
+            "set": "Store a provider's key or address. Environment variables take precedence.",
             "list": "Show each provider's credential, masked, and where it comes from.",
             "remove": "Delete one provider's stored credentials.",
             "status": "Say which credential each provider would use, or how to give it one.",
@@ -78,7 +78,7 @@ def main(argv: list[str], prog: str) -> int:
             parser.exit(2, f"[warning] This would delete {path}. Add --force to do it.\n")
         case "clear":
             outcome = "Deleted" if delete_credentials(os.environ) else "There is no"
-            _say(f"{outcome} {credentials_path(os.environ)}")
+            _print(f"{outcome} {credentials_path(os.environ)}")
         case _:
             _report(flags.command)
     return 0
@@ -87,7 +87,7 @@ def main(argv: list[str], prog: str) -> int:
 def _set(flags: Namespace, parser: Parser) -> None:
     vendor = vendor_named(flags.provider)
     if vendor.needs in ("token", "login"):
-        remedy = find_access(vendor.name, os.environ).remedy
+        remedy = find_credential(vendor.name, os.environ).remedy
         raise AgentError("runtime", f"{vendor.name} takes no stored key.", remedy)
     if flags.stdin and flags.key is not None:
         parser.error("give the key as an argument or with --stdin, not both")
@@ -106,12 +106,12 @@ def _set(flags: Namespace, parser: Parser) -> None:
         old = entries.get(vendor.name)
         kept = old if isinstance(old, dict) else {}
         entries[vendor.name] = kept | {name: value for name, value in given.items() if value}
-    _say(f"Stored the credentials for {vendor.name} in {credentials_path(os.environ)}")
-    access = find_access(vendor.name, os.environ)
-    if access.source == "env":
-        show_warnings([f"{access.variable} is set, and outranks the file."])
-    if not access.resolvable:
-        show_warnings([f"{vendor.name} needs more than that. {access.remedy}"])
+    _print(f"Stored the credentials for {vendor.name} in {credentials_path(os.environ)}")
+    credential = find_credential(vendor.name, os.environ)
+    if credential.source == "env":
+        show_warnings([f"{credential.variable} is set, and takes precedence over the file."])
+    if not credential.resolvable:
+        show_warnings([f"{vendor.name} needs more than that. {credential.remedy}"])
 
 
 def _read_key() -> str:
@@ -132,66 +132,73 @@ def _remove(name: str) -> None:
     if name in stored.entries or stored.problem:
         with changing_credentials(os.environ) as entries:
             entries.pop(name, None)
-        _say(f"Removed {name} from {credentials_path(os.environ)}")
+        _print(f"Removed {name} from {credentials_path(os.environ)}")
     elif vendor_named(name).needs == "login":
-        from amplifier_agent.providers.chatgpt_tokens import TokenFile
+        from amplifier_agent.providers.auth.chatgpt_tokens import TokenFile
 
-        _say(f"Nothing is stored for {name}. To log out, delete {TokenFile('', os.environ).path}")
+        _print(f"Nothing is stored for {name}. To log out, delete {TokenFile('', os.environ).path}")
     else:
-        _say(f"Nothing is stored for {name}.")
+        _print(f"Nothing is stored for {name}.")
 
 
 def _log_in(vendor: Vendor) -> None:
     from amplifier_agent.core.cancel import CancelToken
     from amplifier_agent.core.network import Network
-    from amplifier_agent.providers.chatgpt_login import LOG_IN_AGAIN, Login
+    from amplifier_agent.providers.auth.chatgpt_login import LOG_IN_AGAIN, ChatGptLogin
     from amplifier_agent.providers.errors import ProviderError, parsing
 
     if vendor.needs != "login":
-        remedy = find_access(vendor.name, os.environ).remedy
+        remedy = find_credential(vendor.name, os.environ).remedy
         raise AgentError("runtime", f"{vendor.name} has no login.", remedy)
     with Network(os.environ) as network:
-        login = Login(network, os.environ)
+        login = ChatGptLogin(network, os.environ)
         try:
             with parsing("a response"):
-                login.begin(lambda words: print(printable(words), file=sys.stderr), CancelToken())
+                login.begin(
+                    lambda message: print(printable(message), file=sys.stderr), CancelToken()
+                )
         except ProviderError as failure:
             raise failure.as_error(login.issuer, LOG_IN_AGAIN) from None
-    _say(f"Logged in. The tokens are in {login.file.path}")
+    _print(f"Logged in. The tokens are in {login.file.path}")
 
 
 def _report(command: str) -> None:
-    found = all_access(os.environ)
-    show_warnings(access.warning for access in found)
+    found = all_credentials(os.environ)
+    show_warnings(credential.warning for credential in found)
     if command == "list":
-        rows = [(access.vendor.name, _masked(access), _source(access)) for access in found]
+        rows = [
+            (credential.vendor.name, _masked(credential), _source(credential))
+            for credential in found
+        ]
         print(table(("PROVIDER", "VALUE", "SOURCE"), rows))
     else:
-        for access in found:
-            _say(f"{access.vendor.name:<18}{_verdict(access)}")
+        for credential in found:
+            _print(f"{credential.vendor.name:<18}{_status_text(credential)}")
 
 
-def _masked(access: Access) -> str:
-    if access.vendor.needs == "url":
+def _masked(credential: Credential) -> str:
+    if credential.vendor.needs == "url":
         from amplifier_agent.core.network import shown_url
 
-        return shown_url(access.url or access.vendor.base_url) or "-"
-    if len(key := access.key) >= 20:
+        return shown_url(credential.url or credential.vendor.base_url) or "-"
+    if len(key := credential.key) >= 20:
         return f"{key[:6]}...{key[-4:]}"
     return "***" if key else "-"
 
 
-def _source(access: Access) -> str:
-    return {"env": f"env={access.variable}", "none": "not set"}.get(access.source, access.source)
+def _source(credential: Credential) -> str:
+    return {"env": f"env={credential.variable}", "none": "not set"}.get(
+        credential.source, credential.source
+    )
 
 
-def _verdict(access: Access) -> str:
-    if access.source == "default":
-        return f"USING built-in default ({access.vendor.base_url})"
-    if not access.resolvable:
-        return f"NOT SET{'' if access.source == 'none' else ' in full'}. {access.remedy}"
-    return "USING file entry" if access.source == "file" else f"USING {_source(access)}"
+def _status_text(credential: Credential) -> str:
+    if credential.source == "default":
+        return f"USING built-in default ({credential.vendor.base_url})"
+    if not credential.resolvable:
+        return f"NOT SET{'' if credential.source == 'none' else ' in full'}. {credential.remedy}"
+    return "USING file entry" if credential.source == "file" else f"USING {_source(credential)}"
 
 
-def _say(words: str) -> None:
-    print(printable(words))
+def _print(message: str) -> None:
+    print(printable(message))

@@ -46,7 +46,7 @@ def show_entries(entries: list[Json], flags: Namespace) -> None:
     if wants_json(flags):
         print(json.dumps(entries, indent=2))
         return
-    rows = [(e["name"] + " (!)" * bool(e["shadowed"]), e["description"]) for e in entries]
+    rows = [(e["name"] + (" (!)" if e["shadowed"] else ""), e["description"]) for e in entries]
     print(table(("NAME", "DESCRIPTION"), rows))
     for entry in entries:
         if entry["shadowed"]:

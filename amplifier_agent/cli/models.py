@@ -14,14 +14,18 @@ from amplifier_agent.core.config import ProviderChoice
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.text import printable
-from amplifier_agent.providers.access import all_access, find_access, vendor_named
+from amplifier_agent.providers.auth.credentials import (
+    all_credentials,
+    find_credential,
+    vendor_named,
+)
 from amplifier_agent.providers.listing import (
     DEFAULT_SECONDS,
     Listing,
-    among_others,
     as_json,
     latest,
     list_models,
+    with_provider_prefix,
 )
 
 _MAX_SECONDS = 3600
@@ -51,13 +55,13 @@ def main(argv: list[str], prog: str) -> int:
 
 def _list_one(flags: Namespace) -> int:
     name = vendor_named(flags.provider).name
-    show_warnings([find_access(name, os.environ).warning])
-    (listing,) = _ask([name], flags)
+    show_warnings([find_credential(name, os.environ).warning])
+    (listing,) = _fetch_listings([name], flags)
     if listing.error:
-        _tell(name, _words(listing.error))
+        _print_problem(name, _error_text(listing.error))
         return 2
     if not listing.models:
-        _tell(name, "It lists no models. Name yours in provider.config.default_model.")
+        _print_problem(name, "It lists no models. Name yours in provider.config.default_model.")
     if wants_json(flags):
         _print_json(provider=name, models=[as_json(info) for info in listing.models])
     elif listing.models:
@@ -66,15 +70,20 @@ def _list_one(flags: Namespace) -> int:
 
 
 def _list_all(flags: Namespace) -> int:
-    found = all_access(os.environ)
-    show_warnings(access.warning for access in found)
-    answers = {a.provider: a for a in _ask([a.vendor.name for a in found if a.resolvable], flags)}
+    found = all_credentials(os.environ)
+    show_warnings(credential.warning for credential in found)
+    answers = {
+        a.provider: a
+        for a in _fetch_listings([a.vendor.name for a in found if a.resolvable], flags)
+    }
     listings = []
-    for access in found:
-        name = access.vendor.name
-        missing = AgentError("provider_not_configured", "No credentials.", access.remedy)
+    for credential in found:
+        name = credential.vendor.name
+        missing = AgentError("provider_not_configured", "No credentials.", credential.remedy)
         listing = answers.get(name) or Listing(name, "credentials_missing", error=missing)
-        listings.append(listing._replace(models=[among_others(name, m) for m in listing.models]))
+        listings.append(
+            listing._replace(models=[with_provider_prefix(name, m) for m in listing.models])
+        )
     any_answered = any(listing.status == "ok" for listing in listings)
     if wants_json(flags):
         _print_json(results=[_result(listing) for listing in listings])
@@ -82,11 +91,11 @@ def _list_all(flags: Namespace) -> int:
         _print_table(listings)
     for listing in listings:
         if listing.error and (listing.status == "error" or not any_answered):
-            _tell(listing.provider, _words(listing.error))
+            _print_problem(listing.provider, _error_text(listing.error))
     return 0 if any_answered else 2
 
 
-def _ask(names: Sequence[str], flags: Namespace) -> list[Listing]:
+def _fetch_listings(names: Sequence[str], flags: Namespace) -> list[Listing]:
     listings = list_models([ProviderChoice(name) for name in names], os.environ, flags.timeout)
     return [one._replace(models=latest(one.models)) if flags.latest else one for one in listings]
 
@@ -94,7 +103,7 @@ def _ask(names: Sequence[str], flags: Namespace) -> list[Listing]:
 def _result(listing: Listing) -> Json:
     models = [as_json(info) for info in listing.models]
     result: Json = {"provider": listing.provider, "status": listing.status, "models": models}
-    return result | ({"error": _words(listing.error)} if listing.error else {})
+    return result | ({"error": _error_text(listing.error)} if listing.error else {})
 
 
 def _print_json(**fields: object) -> None:
@@ -117,12 +126,12 @@ def _print_table(listings: Sequence[Listing]) -> None:
     print(table(("PROVIDER", "ID", "NAME", "CONTEXT", "OUTPUT", "CAPABILITIES"), rows))
 
 
-def _words(error: AgentError) -> str:
+def _error_text(error: AgentError) -> str:
     return f"{error.message} {error.remediation or ''}".strip()
 
 
-def _tell(provider: str, words: str) -> None:
-    print(printable(f"# {provider}: {words}"), file=sys.stderr)
+def _print_problem(provider: str, message: str) -> None:
+    print(printable(f"# {provider}: {message}"), file=sys.stderr)
 
 
 def _seconds(text: str) -> float:

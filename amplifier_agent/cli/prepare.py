@@ -15,7 +15,7 @@ def build_parser(prog: str) -> Parser:
 def main(argv: list[str], prog: str) -> int:
     build_parser(prog).parse_args(argv)
     try:
-        bytecode_cache.prime(os.environ)
+        bytecode_cache.warm(os.environ)
     except OSError as error:
         raise AgentError(
             "runtime",

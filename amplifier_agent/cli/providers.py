@@ -6,7 +6,7 @@ import os
 from amplifier_agent.cli.listings import add_list_command, show_warnings, wants_json
 from amplifier_agent.cli.parsing import Parser
 from amplifier_agent.cli.tables import table
-from amplifier_agent.providers.access import all_access
+from amplifier_agent.providers.auth.credentials import all_credentials
 
 
 def build_parser(prog: str) -> Parser:
@@ -17,18 +17,18 @@ def build_parser(prog: str) -> Parser:
 
 def main(argv: list[str], prog: str) -> int:
     flags = build_parser(prog).parse_args(argv)
-    found = all_access(os.environ)
-    show_warnings(access.warning for access in found)
+    found = all_credentials(os.environ)
+    show_warnings(credential.warning for credential in found)
     if wants_json(flags):
         providers = [
             {
-                "name": access.vendor.name,
-                "module": f"provider-{access.vendor.name}",
-                "resolvable": access.resolvable,
-                "source": access.source,
-                "env_var": access.variable or None,
+                "name": credential.vendor.name,
+                "module": f"provider-{credential.vendor.name}",
+                "resolvable": credential.resolvable,
+                "source": credential.source,
+                "env_var": credential.variable or None,
             }
-            for access in found
+            for credential in found
         ]
         print(json.dumps({"schema_version": 1, "providers": providers}, indent=2))
     else:

@@ -6,20 +6,11 @@ from typing import Any, NamedTuple
 
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import Json, load_file, normalize_keys
+from amplifier_agent.core.vendors import VENDORS
 
 CONFIG_VARIABLE = "AMPLIFIER_AGENT_CONFIG"
 DEFAULT_PROVIDER = "anthropic"
-PROVIDER_NAMES = (
-    "anthropic",
-    "openai",
-    "azure-openai",
-    "ollama",
-    "github-copilot",
-    "openai-chatgpt",
-    "chat-completions",
-    "gemini",
-    "vllm",
-)
+PROVIDER_NAMES = tuple(VENDORS)
 APPROVAL_MODES = ("yes", "no", "prompt")
 
 _KEYS = ("provider", "providers", "approval", "mcp", "skills", "debug", "allowProtocolSkew")

@@ -1,4 +1,4 @@
-"""Cutting a response body into lines and server-sent events.
+"""Splitting a response body into lines and server-sent events.
 
 This works on bytes. Decoding first would split characters between reads, and `str.splitlines`
 would end a line at a U+2028 inside a JSON string.

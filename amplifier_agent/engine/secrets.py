@@ -26,7 +26,7 @@ def keys_to_redact(child_env: Mapping[str, str], endpoint: Endpoint) -> list[str
     """A tool may still come across the key, in a file for one. A passed key is no secret."""
     keys = [] if endpoint.key in map(str.strip, child_env.values()) else [endpoint.key]
     if endpoint.vendor.needs == "login":  # Any run may have renewed the tokens a moment ago.
-        from amplifier_agent.providers.chatgpt_tokens import TokenFile
+        from amplifier_agent.providers.auth.chatgpt_tokens import TokenFile
 
         keys += TokenFile(endpoint.options.text("token_file_path"), child_env).secrets()
     return keys

@@ -1,1 +1,1 @@
-"""Talking to models: one module per wire format, and one table of vendors."""
+"""Model providers: `Model` sends a prompt through the adapter for a vendor's API."""

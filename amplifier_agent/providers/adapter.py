@@ -1,25 +1,22 @@
-"""What a wire format has to supply, and the pieces that all of them use."""
+"""The base class of API adapters, and the helpers that they share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib import import_module
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.events import Emit, TextDelta, ThinkingDelta
+from amplifier_agent.core.events import Emit
 from amplifier_agent.core.jsonio import Json, loads
-from amplifier_agent.core.messages import Message, Part, ToolCall, ToolSpec, Usage
+from amplifier_agent.core.messages import Message, ToolCall, ToolSpec, Usage
 from amplifier_agent.core.network import Network, shown_url
 from amplifier_agent.core.secrets import redact
 from amplifier_agent.core.text import truncate_middle
+from amplifier_agent.providers.client import HttpRequest, OnDelta, ReplyReader, fetch_json
 from amplifier_agent.providers.endpoint import Endpoint
 from amplifier_agent.providers.errors import ProviderError
-from amplifier_agent.providers.exchange import fetch
 from amplifier_agent.providers.history import HistoryCache
-
-OnDelta = Callable[[TextDelta | ThinkingDelta], None]
-Stop = Literal["done", "length", "refused"]
 
 MAX_PAGES = 100  # Of a list of models.
 
@@ -28,15 +25,7 @@ class Prompt(NamedTuple):
     system: str
     tools: Sequence[ToolSpec]
     messages: Sequence[Message]
-    memo: HistoryCache | None = None  # One for all the prompts of a conversation.
-
-
-class HttpRequest(NamedTuple):
-    """One HTTP POST."""
-
-    url: str
-    headers: dict[str, str]
-    body: Json
+    cache: HistoryCache | None = None  # One for all the prompts of a conversation.
 
 
 class ModelInfo(NamedTuple):
@@ -49,33 +38,11 @@ class ModelInfo(NamedTuple):
     capabilities: tuple[str, ...] = ()  # Such as "tools", "vision" and "thinking".
 
 
-class Reader(ABC):
-    """Gathers one reply from the JSON objects of a response, streamed or whole."""
-
-    def __init__(self, on_delta: OnDelta) -> None:
-        self.on_delta = on_delta
-        self.usage: Usage | None = None
-        self.cached_for_an_hour = 0  # Of `usage.cache_write`.
-        self.stop: Stop | None = None  # Until it is set, the reply is not whole.
-        self.ended = False  # Nothing of use can follow.
-
-    @abstractmethod
-    def feed(self, event: Json) -> None:
-        """Take one object. Raises `ProviderError` where it reports an error."""
-
-    @abstractmethod
-    def parts(self) -> list[Part]: ...
-
-    def done(self) -> None:
-        """The stream said `[DONE]`."""
-        self.ended = True
-
-
 class ApiAdapter(ABC):
-    """Where vendors differ, the defaults here are OpenAI's ways, which most servers copy."""
+    """Turns prompts into one API's requests. The defaults are OpenAI's, which most servers copy."""
 
-    usual_window = 128_000
-    takes_images = True
+    default_window = 128_000
+    supports_images = True
 
     def __init__(self, endpoint: Endpoint, network: Network, env: Mapping[str, str]) -> None:
         self.endpoint = endpoint
@@ -95,8 +62,8 @@ class ApiAdapter(ABC):
 
     @property
     def context_window(self) -> int:
-        """The tokens that we expect to fit. A server that refuses less corrects this."""
-        return self.options.integer("context_window") or self.usual_window
+        """The expected context window. The engine lowers it after an overflow."""
+        return self.options.integer("context_window") or self.default_window
 
     @property
     def root(self) -> str:
@@ -107,11 +74,11 @@ class ApiAdapter(ABC):
         return {"authorization": f"Bearer {key}"} if key else {}
 
     @abstractmethod
-    def call(self, prompt: Prompt) -> HttpRequest:
+    def build_request(self, prompt: Prompt) -> HttpRequest:
         """The request for a prompt whose history has been repaired."""
 
     @abstractmethod
-    def reader(self, on_delta: OnDelta) -> Reader: ...
+    def reader(self, on_delta: OnDelta) -> ReplyReader: ...
 
     def adapt(self, failure: ProviderError) -> bool:
         """Change later requests so that they avoid `failure`; False if there is no way."""
@@ -119,18 +86,20 @@ class ApiAdapter(ABC):
 
     def models(self) -> list[ModelInfo]:
         infos = []
-        for entry in self.fetch("/models")["data"] or ():
+        for entry in self.fetch_json("/models")["data"] or ():
             stated = ("max_model_len", "max_input_tokens", "context_length")
-            window = max(count(entry, key) for key in stated) or count(entry.get("meta"), "n_ctx")
-            output = count(entry, "max_output_tokens") or None
+            window = max(token_count(entry, key) for key in stated) or token_count(
+                entry.get("meta"), "n_ctx"
+            )
+            output = token_count(entry, "max_output_tokens") or None
             name = str(entry.get("name") or entry["id"])
             infos.append(
                 ModelInfo(entry["id"], name, window or None, output, ("tools", "streaming"))
             )
         return infos
 
-    def fetch(self, path: str, **request: Any) -> Any:
-        return fetch(self.network, self.root + path, self.headers(), **request)
+    def fetch_json(self, path: str, **request: Any) -> Any:
+        return fetch_json(self.network, self.root + path, self.headers(), **request)
 
     def fetch_pages(
         self, field: str, query: Json, cursor_name: str, cursor_of: Callable[[Json], Any]
@@ -138,7 +107,7 @@ class ApiAdapter(ABC):
         """The entries on all pages of the list of models."""
         entries: list[Json] = []
         for _ in range(MAX_PAGES):
-            page = self.fetch("/models", params=query)
+            page = self.fetch_json("/models", params=query)
             entries += page[field]
             if not (cursor := cursor_of(page)):
                 return entries
@@ -147,18 +116,18 @@ class ApiAdapter(ABC):
 
     @property
     def key_advice(self) -> str:
-        vendor, access = self.endpoint.vendor, self.endpoint.access
+        vendor, credential = self.endpoint.vendor, self.endpoint.credential
         place = f"in {' or '.join(vendor.key_variables)}"
-        if access.key and not any(self.env.get(name) for name in vendor.key_variables):
+        if credential.key and not any(self.env.get(name) for name in vendor.key_variables):
             place = f"that `amplifier-agent auth set {vendor.name}` stored"
-        elif self.endpoint.key and not access.key:
+        elif self.endpoint.key and not credential.key:
             place = "in provider.config.api_key"
         return f"Check the key {place}, and what it may access."
 
     def error(self, failure: ProviderError) -> AgentError:
-        """`failure` as a user is told of it."""
+        """`failure` as the error that the user sees, with the key redacted."""
         endpoint = self.endpoint
-        failure.words = truncate_middle(redact(failure.words, [endpoint.key], shortest=4), 1000)
+        failure.message = truncate_middle(redact(failure.message, [endpoint.key], shortest=4), 1000)
         who = f"{endpoint.vendor.name} at {shown_url(endpoint.base_url)}"
         return failure.as_error(who, self.key_advice)
 
@@ -166,12 +135,13 @@ class ApiAdapter(ABC):
 def load_adapter(
     endpoint: Endpoint, network: Network, env: Mapping[str, str], name: str = ""
 ) -> ApiAdapter:
-    """The vendor's wire, or the one named. No other is imported."""
-    kind: type[ApiAdapter] = import_module(f"{__package__}.{name or endpoint.vendor.wire}").WIRE
+    """The vendor's adapter, or the one named. No other is imported."""
+    module = import_module(f"{__package__}.adapters.{name or endpoint.vendor.adapter}")
+    kind: type[ApiAdapter] = module.ADAPTER
     return kind(endpoint, network, env)
 
 
-def present(**fields: Any) -> Json:
+def without_none(**fields: Any) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
 
 
@@ -191,20 +161,20 @@ def tool_call(call_id: Any, name: Any, arguments: Any, vendor: Json | None = Non
     return ToolCall(str(call_id or ""), str(name or ""), arguments, problem, vendor)
 
 
-def count(block: Any, key: str) -> int:
+def token_count(block: Any, key: str) -> int:
     """A token count that a server may have left out or set to null."""
     value = block.get(key) if isinstance(block, dict) else None
     return max(int(value), 0) if isinstance(value, int | float) else 0
 
 
 def openai_usage(usage: Json, input_name: str, output_name: str) -> Usage:
-    """Both of OpenAI's wires count cached tokens inside the input, under different names."""
+    """Both of OpenAI's APIs count cached tokens inside the input, under different names."""
     details = usage.get(f"{input_name}_details")
-    cached = count(details, "cached_tokens"), count(details, "cache_write_tokens")
-    return Usage(count(usage, input_name), count(usage, output_name), *cached)
+    cached = token_count(details, "cached_tokens"), token_count(details, "cache_write_tokens")
+    return Usage(token_count(usage, input_name), token_count(usage, output_name), *cached)
 
 
-def runs(messages: Sequence[Message]) -> Iterator[list[Message]]:
+def message_groups(messages: Sequence[Message]) -> Iterator[list[Message]]:
     """Each reply on its own, and the results and user messages between two replies together."""
     between: list[Message] = []
     for message in messages:
@@ -219,10 +189,10 @@ def runs(messages: Sequence[Message]) -> Iterator[list[Message]]:
         yield between
 
 
-def encode_runs(prompt: Prompt, encode: Callable[[list[Message]], Any]) -> list[Any]:
-    """`encode` of each run. All but the last four are remembered, so change only those four."""
-    memo = prompt.memo or HistoryCache()
-    fresh = list(runs(prompt.messages[memo.encoded_count :]))
-    memo.encoded += map(encode, fresh[:-4])
-    memo.encoded_count += sum(map(len, fresh[:-4]))
-    return memo.encoded + [encode(run) for run in fresh[-4:]]
+def encode_groups(prompt: Prompt, encode: Callable[[list[Message]], Any]) -> list[Any]:
+    """`encode` of each message group. All but the last four are cached, so modify only those."""
+    cache = prompt.cache or HistoryCache()
+    fresh = list(message_groups(prompt.messages[cache.encoded_count :]))
+    cache.encoded += map(encode, fresh[:-4])
+    cache.encoded_count += sum(map(len, fresh[:-4]))
+    return cache.encoded + [encode(group) for group in fresh[-4:]]

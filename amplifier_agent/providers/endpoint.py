@@ -5,31 +5,37 @@ from collections.abc import Mapping
 
 from amplifier_agent.core.config import ProviderChoice
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.providers.access import Access, find_access
-from amplifier_agent.providers.options import Options
-from amplifier_agent.providers.vendors import VENDORS, Vendor
+from amplifier_agent.core.vendors import VENDORS, Vendor
+from amplifier_agent.providers.auth.credentials import Credential, find_credential
+from amplifier_agent.providers.options import ProviderOptions
 
 _COMMON_DEFAULTS = {"timeout": 300, "max_retries": 5, "min_retry_delay": 1, "max_retry_delay": 60}
 _MODEL_SETTINGS = ("default_model", "model", "default_deployment", "deployment_name")
 
 
 class Endpoint:
-    """A wire updates `key` when it renews a token, and `model` when it resolves an alias."""
+    """An adapter updates `key` when it refreshes a token, and `model` when it resolves an alias."""
 
     def __init__(
-        self, vendor: Vendor, base_url: str, key: str, model: str, options: Options, access: Access
+        self,
+        vendor: Vendor,
+        base_url: str,
+        key: str,
+        model: str,
+        options: ProviderOptions,
+        credential: Credential,
     ) -> None:
         self.vendor, self.base_url, self.key = vendor, base_url, key
-        self.model, self.options, self.access = model, options, access
+        self.model, self.options, self.credential = model, options, credential
 
-    def but(self, model: str = "", options: Options | None = None) -> "Endpoint":
+    def copy_with(self, model: str = "", options: ProviderOptions | None = None) -> "Endpoint":
         """A copy with another model, or other options."""
         model, options = model or self.model, options or self.options
-        return Endpoint(self.vendor, self.base_url, self.key, model, options, self.access)
+        return Endpoint(self.vendor, self.base_url, self.key, model, options, self.credential)
 
     @property
     def origin(self) -> str:
-        """The tag of replies from here. Signatures are good for one model of one vendor."""
+        """Tags the replies from here. Signatures are valid for one model of one vendor."""
         return f"{self.vendor.name}/{self.model}"
 
     @property
@@ -37,22 +43,22 @@ class Endpoint:
         return bool(self.options.text(*_MODEL_SETTINGS))
 
     @property
-    def stand_in(self) -> "Endpoint | None":
+    def fallback(self) -> "Endpoint | None":
         """The smaller model that the user allows while this one is overloaded."""
-        for word, setting in self.vendor.stand_ins.items():
+        for word, setting in self.vendor.fallback_settings.items():
             if word in self.model and self.options.flag("fallback_on_overload"):
                 model = self.options.text(setting)
-                return None if word in model else self.but(model)
+                return None if word in model else self.copy_with(model)
         return None
 
 
 def resolve_endpoint(choice: ProviderChoice, env: Mapping[str, str]) -> Endpoint:
     vendor = VENDORS[choice.module]
     from_env = {key: env[name] for key, name in vendor.setting_variables.items() if env.get(name)}
-    options = Options(choice.config, {**_COMMON_DEFAULTS, **vendor.defaults, **from_env})
-    access = find_access(vendor.name, env, options.text("token_file_path"))
-    key = access.key or ("" if vendor.needs == "login" else options.text("api_key"))
-    urls = [options.text(*vendor.url_settings) if vendor.url_settings else "", access.url]
+    options = ProviderOptions(choice.config, {**_COMMON_DEFAULTS, **vendor.defaults, **from_env})
+    credential = find_credential(vendor.name, env, options.text("token_file_path"))
+    key = credential.key or ("" if vendor.needs == "login" else options.text("api_key"))
+    urls = [options.text(*vendor.url_settings) if vendor.url_settings else "", credential.url]
     if vendor.needs == "url":
         urls.reverse()
     base_url = next(filter(None, urls), vendor.base_url)
@@ -62,14 +68,14 @@ def resolve_endpoint(choice: ProviderChoice, env: Mapping[str, str]) -> Endpoint
             raise AgentError(
                 "provider_not_configured",
                 f"The provider {vendor.name} has no key, and {setting} is not supported.",
-                f"{access.remedy} An access token will do for the key.",
+                f"{credential.remedy} An access token will do for the key.",
             )
-        raise _not_set_up(access, vendor.needs)
+        raise _not_configured(credential, vendor.needs)
     if not base_url:
-        raise _not_set_up(access, "address")
+        raise _not_configured(credential, "address")
     check_key(key, vendor)
     model = options.text(*_MODEL_SETTINGS) or vendor.default_model
-    return Endpoint(vendor, full_url(base_url, vendor), key, model, options, access)
+    return Endpoint(vendor, full_url(base_url, vendor), key, model, options, credential)
 
 
 def check_key(key: str, vendor: Vendor) -> None:
@@ -85,7 +91,7 @@ def full_url(address: str, vendor: Vendor) -> str:
     if vendor.default_port and "://" not in address:
         host, slash, path = address.partition("/")
         port = "" if re.search(r":\d+$", host) else f":{vendor.default_port}"
-        address = f"http://{'localhost' * host.startswith(':')}{host}{port}{slash}{path}"
+        address = f"http://{'localhost' if host.startswith(':') else ''}{host}{port}{slash}{path}"
     if not re.fullmatch(r"(?i)https?://[^\s/]+\S*", address):
         raise AgentError(
             "provider_init_failed",
@@ -96,9 +102,9 @@ def full_url(address: str, vendor: Vendor) -> str:
     return address.rstrip("/")
 
 
-def _not_set_up(access: Access, missing: str) -> AgentError:
+def _not_configured(credential: Credential, missing: str) -> AgentError:
     return AgentError(
         "provider_not_configured",
-        f"The provider {access.vendor.name} has no {missing}. {access.warning}".strip(),
-        f"{access.remedy} Another provider is chosen with provider.module in a host config.",
+        f"The provider {credential.vendor.name} has no {missing}. {credential.warning}".strip(),
+        f"{credential.remedy} Another provider is chosen with provider.module in a host config.",
     )

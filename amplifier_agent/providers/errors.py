@@ -1,4 +1,4 @@
-"""What went wrong with a request, and whether trying again can help."""
+"""Classifies the errors that providers return, and says which are worth a retry."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -8,8 +8,8 @@ from typing import Any
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import dumps, loads
 
-# What code raises when it walks JSON of a shape that it does not expect.
-MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, OverflowError)
+# Raised by code that reads JSON of an unexpected shape.
+PARSE_ERRORS = (ValueError, LookupError, TypeError, AttributeError, OverflowError)
 
 _OVERFLOW = (
     "prompt is too long",
@@ -23,7 +23,7 @@ _OVERFLOW = (
     "exceeds the limit of",
     "request_too_large",
 )
-_SPENT_QUOTA = (
+_QUOTA_EXHAUSTED = (
     "insufficient_quota",
     "usage_limit_reached",
     "usage limit",
@@ -32,7 +32,7 @@ _SPENT_QUOTA = (
     "insufficient credits",
     "exceeded your current quota",
 )
-# A signature is good for one account, and for the history before it, which compaction rewrites.
+# A signature is valid only for one account and for the history before it, which compaction changes.
 _REFUSED_SIGNATURE = (
     "signature",
     "different conversation",
@@ -40,7 +40,7 @@ _REFUSED_SIGNATURE = (
     "invalid_encrypted_content",
     "could not be verified",
     "type 'reasoning'",
-    "does not belong to this connection",  # Copilot's words, with a 401.
+    "does not belong to this connection",  # Copilot, with a 401.
 )
 # Some vendors refuse a key with a 400.
 _REFUSED_KEY = ("api key not valid", "api key expired", "personal access tokens are not supported")
@@ -70,13 +70,13 @@ class ProviderError(Exception):
     """One attempt failed. `status` is 0 where no HTTP status says why."""
 
     def __init__(
-        self, status: int, words: str, kind: str = "", headers: Mapping[str, str] | None = None
+        self, status: int, message: str, kind: str = "", headers: Mapping[str, str] | None = None
     ) -> None:
-        super().__init__(words)
+        super().__init__(message)
         self.status = status
-        self.words = words
+        self.message = message
         self.headers = headers or {}
-        self._searchable = f"{kind} {words}".lower()
+        self._searchable = f"{kind} {message}".lower()
 
     def mentions(self, *phrases: str) -> bool:
         return any(phrase in self._searchable for phrase in phrases)
@@ -86,7 +86,7 @@ class ProviderError(Exception):
         return self.status == 413 or (self.status != 429 and self.mentions(*_OVERFLOW))
 
     @property
-    def is_about_request(self) -> bool:
+    def is_bad_request(self) -> bool:
         """The server objects to something in the request, other than its length."""
         return self.status in (400, 422) and not self.overflow
 
@@ -100,11 +100,11 @@ class ProviderError(Exception):
         return self.status not in (0, 429) and self.mentions("image", "multimodal", " vision")
 
     @property
-    def spent_quota(self) -> bool:
-        return self.status == 402 or (self.mentions(*_SPENT_QUOTA) and self.retry_after is None)
+    def quota_exhausted(self) -> bool:
+        return self.status == 402 or (self.mentions(*_QUOTA_EXHAUSTED) and self.retry_after is None)
 
     @property
-    def _challenged(self) -> bool:
+    def _is_cdn_challenge(self) -> bool:
         """A CDN answered with a page for browsers."""
         return self.status == 403 and "html" in self.headers.get("content-type", "")
 
@@ -115,8 +115,8 @@ class ProviderError(Exception):
         if advice := self.headers.get("x-should-retry"):
             return advice == "true"
         starting = self.status == 404 and self.mentions("starting", "warming up")
-        passing = self.status in (0, 408, 409, 425, 429) or self.status >= 500
-        return (passing or starting or self._challenged) and not self.spent_quota
+        transient = self.status in (0, 408, 409, 425, 429) or self.status >= 500
+        return (transient or starting or self._is_cdn_challenge) and not self.quota_exhausted
 
     @property
     def retry_after(self) -> float | None:
@@ -137,50 +137,52 @@ class ProviderError(Exception):
             remedy = "Check that the server is running, and its address, proxy and certificate."
             if self.mentions("sent nothing"):
                 remedy = "For a slow model, raise provider.config.timeout."
-            return AgentError("provider_unreachable", f"{who}: {self.words}", remedy)
-        message = f"{who} answered {self.status}: {self.words}"
+            return AgentError("provider_unreachable", f"{who}: {self.message}", remedy)
+        message = f"{who} answered {self.status}: {self.message}"
         if self.overflow:
             return ContextOverflowError(message)
-        if self.spent_quota:
+        if self.quota_exhausted:
             return AgentError("provider_rate_limited", message, "Check the account's quota.")
         if self.status == 429:
             return AgentError("provider_rate_limited", message, "Wait, then try again.")
-        if (self.status in (401, 403) and not self._challenged) or self.mentions(*_REFUSED_KEY):
+        if (self.status in (401, 403) and not self._is_cdn_challenge) or self.mentions(
+            *_REFUSED_KEY
+        ):
             return AgentError("provider_auth_failed", message, key_advice)
-        if self.status >= 500 or self._challenged:
+        if self.status >= 500 or self._is_cdn_challenge:
             return AgentError("provider_error", message, "Try again later.")
         remedy = "Check the provider's address, the model's name and provider.config."
         return AgentError("provider_error", message, remedy)
 
 
-def failure_from_response(status: int, headers: Mapping[str, str], body: bytes) -> ProviderError:
+def error_from_response(status: int, headers: Mapping[str, str], body: bytes) -> ProviderError:
     try:
         document = loads(body)
     except ValueError:
         document = body.decode(errors="replace")
-    words, kind = _describe(document)
-    return ProviderError(status, words, kind, {**headers, **_retry_advice(document)})
+    message, kind = _describe(document)
+    return ProviderError(status, message, kind, {**headers, **_retry_advice(document)})
 
 
-def failure_in_stream(event: Any) -> ProviderError:
-    """An error event counts as the HTTP error that it stands for."""
-    words, kind = _describe(event)
+def error_from_event(event: Any) -> ProviderError:
+    """An error inside a stream, with the HTTP status that it corresponds to."""
+    message, kind = _describe(event)
     stated = next((int(w) for w in kind.split() if w.isdecimal() and 400 <= int(w) < 600), None)
     implied = [status for word, status in _STATUS_OF_KIND.items() if word in kind.lower()]
-    return ProviderError(stated or max(implied, default=500), words, kind, _retry_advice(event))
+    return ProviderError(stated or max(implied, default=500), message, kind, _retry_advice(event))
 
 
 @contextmanager
 def parsing(what: str) -> Iterator[None]:
-    """Blame the server, not ourselves, for a document of a shape that we do not expect."""
+    """Report JSON of an unexpected shape as the server's error, not as a bug here."""
     try:
         yield
-    except MISSHAPEN:
+    except PARSE_ERRORS:
         raise ProviderError(502, f"{what} that we cannot read") from None
 
 
 def _retry_advice(document: Any) -> dict[str, str]:
-    """Google puts the wait in the body, and gives one even when a day's quota is spent."""
+    """Google puts the wait in the body, and gives one even when the daily quota is exhausted."""
     with suppress(LookupError, TypeError, AttributeError):
         details = (document[0] if isinstance(document, list) else document)["error"]["details"]
         if "PerDay" in dumps(details):

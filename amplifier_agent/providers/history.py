@@ -1,4 +1,4 @@
-"""The one place where a history is made fit to send, whoever wrote it and however it ended."""
+"""History repair: makes any stored conversation valid to send to any provider."""
 
 import re
 from collections.abc import Sequence
@@ -22,64 +22,64 @@ INTERRUPTED = (
 )
 NO_IMAGES = "[An image was left out: this model does not accept it.]"
 
-_ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
+_INVALID_CHARACTERS = re.compile(r"[^A-Za-z0-9_-]")
 _MAX_ID_LENGTH = 40  # OpenAI's limit, the lowest.
 
 
 class HistoryCache:
-    """The work done on a history that only grows, so that a step need not redo the earlier ones."""
+    """Caches the repaired and encoded form of an append-only history between steps."""
 
     def __init__(self) -> None:
         self.source: Sequence[Message] = ()
-        self.recipient = ("", True)  # The origin that it is for, and whether that takes images.
-        self.disowned = 0  # This many messages of the source count as another model's.
-        self.forget()
+        self.target = ("", True)  # The origin that it is for, and whether that takes images.
+        self.unsigned_count = 0  # This many leading messages are sent without signatures.
+        self.reset()
 
-    def forget(self) -> None:
-        self.consumed = 0  # How many messages of the source have been settled as `repaired`.
+    def reset(self) -> None:
+        self.consumed = 0  # How many messages of the source are already in `repaired`.
         self.repaired: list[Message] = []
         self.used_ids: set[str] = set()
-        self.encoded: list[Any] = []  # What a wire made of the first `encoded_count` of those.
+        self.encoded: list[Any] = []  # What an adapter made of the first `encoded_count` of those.
         self.encoded_count = 0
 
-    def disown(self) -> bool:
-        """Send no signature that there is so far, but only later ones. False if there is none."""
-        own = (m for m in self.source[self.disowned :] if m.origin == self.recipient[0])
+    def drop_signatures(self) -> bool:
+        """Stop sending the signatures received so far. False if there are none."""
+        own = (m for m in self.source[self.unsigned_count :] if m.origin == self.target[0])
         if not any(not isinstance(p, Image) and p.vendor for m in own for p in m.parts):
             return False
-        self.disowned = len(self.source)
-        self.forget()
+        self.unsigned_count = len(self.source)
+        self.reset()
         return True
 
-    def stretch(self, start: int, end: int) -> list[Message]:
-        split = min(max(self.disowned, start), end)
+    def _slice(self, start: int, end: int) -> list[Message]:
+        split = min(max(self.unsigned_count, start), end)
         return [*(m._replace(origin="") for m in self.source[start:split]), *self.source[split:end]]
 
 
 def repair(
-    messages: Sequence[Message], origin: str, images: bool = True, memo: HistoryCache | None = None
+    messages: Sequence[Message], origin: str, images: bool = True, cache: HistoryCache | None = None
 ) -> list[Message]:
     """A history that starts with the user, has nothing empty, and answers each call once.
 
     Only `origin` gets its thinking and vendor data back. Adding messages never changes how the
     earlier exchanges come out, which prompt caches depend on.
     """
-    memo = memo or HistoryCache()
-    if memo.source is not messages:
-        memo.source, memo.disowned = messages, 0
-        memo.forget()
-    if memo.recipient != (origin, images):
-        memo.recipient = origin, images
-        memo.forget()
+    cache = cache or HistoryCache()
+    if cache.source is not messages:
+        cache.source, cache.unsigned_count = messages, 0
+        cache.reset()
+    if cache.target != (origin, images):
+        cache.target = origin, images
+        cache.reset()
     # The last exchange stays open, since results may still join it.
-    newest = range(len(messages) - 1, memo.consumed, -1)
+    newest = range(len(messages) - 1, cache.consumed, -1)
     last = next(
-        (n for n in newest if messages[n].role == "assistant" and messages[n].calls), memo.consumed
+        (n for n in newest if messages[n].role == "assistant" and messages[n].calls), cache.consumed
     )
-    memo.repaired += _exchanges(memo.stretch(memo.consumed, last), origin, images, memo.used_ids)
-    memo.consumed = last
-    open_end = memo.stretch(last, len(messages))
-    repaired = memo.repaired + _exchanges(open_end, origin, images, set(memo.used_ids))
+    cache.repaired += _exchanges(cache._slice(cache.consumed, last), origin, images, cache.used_ids)
+    cache.consumed = last
+    open_end = cache._slice(last, len(messages))
+    repaired = cache.repaired + _exchanges(open_end, origin, images, set(cache.used_ids))
     if not repaired or repaired[0].role != "user":
         repaired.insert(0, user_message("(The conversation begins here.)"))
     if repaired[-1].role == "assistant":
@@ -93,19 +93,19 @@ def _exchanges(
     repaired: list[Message] = []
     waiting: list[tuple[str, ToolCall]] = []  # The id as stored, and the call as sent.
     results: dict[str, Message] = {}
-    held_back: list[Message] = []
+    deferred: list[Message] = []
 
     def close_exchange() -> None:
         for _, call in waiting:
             repaired.append(results.get(call.id) or tool_message(call, INTERRUPTED, is_error=True))
-        repaired.extend(held_back)
-        for collection in (waiting, results, held_back):
+        repaired.extend(deferred)
+        for collection in (waiting, results, deferred):
             collection.clear()
 
     for message in messages:
         parts = _usable_parts(message, origin, images)
         if message.role == "user":
-            held_back.append(_with_parts(message, parts or [Text("(empty message)")]))
+            deferred.append(_with_parts(message, parts or [Text("(empty message)")]))
         elif message.role == "tool":
             for stored_id, call in waiting:
                 if stored_id == message.call_id and call.id not in results:
@@ -120,7 +120,7 @@ def _exchanges(
             close_exchange()
             for index, part in enumerate(parts):
                 if isinstance(part, ToolCall):
-                    parts[index] = legal = _legal_call(part, used_ids)
+                    parts[index] = legal = _valid_call(part, used_ids)
                     waiting.append((part.id, legal))
             repaired.append(_with_parts(message, parts))
     close_exchange()
@@ -151,12 +151,12 @@ def _with_parts(message: Message, parts: Sequence[Part]) -> Message:
     return message if message.parts == tuple(parts) else message._replace(parts=tuple(parts))
 
 
-def _legal_call(call: ToolCall, used_ids: set[str]) -> ToolCall:
-    call_id = stem = _ILLEGAL.sub("_", call.id)[:_MAX_ID_LENGTH] or "call"
+def _valid_call(call: ToolCall, used_ids: set[str]) -> ToolCall:
+    call_id = stem = _INVALID_CHARACTERS.sub("_", call.id)[:_MAX_ID_LENGTH] or "call"
     number = len(used_ids)
     while call_id in used_ids:
         call_id = f"{stem[: _MAX_ID_LENGTH - 10]}_{number}"
         number += 1
     used_ids.add(call_id)
-    name = _ILLEGAL.sub("_", call.name)[:64] or "unnamed"
+    name = _INVALID_CHARACTERS.sub("_", call.name)[:64] or "unnamed"
     return call if (call_id, name) == (call.id, call.name) else replace(call, id=call_id, name=name)

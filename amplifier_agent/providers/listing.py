@@ -10,11 +10,11 @@ from amplifier_agent.core.config import ProviderChoice
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.network import Network
+from amplifier_agent.core.vendors import VENDORS
 from amplifier_agent.providers.adapter import ApiAdapter, ModelInfo, load_adapter
 from amplifier_agent.providers.endpoint import resolve_endpoint
 from amplifier_agent.providers.errors import ProviderError, parsing
 from amplifier_agent.providers.prices import undated
-from amplifier_agent.providers.vendors import VENDORS
 
 DEFAULT_SECONDS = 15.0
 
@@ -34,7 +34,7 @@ class Listing(NamedTuple):
 def list_models(
     choices: Sequence[ProviderChoice], env: Mapping[str, str], seconds: float = DEFAULT_SECONDS
 ) -> list[Listing]:
-    """One listing for each choice, asked side by side. It never raises, nor outlasts `seconds`."""
+    """One listing per choice, fetched in parallel. Never raises; returns within `seconds`."""
     late = AgentError("provider_unreachable", f"No answer in {seconds:g} s.", "Try again later.")
     listings = [Listing(choice.module, "error", error=late) for choice in choices]
 
@@ -66,7 +66,7 @@ def latest(models: Sequence[ModelInfo]) -> list[ModelInfo]:
     return [info for info in models if info in newest.values()]
 
 
-def among_others(provider: str, info: ModelInfo) -> ModelInfo:
+def with_provider_prefix(provider: str, info: ModelInfo) -> ModelInfo:
     """Its names in a list of several providers' models, where a reseller's would collide."""
     if not (reseller := VENDORS[provider].reseller):
         return info
@@ -83,7 +83,7 @@ def as_json(info: ModelInfo) -> Json:
 def _listing(choice: ProviderChoice, network: Network, env: Mapping[str, str]) -> Listing:
     try:
         choice = choice.with_settings(login_on_mount=False)
-        models = _ask(load_adapter(resolve_endpoint(choice, env), network, env))
+        models = _chat_models(load_adapter(resolve_endpoint(choice, env), network, env))
     except Exception as problem:
         error = AgentError.wrap(problem)
         missing = error.code == "provider_not_configured"
@@ -91,11 +91,11 @@ def _listing(choice: ProviderChoice, network: Network, env: Mapping[str, str]) -
     return Listing(choice.module, "ok", models)
 
 
-def _ask(wire: ApiAdapter) -> list[ModelInfo]:
+def _chat_models(adapter: ApiAdapter) -> list[ModelInfo]:
     while True:
         try:
             with parsing("a list of models"):
-                return [info for info in wire.models() if not _NOT_FOR_CHAT.search(info.id)]
+                return [info for info in adapter.models() if not _NOT_FOR_CHAT.search(info.id)]
         except ProviderError as failure:
-            if failure.status != 401 or not wire.adapt(failure):
-                raise wire.error(failure) from None
+            if failure.status != 401 or not adapter.adapt(failure):
+                raise adapter.error(failure) from None

@@ -22,15 +22,15 @@ from amplifier_agent.core.messages import Message, Part, Text, ToolCall, Usage
 from amplifier_agent.core.network import Network
 from amplifier_agent.core.secrets import redact
 from amplifier_agent.core.text import well_formed
-from amplifier_agent.providers.adapter import HttpRequest, Prompt, Reader, Stop, load_adapter
+from amplifier_agent.providers.adapter import Prompt, load_adapter
+from amplifier_agent.providers.client import HttpRequest, ReplyReader, Stop, stream_reply
 from amplifier_agent.providers.endpoint import Endpoint
 from amplifier_agent.providers.errors import ProviderError, parsing
-from amplifier_agent.providers.exchange import exchange
 from amplifier_agent.providers.history import HistoryCache, repair
 from amplifier_agent.providers.prices import find_price
 
-# A server that asks for a longer wait than this, and than `max_retry_delay`, is refusing us.
-MAX_OBEYED_WAIT = 120
+# A server that asks for a longer wait than this, and than `max_retry_delay`, is not retried.
+MAX_RETRY_AFTER = 120
 
 
 class Reply(NamedTuple):
@@ -48,7 +48,7 @@ class Model:
         self.endpoint = endpoint
         self.price = find_price(endpoint.vendor.name, endpoint.model, env)
         self._network = network
-        self._wire = load_adapter(endpoint, network, env)
+        self._adapter = load_adapter(endpoint, network, env)
         self._raw = raw or options.flag("raw")
         self._extra = options.mapping("extra_request_params")
         self._idle_seconds = min(options.number("stream_idle_timeout", "timeout") or 1e6, 1e6)
@@ -59,40 +59,48 @@ class Model:
         self._overload_factor = options.number("overloaded_delay_multiplier") or 1
         at_once = options.integer("max_concurrent_requests")
         self._slot = threading.Semaphore(at_once) if at_once else nullcontext()
-        self._changing = threading.Lock()  # Held while the wire prepares or adapts.
+        self._adapter_lock = threading.Lock()  # Held while the adapter prepares or adapts.
         self._adaptations = 0
-        self._warning = endpoint.access.warning
-        self.context_window = self._stated_window = self._wire.context_window
-        smaller = endpoint.stand_in
-        self._stand_in = Model(smaller, network, env, raw) if smaller else None
-        self._patience = min(options.integer("fallback_retry_count") or 0, self._retries)
+        self._warning = endpoint.credential.warning
+        self.context_window = self._stated_window = self._adapter.context_window
+        smaller = endpoint.fallback
+        self._fallback_model = Model(smaller, network, env, raw) if smaller else None
+        self._retries_before_fallback = min(
+            options.integer("fallback_retry_count") or 0, self._retries
+        )
         self._is_overloaded = False
 
     def complete(self, prompt: Prompt, emit: Emit, cancel: CancelToken) -> Reply:
-        """Raises `Overflow` if the prompt is too long, and `AgentError` when retries are spent."""
-        prompt = prompt if prompt.memo else prompt._replace(memo=HistoryCache())
-        return self._complete(prompt, _Relay(emit), emit, cancel)
+        """Raises `ContextOverflowError` if the prompt is too long, else `AgentError`."""
+        prompt = prompt if prompt.cache else prompt._replace(cache=HistoryCache())
+        return self._complete(prompt, _DeltaFilter(emit), emit, cancel)
 
-    def _complete(self, prompt: Prompt, relay: "_Relay", emit: Emit, cancel: CancelToken) -> Reply:
+    def _complete(
+        self, prompt: Prompt, deltas: "_DeltaFilter", emit: Emit, cancel: CancelToken
+    ) -> Reply:
         retries = 0
-        while not (self._is_overloaded and self._stand_in):
+        while not (self._is_overloaded and self._fallback_model):
             adaptations = self._adaptations
             try:
                 with self._slot, cancel.on_cancel(self._network.abort):
-                    return self._attempt(self._call(prompt, emit, cancel), relay, emit)
+                    return self._attempt(self._build_request(prompt, emit, cancel), deltas, emit)
             except ProviderError as failure:
                 cancel.check()
-                relay.restart()
-                if failure.refuses_signatures and prompt.memo and prompt.memo.disown():
+                deltas.restart()
+                if failure.refuses_signatures and prompt.cache and prompt.cache.drop_signatures():
                     continue
-                with self._changing:
+                with self._adapter_lock:
                     self._adaptations += self._adapt(failure, prompt, emit)
                 if self._adaptations != adaptations:  # Another thread's change may help too.
                     continue
-                error = self._wire.error(failure)
-                if self._stand_in and failure.status == 529 and retries >= self._patience:
+                error = self._adapter.error(failure)
+                if (
+                    self._fallback_model
+                    and failure.status == 529
+                    and retries >= self._retries_before_fallback
+                ):
                     self._is_overloaded = True
-                    outlook = f"going on with {self._stand_in.endpoint.model}"
+                    outlook = f"continuing with {self._fallback_model.endpoint.model}"
                     emit(Warned(error.code, f"{error.message} ({outlook})"))
                     continue
                 if (delay := self._delay(failure, retries)) is None:
@@ -100,33 +108,37 @@ class Model:
                 retries += 1
                 emit(Warned(error.code, f"{error.message} (trying again in {delay:.1f} s)"))
                 cancel.sleep(delay)
-        return self._stand_in._complete(prompt, relay, emit, cancel)
+        return self._fallback_model._complete(prompt, deltas, emit, cancel)
 
-    def _call(self, prompt: Prompt, emit: Emit, cancel: CancelToken) -> HttpRequest:
-        wire = self._wire
-        with self._changing:
+    def _build_request(self, prompt: Prompt, emit: Emit, cancel: CancelToken) -> HttpRequest:
+        adapter = self._adapter
+        with self._adapter_lock:
             if self._warning:
                 emit(Warned("credentials", self._warning))
                 self._warning = ""
             with parsing("a response"):
-                wire.prepare(emit, cancel)
-            if wire.context_window != self._stated_window:
-                self.context_window = self._stated_window = wire.context_window
-            history = repair(prompt.messages, self.endpoint.origin, wire.takes_images, prompt.memo)
-            call = wire.call(prompt._replace(messages=history))
-        _lay_over(call.body, self._extra)
-        return call
+                adapter.prepare(emit, cancel)
+            if adapter.context_window != self._stated_window:
+                self.context_window = self._stated_window = adapter.context_window
+            history = repair(
+                prompt.messages, self.endpoint.origin, adapter.supports_images, prompt.cache
+            )
+            request = adapter.build_request(prompt._replace(messages=history))
+        _merge(request.body, self._extra)
+        return request
 
-    def _attempt(self, call: HttpRequest, relay: "_Relay", emit: Emit) -> Reply:
+    def _attempt(self, request: HttpRequest, deltas: "_DeltaFilter", emit: Emit) -> Reply:
         endpoint = self.endpoint
-        reader = self._wire.reader(relay)
+        reader = self._adapter.reader(deltas)
         watch = Stopwatch()
 
         def record(direction: str, body: bytes) -> None:
             emit(RawPayload(direction, redact(body.decode(errors="replace"), [endpoint.key])))
 
         try:
-            exchange(self._network, call, reader, self._idle_seconds, record if self._raw else None)
+            stream_reply(
+                self._network, request, reader, self._idle_seconds, record if self._raw else None
+            )
         finally:
             usage = self._priced(reader)
             if reader.usage or reader.stop:  # A failed attempt is paid for too.
@@ -140,21 +152,21 @@ class Model:
         )
         return Reply(message, reader.stop or "done")
 
-    def _priced(self, reader: Reader) -> Usage:
+    def _priced(self, reader: ReplyReader) -> Usage:
         if reader.usage is None:
             return Usage(cost=None)
-        cost = self.price.of(reader.usage, reader.cached_for_an_hour) if self.price else None
+        cost = self.price.of(reader.usage, reader.cache_write_1h) if self.price else None
         return reader.usage._replace(cost=cost)
 
     def _adapt(self, failure: ProviderError, prompt: Prompt, emit: Emit) -> bool:
-        wire = self._wire
-        if wire.adapt(failure):
+        adapter = self._adapter
+        if adapter.adapt(failure):
             return True
-        # Otherwise one picture would make a session unusable with this model for good.
-        sent = wire.takes_images and any(message.images for message in prompt.messages)
+        # Otherwise one image would make a session unusable with this model for good.
+        sent = adapter.supports_images and any(message.images for message in prompt.messages)
         if sent and failure.refuses_images:
-            wire.takes_images = False
-            emit(Warned("images_left_out", wire.error(failure).message))
+            adapter.supports_images = False
+            emit(Warned("images_left_out", adapter.error(failure).message))
             return True
         return False
 
@@ -162,23 +174,23 @@ class Model:
         if not failure.retryable or retries >= self._retries:
             return None
         if (asked := failure.retry_after) is not None:
-            return asked if asked <= max(self._longest_delay, MAX_OBEYED_WAIT) else None
+            return asked if asked <= max(self._longest_delay, MAX_RETRY_AFTER) else None
         first = self._first_delay * (self._overload_factor if failure.status == 529 else 1)
         delay = min(first * 2.0 ** min(retries, 30), self._longest_delay)
         return delay * (1 - os.urandom(1)[0] / 1024) if self._jitter else delay
 
 
-def _lay_over(body: Json, extra: Json) -> None:
-    """Objects are merged, so that one more of Ollama's `options` does not cost `num_ctx`.
+def _merge(body: Json, extra: Json) -> None:
+    """Objects are merged, so that adding to Ollama's `options` does not remove `num_ctx`.
 
-    One with a `type` is a choice among shapes, and replaces ours.
+    An object with a `type` is one variant of a union, so it replaces ours.
     """
     for key, value in extra.items():
         joins = isinstance(value, dict) and "type" not in value and isinstance(body.get(key), dict)
         body[key] = body[key] | value if joins else value
 
 
-def _finished_parts(reader: Reader) -> tuple[Part, ...]:
+def _finished_parts(reader: ReplyReader) -> tuple[Part, ...]:
     with parsing("a reply"):
         parts = reader.parts()
     ids = set()
@@ -197,8 +209,8 @@ def _finished_parts(reader: Reader) -> tuple[Part, ...]:
     return tuple(parts)
 
 
-class _Relay:
-    """Passes deltas on, leaving out what an attempt that failed had already shown."""
+class _DeltaFilter:
+    """Forwards deltas, skipping the text that a failed attempt already showed."""
 
     def __init__(self, emit: Emit) -> None:
         self._emit = emit

@@ -10,15 +10,15 @@ _WORDS = dict.fromkeys(("true", "yes", "on", "1"), True)
 _WORDS |= dict.fromkeys(("false", "no", "off", "0"), False)
 
 
-class Options:
+class ProviderOptions:
     """Where several keys are asked for, the first one that is set wins."""
 
     def __init__(self, given: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
         self.given = {key: value for key, value in given.items() if value not in (None, "")}
         self._defaults = defaults
 
-    def with_defaults(self, **defaults: Any) -> "Options":
-        return Options(self.given, {**self._defaults, **defaults})
+    def with_defaults(self, **defaults: Any) -> "ProviderOptions":
+        return ProviderOptions(self.given, {**self._defaults, **defaults})
 
     def _find(self, keys: tuple[str, ...]) -> tuple[str, Any]:
         for layer in (self.given, self._defaults):

@@ -23,15 +23,15 @@ class Price(NamedTuple):
     output: Decimal
     cache_read: Decimal
     cache_write: Decimal
-    long_from: int = 0  # A prompt of more tokens than this is billed as `long`.
+    long_above: int = 0  # A prompt of more tokens than this is billed as `long`.
     long: Any = None
 
-    def of(self, usage: Usage, cached_for_an_hour: int = 0) -> Decimal:
+    def of(self, usage: Usage, cache_write_1h: int = 0) -> Decimal:
         """Those of the cache writes that last an hour cost twice as much as fresh input."""
-        rates: Price = self.long if self.long and usage.input > self.long_from else self
+        rates: Price = self.long if self.long and usage.input > self.long_above else self
         fresh = max(usage.input - usage.cache_read - usage.cache_write, 0)
         cached = usage.cache_read * rates.cache_read + usage.cache_write * rates.cache_write
-        cached += cached_for_an_hour * (2 * rates.input - rates.cache_write)
+        cached += cache_write_1h * (2 * rates.input - rates.cache_write)
         return (fresh * rates.input + usage.output * rates.output + cached) / 1_000_000
 
 
@@ -85,5 +85,5 @@ def _price(given: Any) -> Price:
         rate("cache_write", "input"),
     )
     if long := entry.get("long"):
-        return price._replace(long_from=int(long["above"]), long=_price(long))
+        return price._replace(long_above=int(long["above"]), long=_price(long))
     return price

@@ -7,4 +7,4 @@ from amplifier_agent.providers.endpoint import Endpoint
 def endpoint_for_role(endpoint: Endpoint, role: str) -> Endpoint:
     """A model that the user named is used for everything."""
     model = manifest()["routing"].get(endpoint.vendor.name, {}).get(role)
-    return endpoint.but(model) if model and not endpoint.model_was_chosen else endpoint
+    return endpoint.copy_with(model) if model and not endpoint.model_was_chosen else endpoint

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from amplifier_agent.core.config import HostConfig, ProviderChoice
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import Json
-from amplifier_agent.providers.access import all_access
 from amplifier_agent.providers.adapter import ModelInfo
+from amplifier_agent.providers.auth.credentials import all_credentials
 from amplifier_agent.providers.endpoint import resolve_endpoint
-from amplifier_agent.providers.listing import among_others, as_json, list_models
+from amplifier_agent.providers.listing import as_json, list_models, with_provider_prefix
 from amplifier_agent.server.log import in_full, log
 
 
@@ -40,7 +40,7 @@ class Catalog:
         return self._choices.get(model)
 
     def _add(self, provider: _Provider, info: ModelInfo) -> None:
-        shown = among_others(provider.choice.module, info)
+        shown = with_provider_prefix(provider.choice.module, info)
         if shown.id in self._choices:
             shown = shown._replace(id=f"{provider.name}/{info.id}")
         self._choices[shown.id] = provider.choice.with_settings(default_model=info.id)
@@ -50,7 +50,7 @@ class Catalog:
 def _wanted(config: HostConfig, env: Mapping[str, str]) -> Mapping[str, ProviderChoice]:
     if config.providers:
         return config.providers
-    names = (access.vendor.name for access in all_access(env) if access.resolvable)
+    names = (access.vendor.name for access in all_credentials(env) if access.resolvable)
     wanted = {name: ProviderChoice(name) for name in names}
     if config.document.get("provider"):  # Its address or key may be in the config alone.
         wanted[config.provider.module] = config.provider

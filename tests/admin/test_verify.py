@@ -33,6 +33,6 @@ def test_a_missing_event_fails(program, event):
 
 
 def test_a_turn_that_cannot_run_fails(program):
-    break_file(program, "providers/chat.py")
+    break_file(program, "providers/adapters/chat_completions.py")
     result = program("verify", "--check-hooks")
     assert result.returncode == 1 and "the turn failed" in result.stdout

@@ -5,9 +5,10 @@ import warnings
 from contextlib import suppress
 
 from amplifier_agent.bundle.front_matter import parse_page
+from amplifier_agent.core.framing import lines
 from amplifier_agent.core.gitignore import Rules
 from amplifier_agent.core.wildcards import Glob, TooManyAlternatives
-from amplifier_agent.providers import framing
+from amplifier_agent.providers.client import documents
 from amplifier_agent.tools import apply_patch
 from amplifier_agent.tools.base import ToolError
 from amplifier_agent.tools.edit_file import Edit
@@ -39,9 +40,9 @@ def sse(data):
     """Where the reads fall changes nothing."""
     size, body = (data or b"\0")[0] % 16 + 1, data[1:]
     pieces = [body[at : at + size] for at in range(0, len(body), size)]
-    assert list(framing.lines(pieces)) == body.splitlines()
+    assert list(lines(pieces)) == body.splitlines()
     for kind in ("text/event-stream", "application/x-ndjson"):
-        assert list(framing.documents(pieces, kind)) == list(framing.documents([body], kind))
+        assert list(documents(pieces, kind)) == list(documents([body], kind))
 
 
 @target(

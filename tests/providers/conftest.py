@@ -1,6 +1,6 @@
 import pytest
 
-from tests.providers.hosts import WIRES, Host
+from tests.providers.hosts import APIS, Host
 
 
 @pytest.fixture
@@ -10,6 +10,6 @@ def host(program):
     host.check_requests()
 
 
-@pytest.fixture(params=WIRES)
-def wire(request):
+@pytest.fixture(params=APIS)
+def api(request):
     return request.param

@@ -1,4 +1,4 @@
-"""A scripted reply in the words of each wire, and what each wire's request says."""
+"""A scripted reply in the words of each API, and what each API's request says."""
 
 import itertools
 import json
@@ -132,11 +132,11 @@ ERROR_EVENTS = {
 }
 
 
-def history(wire, body):
+def history(api, body):
     """A request as a list of ("user" or "assistant", text), ("call", id, name, arguments),
     ("result", id, text) and ("image",)."""
     read = {"messages": _of_messages, "responses": _of_responses, "gemini": _of_gemini}
-    return list(read.get(wire, _of_chat)(body))
+    return list(read.get(api, _of_chat)(body))
 
 
 def _of_content(role, content):

@@ -1,4 +1,4 @@
-"""A stand-in for any provider. It speaks every wire, and checks each request that it gets."""
+"""A fake for any provider. It speaks every API, and checks each request that it gets."""
 
 import json
 import re
@@ -9,8 +9,8 @@ from tests.support.agent import Agent
 from tests.support.model import KEY, Raw, Reply, fails
 from tests.support.site import Site
 
-# One provider for each wire.
-WIRES = {
+# One provider for each API.
+APIS = {
     "messages": "anthropic",
     "responses": "openai",
     "chat": "chat-completions",
@@ -18,7 +18,7 @@ WIRES = {
     "ollama": "ollama",
 }
 TOKEN_FILE = ".amplifier/openai-chatgpt-oauth.json"
-_WIRE_OF_PATH = {
+_API_OF_PATH = {
     "/messages": "messages",
     "/responses": "responses",
     "/chat/completions": "chat",
@@ -39,7 +39,7 @@ def copilot_model(name, *endpoints, **more):
 
 
 class Request(NamedTuple):
-    wire: str
+    api: str
     path: str
     headers: object
     raw: str
@@ -50,7 +50,7 @@ class Request(NamedTuple):
 
     @property
     def history(self):
-        return dialects.history(self.wire, self.body)
+        return dialects.history(self.api, self.body)
 
     @property
     def results(self):
@@ -96,8 +96,8 @@ class Host(Site):
         return self.program.write(self.program.home / TOKEN_FILE, json.dumps(stored | tokens))
 
     def turn(self, provider, *steps, flags=(), env=None, prompt="Do it.", options=None, **settings):
-        """A turn of the built file. `provider` may be a wire's name; `settings` are its config."""
-        provider = WIRES.get(provider, provider)
+        """A turn of the built file. `provider` may be a API's name; `settings` are its config."""
+        provider = APIS.get(provider, provider)
         self.steps += steps
         config = {"provider": {"module": provider, "config": {"min_retry_delay": 0, **settings}}}
         env = self.variables(provider) | (env or {})
@@ -113,21 +113,21 @@ class Host(Site):
 
     def check_requests(self):
         for request in self.requests:
-            sdk_types.check(request.wire, request.body)
-            check_history(request.history, allow_empty=request.wire == "gemini")
+            sdk_types.check(request.api, request.body)
+            check_history(request.history, allow_empty=request.api == "gemini")
 
     def _answer(self, visit):
         path = visit.path.partition("?")[0]
-        wire = next((wire for end, wire in _WIRE_OF_PATH.items() if path.endswith(end)), None)
-        if wire is None:
+        api = next((api for end, api in _API_OF_PATH.items() if path.endswith(end)), None)
+        if api is None:
             route = next((r for end, r in self.routes.items() if path.endswith(end)), fails(404))
             return route(visit) if callable(route) else route
         self.requests.append(
-            request := Request(wire, visit.path, visit.headers, visit.body.decode())
+            request := Request(api, visit.path, visit.headers, visit.body.decode())
         )
         step = self.steps.pop(0) if self.steps else fails(400, "the script has ended")
         step = step(request) if callable(step) else step
-        step = dialects.STREAMS[wire](step) if isinstance(step, Reply) else step
+        step = dialects.STREAMS[api](step) if isinstance(step, Reply) else step
         return step if isinstance(step, Raw) else Raw(step)
 
 

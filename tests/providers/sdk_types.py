@@ -13,15 +13,15 @@ from typing_extensions import NotRequired, Required, get_type_hints, is_typeddic
 BEYOND_THE_SDK = {"temperature", "reasoning_content", "reasoning_details", "extra_content"}
 
 
-def check(wire, body):
+def check(api, body):
     """Raises `ValueError` for a field that is unknown, missing or of the wrong type."""
-    if wire == "gemini":
+    if api == "gemini":
         return _check_gemini(body)
-    if wire == "ollama":
+    if api == "ollama":
         return _check_ollama(body)
-    if wire == "messages":
+    if api == "messages":
         from anthropic.types.message_create_params import MessageCreateParams as Request
-    elif wire == "chat":
+    elif api == "chat":
         from openai.types.chat.completion_create_params import CompletionCreateParams as Request
     else:
         from openai.types.responses.response_create_params import ResponseCreateParams as Request

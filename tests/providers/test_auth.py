@@ -131,11 +131,11 @@ def test_a_wrong_set_stores_nothing_and_quotes_no_key(program, file, arguments, 
 def test_set_warns_where_the_entry_will_not_do_and_keeps_the_rest_of_it(program, file):
     alone = program("auth", "set", "azure-openai", KEY)
     env = {"AZURE_OPENAI_API_KEY": OTHER_KEY}
-    outranked = program(
+    overridden = program(
         "auth", "set", "Azure-OpenAI", "--endpoint", "https://mine.example", env=env
     )
 
-    assert "--endpoint" in alone.stderr and "outranks" in outranked.stderr
+    assert "--endpoint" in alone.stderr and "precedence" in overridden.stderr
     assert entries(file) == {"azure-openai": {"api_key": KEY, "endpoint": "https://mine.example"}}
 
 

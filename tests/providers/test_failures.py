@@ -7,7 +7,7 @@ from email.utils import formatdate
 import pytest
 
 from amplifier_agent.providers.errors import ProviderError
-from tests.providers.hosts import WIRES, document
+from tests.providers.hosts import APIS, document
 from tests.support.agent import Agent
 from tests.support.model import KEY, Raw, fails, says
 
@@ -17,7 +17,7 @@ def google_429(*details):
     return document({"error": error}, 429)
 
 
-PASSING = {
+TRANSIENT = {
     **{str(status): fails(status) for status in (408, 409, 425, 429, 500, 503, 529)},
     "challenge": Raw(b"<html>Checking your browser</html>", 403, {"content-type": "text/html"}),
     "starting": fails(404, "The service is starting"),
@@ -25,7 +25,7 @@ PASSING = {
     "quota of a minute": google_429({"retryDelay": "0s"}),
     "cut short": Raw(b"data: {}\n\n", headers={"content-length": "999"}),
 }
-LASTING = {
+PERMANENT = {
     "400": (fails(400, "No"), "provider_error"),
     "404": (fails(404, "No such model"), "provider_error"),
     "redirect": (Raw(b"No", 307, {"location": "/elsewhere"}), "provider_error"),
@@ -43,17 +43,17 @@ LASTING = {
 }
 
 
-def test_passing_failures_are_retried_with_a_warning_each(host):
-    result = host.turn("chat", *PASSING.values(), says("Done."), max_retries=len(PASSING))
+def test_transient_failures_are_retried_with_a_warning_each(host):
+    result = host.turn("chat", *TRANSIENT.values(), says("Done."), max_retries=len(TRANSIENT))
 
     assert result.reply == "Done."
-    assert len(result.warnings) == len(PASSING)
+    assert len(result.warnings) == len(TRANSIENT)
     assert len({request.raw for request in host.requests}) == 1
 
 
-@pytest.mark.parametrize("kind", LASTING)
-def test_a_lasting_failure_ends_the_turn_at_once_in_the_providers_words(host, kind):
-    response, code = LASTING[kind]
+@pytest.mark.parametrize("kind", PERMANENT)
+def test_a_permanent_failure_ends_the_turn_at_once_in_the_providers_words(host, kind):
+    response, code = PERMANENT[kind]
 
     result = host.turn("chat", response)
 
@@ -89,28 +89,28 @@ def test_a_wait_may_be_a_date_or_nonsense():
     assert [wait(value) for value in ("soon", "-1", "nan", "")] == [None] * 4
 
 
-@pytest.mark.parametrize("wire", ["messages", "gemini"])
-def test_a_refused_key_is_named_but_not_shown(host, wire):
-    result = host.turn(wire, fails(401, f"Incorrect API key provided: {KEY}"))
+@pytest.mark.parametrize("api", ["messages", "gemini"])
+def test_a_refused_key_is_named_but_not_shown(host, api):
+    result = host.turn(api, fails(401, f"Incorrect API key provided: {KEY}"))
 
     assert (result.code, len(host.requests)) == ("provider_auth_failed", 1)
-    (variable,) = (name for name in host.variables(WIRES[wire]) if name.endswith("KEY"))
+    (variable,) = (name for name in host.variables(APIS[api]) if name.endswith("KEY"))
     assert variable in result.error["remediation"]
 
 
-@pytest.mark.parametrize("wire", ["chat", "ollama"])  # The second asks about its model first.
-def test_a_dead_server_is_named_and_the_session_resumes(host, wire):
+@pytest.mark.parametrize("api", ["chat", "ollama"])  # The second asks about its model first.
+def test_a_dead_server_is_named_and_the_session_resumes(host, api):
     flags = ["--session-id=s", "--resume"]
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{deaf.getsockname()[1]}"
-        variables = host.variables(WIRES[wire]).items()
+        variables = host.variables(APIS[api]).items()
         env = {k: v.replace(host.address, f"me:secret@{address}") for k, v in variables}
-        result = host.turn(wire, env=env, flags=flags, max_retries=1)
+        result = host.turn(api, env=env, flags=flags, max_retries=1)
 
     assert (result.returncode, result.code) == (1, "provider_unreachable")
     assert address in result.error["message"] and "secret" not in result.stdout + result.stderr
-    assert host.turn(wire, says("Back."), flags=flags).reply == "Back."
+    assert host.turn(api, says("Back."), flags=flags).reply == "Back."
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,7 @@ def test_missing_credentials_come_with_a_remedy(program, provider, remedy):
 
 
 @pytest.mark.parametrize(
-    ("wire", "wrong", "words"),
+    ("api", "wrong", "words"),
     [
         ("chat", {"env": {"CHAT_COMPLETIONS_BASE_URL": "server/v1"}}, "http://"),
         ("chat", {"env": {"CHAT_COMPLETIONS_BASE_URL": "http://127.0.0.1:port"}}, "port"),
@@ -142,8 +142,8 @@ def test_missing_credentials_come_with_a_remedy(program, provider, remedy):
         ("ollama", {"extra_request_params": "{"}, "an object"),
     ],
 )
-def test_a_wrong_setting_is_named_before_any_request(host, wire, wrong, words):
-    result = host.turn(wire, **wrong)
+def test_a_wrong_setting_is_named_before_any_request(host, api, wrong, words):
+    result = host.turn(api, **wrong)
 
     assert result.error["classification"] == "engine" and words in result.error["message"]
     assert not host.visits

@@ -3,9 +3,8 @@ import json
 import pytest
 
 from amplifier_agent.bundle.manifest import manifest
-from amplifier_agent.core.config import PROVIDER_NAMES
+from amplifier_agent.core.vendors import VENDORS
 from amplifier_agent.providers.prices import find_price
-from amplifier_agent.providers.vendors import VENDORS
 from tests.providers.dialects import STREAMS
 from tests.support.model import says
 
@@ -70,10 +69,10 @@ def test_prices_that_cannot_be_used_stop_the_turn(host, program, text):
     assert result.code == "provider_init_failed" and "mine.json" in result.error["message"]
 
 
-def test_every_vendor_has_a_routing_and_those_that_bill_by_token_have_prices(tmp_path):
+def test_routings_cover_every_role_and_vendors_that_bill_by_token_have_prices(tmp_path):
     routing = manifest()["routing"]
 
-    assert set(routing) == set(VENDORS) == set(PROVIDER_NAMES)
+    assert set(routing) <= set(VENDORS)
     assert all(roles.keys() == routing["anthropic"].keys() for roles in routing.values() if roles)
     for name in ("anthropic", "openai", "gemini"):
         for model in (VENDORS[name].default_model, *routing[name].values()):

@@ -11,7 +11,7 @@ from tests.support.caps import capped
 from tests.support.model import Raw, calls, fails, says
 
 RECORDINGS = Path(__file__).parents[1] / "fixtures/streams"
-WIRE_OF_RECORDING = {
+API_OF_RECORDING = {
     "llamacpp-chat": "chat",
     "llamacpp-messages": "messages",
     "llamacpp-responses": "responses",
@@ -31,11 +31,11 @@ def recording(name):
     return path.read_bytes()
 
 
-@pytest.mark.parametrize("name", WIRE_OF_RECORDING)
+@pytest.mark.parametrize("name", API_OF_RECORDING)
 def test_a_recorded_call_and_reply(host, name):
     steps = Raw(recording(f"{name}-toolcall")), Raw(recording(f"{name}-text"))
 
-    result = host.turn(WIRE_OF_RECORDING[name], *steps, says(""))
+    result = host.turn(API_OF_RECORDING[name], *steps, says(""))
 
     text, *counts = RECORDED[name.partition("-")[0]]
     assert result.reply == "".join(result.result_deltas) == text
@@ -44,12 +44,12 @@ def test_a_recorded_call_and_reply(host, name):
     assert [(call["inputTokens"], call["outputTokens"]) for call in spent[:2]] == counts
 
 
-@pytest.mark.parametrize("name", list(WIRE_OF_RECORDING)[:4])
+@pytest.mark.parametrize("name", list(API_OF_RECORDING)[:4])
 def test_a_recorded_overflow_leads_to_compaction(host, program, name):
     program.write("long.txt", "words and words\n" * 1500)
     read, overflow = calls("read_file", file_path="long.txt"), recording(f"{name}-overflow")
 
-    result = host.turn(WIRE_OF_RECORDING[name], read, Raw(overflow, 400), says("Ok."), says("Ok."))
+    result = host.turn(API_OF_RECORDING[name], read, Raw(overflow, 400), says("Ok."), says("Ok."))
 
     assert result.reply == "Ok."
     assert len(host.requests[-1].raw) < len(host.requests[1].raw)
@@ -98,36 +98,36 @@ def test_odd_fragments_make_the_calls_that_were_meant(host, kind):
     assert (result.spent["tokensIn"], result.spent["tokensOut"]) == (11 + INPUT, 3 + OUTPUT)
 
 
-def test_an_error_inside_a_stream_is_retried_and_doubles_nothing(host, wire):
-    half = STREAMS[wire](says("Hello there."))[: {"messages": 3, "responses": 3}.get(wire, 1)]
+def test_an_error_inside_a_stream_is_retried_and_doubles_nothing(host, api):
+    half = STREAMS[api](says("Hello there."))[: {"messages": 3, "responses": 3}.get(api, 1)]
 
     result = host.turn(
-        wire, half + ERROR_EVENTS[wire]("overloaded_error", "Busy"), says("Hello there.")
+        api, half + ERROR_EVENTS[api]("overloaded_error", "Busy"), says("Hello there.")
     )
 
     assert result.reply == "".join(result.result_deltas) == "Hello there."
     assert result.result_deltas[0] == "Hello " and "Busy" in result.warnings[0]
 
 
-@pytest.mark.parametrize("wire", ["messages", "responses", "chat", "gemini"])
-def test_a_lasting_error_inside_a_stream_is_final(host, wire):
-    result = host.turn(wire, ERROR_EVENTS[wire]("authentication_error", "Who are you?"))
+@pytest.mark.parametrize("api", ["messages", "responses", "chat", "gemini"])
+def test_a_permanent_error_inside_a_stream_is_final(host, api):
+    result = host.turn(api, ERROR_EVENTS[api]("authentication_error", "Who are you?"))
 
     assert (result.code, len(host.requests)) == ("provider_auth_failed", 1)
     assert "Who are you?" in result.error["message"]
 
 
-@pytest.mark.parametrize(("wire", "ending"), [("messages", "silent"), ("chat", "closed")])
-def test_a_stream_without_an_end_is_retried_and_none_of_its_tools_run(host, program, wire, ending):
-    """The properties cut every wire's stream at every byte."""
+@pytest.mark.parametrize(("api", "ending"), [("messages", "silent"), ("chat", "closed")])
+def test_a_stream_without_an_end_is_retried_and_none_of_its_tools_run(host, program, api, ending):
+    """The properties cut every API's stream at every byte."""
 
     def unfinished():
-        whole = STREAMS[wire](calls("bash", command="touch ran"))
-        yield from whole[: {"messages": -2, "chat": -3}[wire]]
+        whole = STREAMS[api](calls("bash", command="touch ran"))
+        yield from whole[: {"messages": -2, "chat": -3}[api]]
         if ending == "silent":
             host.closing.wait()
 
-    result = host.turn(wire, Raw(unfinished()), *[says("Done.")] * 3, timeout=1)
+    result = host.turn(api, Raw(unfinished()), *[says("Done.")] * 3, timeout=1)
 
     assert result.reply == "Done." and not (program.project / "ran").exists()
     assert ("sent nothing for 1 s" if ending == "silent" else "ended before") in result.warnings[0]
@@ -142,21 +142,21 @@ def test_a_silent_model_is_given_up_with_the_setting_to_raise(host):
     assert "provider.config.timeout" in result.error["remediation"]
 
 
-def test_a_stream_that_stays_open_after_the_reply_does_not_hold_up_the_turn(host, wire):
+def test_a_stream_that_stays_open_after_the_reply_does_not_hold_up_the_turn(host, api):
     def lingering(reply):
-        yield from STREAMS[wire](reply)
+        yield from STREAMS[api](reply)
         host.closing.wait()
 
-    result = host.turn(wire, Raw(lingering(says("Done."))))
+    result = host.turn(api, Raw(lingering(says("Done."))))
 
     assert (result.reply, result.warnings) == ("Done.", [])
 
 
-def cut_off_call(wire):
+def cut_off_call(api):
     cut = '{"file_path":"a.txt","content":"abc'
-    if wire == "chat":
+    if api == "chat":
         return sse(chunk(tool_calls=[fragment("write_file", cut, id="1")]), chunk("length"))
-    if wire == "responses":
+    if api == "responses":
         item = {"type": "function_call", "call_id": "1", "name": "write_file", "arguments": ""}
         return sse(
             {"type": "response.output_item.added", "output_index": 0, "item": item},
@@ -171,33 +171,33 @@ def cut_off_call(wire):
     )
 
 
-@pytest.mark.parametrize("wire", ["messages", "responses", "chat"])
-def test_arguments_cut_off_by_the_token_limit_are_not_run(host, program, wire):
-    host.turn(wire, cut_off_call(wire), says("Sorry."))
+@pytest.mark.parametrize("api", ["messages", "responses", "chat"])
+def test_arguments_cut_off_by_the_token_limit_are_not_run(host, program, api):
+    host.turn(api, cut_off_call(api), says("Sorry."))
 
     assert not (program.project / "a.txt").exists()
     assert host.requests[1].history[1][2:] == ("write_file", {})
     assert "cut off" in host.requests[1].results[0]
 
 
-@pytest.mark.parametrize("wire", ["messages", "ollama"])  # Events, and JSON lines.
-def test_line_separators_and_split_characters_arrive_intact(host, program, wire):
+@pytest.mark.parametrize("api", ["messages", "ollama"])  # Events, and JSON lines.
+def test_line_separators_and_split_characters_arrive_intact(host, program, api):
     text = "a\u2028b\x85c 日本 🙂"
-    body = b"".join(STREAMS[wire](says(text)))
+    body = b"".join(STREAMS[api](says(text)))
     flags = ["--session-id=s", "--resume"]
 
-    result = host.turn(wire, [body[n : n + 1] for n in range(len(body))], flags=flags)
-    host.turn(wire, says("Yes."), flags=flags)
+    result = host.turn(api, [body[n : n + 1] for n in range(len(body))], flags=flags)
+    host.turn(api, says("Yes."), flags=flags)
 
     assert result.reply == text
     assert ("assistant", text) in host.requests[1].history
 
 
-@pytest.mark.parametrize("wire", ["messages", "chat"])
-def test_half_a_surrogate_and_a_name_that_is_not_utf8_can_be_sent_again(host, program, wire):
+@pytest.mark.parametrize("api", ["messages", "chat"])
+def test_half_a_surrogate_and_a_name_that_is_not_utf8_can_be_sent_again(host, program, api):
     program.write("caf\udce9.txt", "x")
 
-    result = host.turn(wire, says("Odd \ud83d.") + calls("glob", pattern="*.txt"), says("\ud83d"))
+    result = host.turn(api, says("Odd \ud83d.") + calls("glob", pattern="*.txt"), says("\ud83d"))
 
     assert result.reply == "\ufffd"
     assert ("assistant", "Odd \ufffd.") in host.requests[1].history
@@ -205,12 +205,12 @@ def test_half_a_surrogate_and_a_name_that_is_not_utf8_can_be_sent_again(host, pr
     json.dumps(host.requests[1].body, ensure_ascii=False).encode()  # Fails on a lone surrogate.
 
 
-@pytest.mark.parametrize("wire", ["messages", "gemini"])  # Gemini signs empty text.
-def test_nothing_empty_is_sent(host, wire):
+@pytest.mark.parametrize("api", ["messages", "gemini"])  # Gemini signs empty text.
+def test_nothing_empty_is_sent(host, api):
     flags = ["--session-id=s", "--resume"]
-    host.turn(wire, says(" ") + calls("bash", command="true"), says(""), flags=flags)
+    host.turn(api, says(" ") + calls("bash", command="true"), says(""), flags=flags)
 
-    assert host.turn(wire, says("Yes."), flags=flags).reply == "Yes."
+    assert host.turn(api, says("Yes."), flags=flags).reply == "Yes."
     assert [entry[0] for entry in host.requests[-1].history] == ["user", "call", "result", "user"]
 
 

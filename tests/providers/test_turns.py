@@ -1,6 +1,7 @@
 """What every provider has to do."""
 
 import base64
+import re
 import subprocess
 import sys
 
@@ -8,9 +9,10 @@ import pytest
 
 from amplifier_agent.core.config import PROVIDER_NAMES
 from amplifier_agent.core.program import FLAGS, FRONT
+from amplifier_agent.core.vendors import VENDORS
 from tests.providers import sdk_types
 from tests.providers.dialects import CACHED, INPUT, OUTPUT, SIGNATURE
-from tests.providers.hosts import WIRES, document
+from tests.providers.hosts import APIS, document
 from tests.support.model import KEY, calls, fails, says, thinks
 
 PNG = base64.b64decode(
@@ -57,14 +59,14 @@ def test_thinking_text_parallel_calls_images_and_usage(host, program, provider):
     assert ("Look first." if provider == "ollama" else SIGNATURE) in request.raw
 
 
-@pytest.mark.parametrize("first", WIRES)
-def test_a_session_resumes_on_its_own_wire_and_on_another(host, program, first):
+@pytest.mark.parametrize("first", APIS)
+def test_a_session_resumes_on_its_own_api_and_on_another(host, program, first):
     step = thinks("Private.") + says("Running.") + calls("bash", command="echo one")
     host.turn(first, step + calls("bash", command="true"), says("Ran."), flags=["--session-id=s"])
     (stored,) = program.agent_home.glob("state/workspaces/*/sessions/s/transcript.jsonl")
     begun = stored.read_bytes()
 
-    for second in (first, [*WIRES][[*WIRES].index(first) - 1]):
+    for second in (first, [*APIS][[*APIS].index(first) - 1]):
         stored.write_bytes(begun)
         flags = ["--session-id=s", "--resume"]
         assert host.turn(second, says("Yes."), flags=flags, prompt="More?").reply == "Yes."
@@ -76,13 +78,13 @@ def test_a_session_resumes_on_its_own_wire_and_on_another(host, program, first):
         assert ("Private." in request.raw or SIGNATURE in request.raw) == (first == second)
 
 
-def test_a_reply_cut_off_by_the_token_limit_is_continued(host, wire):
-    assert host.turn(wire, says("One, ", "max_tokens"), says("two.")).reply == "One, two."
+def test_a_reply_cut_off_by_the_token_limit_is_continued(host, api):
+    assert host.turn(api, says("One, ", "max_tokens"), says("two.")).reply == "One, two."
 
 
-@pytest.mark.parametrize("wire", ["messages", "responses", "chat", "gemini"])
-def test_a_refusal_is_no_success(host, wire):
-    assert host.turn(wire, says("I can", "refusal")).code == "provider_error"
+@pytest.mark.parametrize("api", ["messages", "responses", "chat", "gemini"])
+def test_a_refusal_is_no_success(host, api):
+    assert host.turn(api, says("I can", "refusal")).code == "provider_error"
 
 
 def test_a_model_that_refuses_images_goes_on_without_them(host, program):
@@ -120,8 +122,8 @@ WHOLE = {
 }
 
 
-def test_streaming_can_be_turned_off(host, wire):
-    result = host.turn(wire, document(WHOLE[wire]), use_streaming="false")
+def test_streaming_can_be_turned_off(host, api):
+    result = host.turn(api, document(WHOLE[api]), use_streaming="false")
 
     assert (result.reply, result.result_deltas, result.spent["tokensIn"]) == (
         "Whole.",
@@ -131,26 +133,24 @@ def test_streaming_can_be_turned_off(host, wire):
     assert not host.requests[0].body.get("stream") and "stream" not in host.requests[0].path
 
 
-def test_a_turn_imports_only_its_own_wire(host, program, wire):
+def test_a_turn_imports_only_its_own_api(host, program, api):
     host.steps.append(says("Hi."))
-    program.write("config.json", f'{{"provider": {{"module": "{WIRES[wire]}"}}}}')
+    program.write("config.json", f'{{"provider": {{"module": "{APIS[api]}"}}}}')
     run = [*FLAGS, FRONT, program.executable, "run", "-y", "--config=config.json", "hi"]
-    options = {"env": program.env | host.variables(WIRES[wire]), "cwd": program.project}
+    options = {"env": program.env | host.variables(APIS[api]), "cwd": program.project}
 
     log = subprocess.run([sys.executable, "-v", *run], capture_output=True, text=True, **options)
 
     assert log.stdout == "Hi.\n"
-    optional = [*WIRES, "azure", "copilot", "chatgpt", "listing"]
-    assert [
-        name for name in optional if f"import 'amplifier_agent.providers.{name}" in log.stderr
-    ] == [wire]
+    loaded = re.findall(r"import 'amplifier_agent.providers.(adapters.\w+|listing)", log.stderr)
+    assert loaded == [f"adapters.{VENDORS[APIS[api]].adapter}"]
 
 
-def test_the_check_against_the_sdks_notices_a_wrong_request(host, wire):
-    host.turn(wire, says("Hi."))
+def test_the_check_against_the_sdks_notices_a_wrong_request(host, api):
+    host.turn(api, says("Hi."))
     body = host.requests[0].body
     (history,) = (body[key] for key in ("messages", "input", "contents") if key in body)
     history[-1]["colour"] = "red"
 
     with pytest.raises(ValueError, match="colour"):
-        sdk_types.check(wire, body)
+        sdk_types.check(api, body)

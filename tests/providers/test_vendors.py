@@ -1,4 +1,4 @@
-"""What is particular to one wire or vendor."""
+"""What is particular to one API or vendor."""
 
 import json
 
@@ -109,7 +109,7 @@ def test_settings_reach_the_request(host, provider, settings, expected):
 
 
 @pytest.mark.parametrize(
-    ("wire", "refusal", "dropped"),
+    ("api", "refusal", "dropped"),
     [
         ("messages", "thinking.display: Extra inputs are not permitted", '"display"'),
         ("messages", "max_tokens: 128000 > 8192, which is the maximum", "128000"),
@@ -120,15 +120,15 @@ def test_settings_reach_the_request(host, provider, settings, expected):
         ("gemini", "Thinking is not supported by this model", "includeThoughts"),
     ],
 )
-def test_what_a_server_refuses_is_left_out_from_then_on(host, wire, refusal, dropped):
-    result = host.turn(wire, fails(400, refusal), STEP, says("Done."), max_retries=0)
+def test_what_a_server_refuses_is_left_out_from_then_on(host, api, refusal, dropped):
+    result = host.turn(api, fails(400, refusal), STEP, says("Done."), max_retries=0)
 
     assert result.reply == "Done."
     assert [dropped in request.raw for request in host.requests] == [True, False, False]
 
 
 @pytest.mark.parametrize(
-    ("wire", "refusal"),
+    ("api", "refusal"),
     [
         ("messages", fails(400, "thinking block is bound to a different conversation")),
         ("responses", fails(400, "The encrypted content could not be verified")),
@@ -137,10 +137,10 @@ def test_what_a_server_refuses_is_left_out_from_then_on(host, wire, refusal, dro
         ("chat", fails(400, "Invalid `signature` in `thinking` block")),
     ],
 )
-def test_refused_signatures_are_left_out_and_later_ones_go_back(host, wire, refusal):
+def test_refused_signatures_are_left_out_and_later_ones_go_back(host, api, refusal):
     step = thinks("Hm.") + STEP
 
-    result = host.turn(wire, *[step] * 4, refusal, step, refusal, refusal, max_retries=0)
+    result = host.turn(api, *[step] * 4, refusal, step, refusal, refusal, max_retries=0)
 
     assert [request.raw.count(SIGNATURE) for request in host.requests[4:]] == [4, 0, 1, 0]
     assert result.error["classification"] == "transport"
@@ -161,7 +161,7 @@ def test_an_overloaded_model_gives_way_to_a_smaller_one_if_the_user_allows(host)
 
     result = host.turn("anthropic", *steps, fallback_haiku_model="claude-haiku-4-5", **settings)
 
-    assert result.reply == "Done." and "going on with claude-sonnet-5-5" in result.warnings[1]
+    assert result.reply == "Done." and "continuing with claude-sonnet-5-5" in result.warnings[1]
     asked = [request.body["model"].split("-")[1] for request in host.requests]
     assert asked == ["opus"] * 6 + ["sonnet"] * 3 + ["haiku"]
     assert SIGNATURE not in host.requests[6].raw and "thinking" not in host.requests[-1].body
@@ -225,7 +225,7 @@ def test_a_chat_calls_extra_content_goes_back(host):
     assert sent[0]["id"] == "functions_todo_0" != sent[1]["id"]
 
 
-def test_gemini_gets_each_signature_on_its_part_and_a_stand_in_for_foreign_calls(host):
+def test_gemini_gets_each_signature_on_its_part_and_a_placeholder_for_foreign_calls(host):
     flags = ["--session-id=s", "--resume"]
     host.turn("chat", STEP + STEP, says("Foreign."), flags=flags)
     host.turn("gemini", STEP + STEP, says("Own."), flags=flags)
@@ -301,14 +301,14 @@ def test_ollama_pulls_a_missing_model_only_when_told_to(host):
 
 
 @pytest.mark.parametrize(
-    ("offered", "wire"),
+    ("offered", "api"),
     [
         (["/responses", "/chat/completions"], "responses"),
         (["/v1/messages"], "messages"),
         ([], "chat"),
     ],
 )
-def test_copilot_speaks_the_wire_of_the_model_and_says_who_it_is(host, offered, wire):
+def test_copilot_speaks_the_api_of_the_model_and_says_who_it_is(host, offered, api):
     host.routes["/models"] = document({"data": [copilot_model("mine", *offered)]})
     env = {"GH_TOKEN": "gho_first"}
 
@@ -316,7 +316,7 @@ def test_copilot_speaks_the_wire_of_the_model_and_says_who_it_is(host, offered, 
 
     assert result.reply == "Hi."
     first, second = host.requests
-    assert (first.wire, first.body["model"]) == (wire, "mine") and "16000" in first.raw
+    assert (first.api, first.body["model"]) == (api, "mine") and "16000" in first.raw
     assert [first.headers["x-initiator"], second.headers["x-initiator"]] == ["user", "agent"]
     assert first.headers["authorization"] == "Bearer gho_first"
     assert first.headers["user-agent"].startswith("amplifier-agent/")
@@ -344,7 +344,7 @@ def test_copilot_names_its_models_and_the_tokens_that_work(host):
         ("openai", "gpt-5.6-luna"),
         ("gemini", "gemini-3.5-flash-lite"),
         ("ollama", "llama3.2:3b"),
-        # These two do not list the model for the role, so their default stands in.
+        # These two do not list the model for the role, so their default is used.
         ("github-copilot", "claude-opus-4.5"),
         ("openai-chatgpt", "gpt-5.6-sol"),
     ],

@@ -13,7 +13,7 @@ httpx._client idna logging
 mimetypes pathlib random shutil sqlite3 subprocess tempfile urllib.request uuid yaml zipfile
 amplifier_agent.api amplifier_agent.awm amplifier_agent.server amplifier_agent.twin
 amplifier_agent.update amplifier_agent.bundle.modes
-amplifier_agent.engine.compaction amplifier_agent.providers.chat
+amplifier_agent.engine.compaction amplifier_agent.providers.adapters.chat_completions
 amplifier_agent.tools.bash amplifier_agent.mcp.servers amplifier_agent.tools.web
 """
 

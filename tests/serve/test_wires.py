@@ -6,7 +6,7 @@ import pytest
 
 from amplifier_agent.core.config import PROVIDER_NAMES
 from tests.providers.dialects import INPUT, OUTPUT, SIGNATURE
-from tests.providers.hosts import WIRES, Host, copilot_model, document
+from tests.providers.hosts import APIS, Host, copilot_model, document
 from tests.support.model import calls, fails, says, thinks
 from tests.support.server import Server, said
 
@@ -53,7 +53,7 @@ def test_a_stream_with_a_built_in_tool_and_then_the_clients(host, program, provi
     assert ("Ask them." if provider == "ollama" else SIGNATURE) in host.requests[2].raw
 
 
-@pytest.mark.parametrize("provider", WIRES.values())
+@pytest.mark.parametrize("provider", APIS.values())
 def test_reasoning_returns_only_to_its_own_conversation_and_a_failure_is_a_502(host, provider):
     host.steps += [thinks("Private.") + calls("ask"), says("Done."), says("Done."), fails(401)]
 

@@ -16,7 +16,7 @@ from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import load_file
 from amplifier_agent.core.paths import user_home, working_directory
 from amplifier_agent.engine.request import TurnRequest
-from amplifier_agent.providers.access import find_access
+from amplifier_agent.providers.auth.credentials import find_credential
 from amplifier_agent.providers.endpoint import resolve_endpoint
 from amplifier_agent.store.journal import NANO
 from amplifier_agent.store.session import SessionChoice
@@ -79,7 +79,7 @@ def _configured(name: str, config: HostConfig) -> ProviderChoice:
 def _first_with_credentials(config: HostConfig, env: Mapping[str, str]) -> ProviderChoice:
     rows = ""
     for name in PROVIDER_NAMES:
-        access = find_access(name, env)
+        access = find_credential(name, env)
         if access.resolvable and access.variable not in _GITHUB_TOKENS:
             return _configured(name, config)
         how = f"Pass --provider {name}." if access.resolvable else access.remedy

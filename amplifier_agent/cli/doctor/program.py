@@ -45,7 +45,7 @@ def archive(env: Env) -> Findings:
 
 
 def default_provider(env: Env) -> Findings:
-    from amplifier_agent.providers.vendors import VENDORS
+    from amplifier_agent.core.vendors import VENDORS
 
     name = manifest()["default_provider"]
     yield (OK, name) if name in VENDORS else (FAIL, f"{name} is no provider")
@@ -72,10 +72,12 @@ def source_hashes(env: Env) -> Findings:
 
 def _built_in_files() -> dict[str, str]:
     """By module name. They come from the tables that a turn uses, so that none can be missed."""
-    from amplifier_agent.providers.vendors import VENDORS
+    from amplifier_agent.core.vendors import VENDORS
     from amplifier_agent.tools.registry import SPECS
 
-    files = {f"provider-{name}": f"providers/{v.wire}.py" for name, v in VENDORS.items()}
+    files = {
+        f"provider-{name}": f"providers/adapters/{v.adapter}.py" for name, v in VENDORS.items()
+    }
     files |= {
         f"tool-{name}": _ENGINE_TOOLS.get(name, f"tools/{name}.py")
         for name in [*SPECS, *_ENGINE_TOOLS]

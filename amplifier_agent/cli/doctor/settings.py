@@ -15,10 +15,10 @@ def host_config(env: Env) -> Findings:
 
 def credentials(env: Env) -> Findings:
     """Images are built without keys, so a missing one is no failure. No provider is contacted."""
-    from amplifier_agent.providers.access import all_access
+    from amplifier_agent.providers.auth.credentials import all_credentials
     from amplifier_agent.providers.endpoint import resolve_endpoint
 
-    choice, found = _config(env).provider, all_access(env)
+    choice, found = _config(env).provider, all_credentials(env)
     try:
         yield OK, f"turns will use {resolve_endpoint(choice, env).origin} (not contacted)"
     except AgentError as error:

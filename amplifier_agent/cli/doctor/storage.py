@@ -37,7 +37,7 @@ def sessions(env: Env) -> Findings:
 
 
 def cache(required: bool, env: Env) -> Findings:
-    if bytecode_cache.is_primed(env):
+    if bytecode_cache.is_warm(env):
         yield OK, bytecode_cache.cache_folder(env)
     else:
         yield FAIL if required else INFO, "missing or damaged. Run `amplifier-agent prepare`."

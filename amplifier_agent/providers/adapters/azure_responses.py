@@ -1,12 +1,12 @@
-"""The Responses wire as Azure hosts it."""
+"""The Responses API as Azure hosts it."""
 
 import re
 
 from amplifier_agent.providers.adapter import ModelInfo
-from amplifier_agent.providers.responses import ResponsesWire
+from amplifier_agent.providers.adapters.openai_responses import ResponsesAdapter
 
 
-class AzureWire(ResponsesWire):
+class AzureAdapter(ResponsesAdapter):
     @property
     def root(self) -> str:
         # The portal shows both a resource's address and whole request URLs to copy.
@@ -23,4 +23,4 @@ class AzureWire(ResponsesWire):
         return [ModelInfo(name, name)] if self.endpoint.model_was_chosen else []
 
 
-WIRE = AzureWire
+ADAPTER = AzureAdapter

@@ -12,7 +12,7 @@ from amplifier_agent.core.files import locked, make_private_folder, sync_folder,
 from amplifier_agent.core.jsonio import Json, load_file, loads
 from amplifier_agent.core.paths import expand_user
 
-_USUAL_PATH = "~/.amplifier/openai-chatgpt-oauth.json"
+_DEFAULT_PATH = "~/.amplifier/openai-chatgpt-oauth.json"
 _ACCOUNT_CLAIM = "https://api.openai.com/auth"
 _MARGIN_SECONDS = 60
 _LOCK_SECONDS = 60
@@ -20,7 +20,7 @@ _LOCK_SECONDS = 60
 
 class TokenFile:
     def __init__(self, path: str, env: Mapping[str, str]) -> None:
-        self.path = os.path.realpath(expand_user(path or _USUAL_PATH, env))
+        self.path = os.path.realpath(expand_user(path or _DEFAULT_PATH, env))
 
     def read(self) -> Json:
         """Empty where there is no usable login."""

@@ -1,29 +1,28 @@
-"""One HTTP request to a provider: to a model, read into one reply, or for one JSON document."""
+"""The HTTP client for providers: streams one reply, or fetches one JSON document."""
 
 import json
+from abc import ABC, abstractmethod
 from binascii import b2a_base64
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal, NamedTuple
 
 import httpx
 
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.framing import MAX_EVENT_BYTES, TooLarge
+from amplifier_agent.core.events import TextDelta, ThinkingDelta
+from amplifier_agent.core.framing import MAX_EVENT_BYTES, TooLarge, lines, sse_data
 from amplifier_agent.core.jsonio import Json, loads
+from amplifier_agent.core.messages import Part, Usage
 from amplifier_agent.core.network import USER_AGENT, Network
 from amplifier_agent.core.text import well_formed
 from amplifier_agent.providers.errors import (
-    MISSHAPEN,
+    PARSE_ERRORS,
     ProviderError,
-    failure_from_response,
+    error_from_response,
     parsing,
 )
-from amplifier_agent.providers.framing import documents
-
-if TYPE_CHECKING:
-    from amplifier_agent.providers.adapter import HttpRequest, Reader
 
 CONNECT_SECONDS = 20
 _MAX_ERROR_BYTES = 1 << 16
@@ -36,6 +35,40 @@ _HEADERS = {
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
 
+OnDelta = Callable[[TextDelta | ThinkingDelta], None]
+Stop = Literal["done", "length", "refused"]
+
+
+class HttpRequest(NamedTuple):
+    """One HTTP POST."""
+
+    url: str
+    headers: dict[str, str]
+    body: Json
+
+
+class ReplyReader(ABC):
+    """Builds one reply from the JSON objects of a response, streamed or whole."""
+
+    def __init__(self, on_delta: OnDelta) -> None:
+        self.on_delta = on_delta
+        self.usage: Usage | None = None
+        self.cache_write_1h = 0  # Of `usage.cache_write`.
+        self.stop: Stop | None = None  # None until the reply is complete.
+        self.ended = False  # Nothing of use can follow.
+
+    @abstractmethod
+    def feed(self, event: Json) -> None:
+        """Take one object. Raises `ProviderError` where it reports an error."""
+
+    @abstractmethod
+    def parts(self) -> list[Part]: ...
+
+    def done(self) -> None:
+        """The stream said `[DONE]`."""
+        self.ended = True
+
+
 def encode_body(body: Json) -> bytes:
     text = _encode(body)
     try:
@@ -44,27 +77,27 @@ def encode_body(body: Json) -> bytes:
         return well_formed(text).encode()
 
 
-def exchange(
+def stream_reply(
     network: Network,
-    call: "HttpRequest",
-    reader: "Reader",
+    request: HttpRequest,
+    reader: ReplyReader,
     idle_seconds: float,
     record: Callable[[str, bytes], None] | None = None,
 ) -> None:
-    """Send `call` and feed `reader` until its reply is whole, or raise `ProviderError`."""
-    content = encode_body(call.body)
+    """Send `request` and feed `reader` until its reply is complete, or raise `ProviderError`."""
+    content = encode_body(request.body)
     received: list[bytes] = []
     if record:
         record("request", content)
-    headers = {"content-type": "application/json", **call.headers}
+    headers = {"content-type": "application/json", **request.headers}
     try:
-        with _sent(network, call.url, headers, idle_seconds, content=content) as response:
+        with _send(network, request.url, headers, idle_seconds, content=content) as response:
             chunks = _copying(response.iter_bytes(), received) if record else response.iter_bytes()
             _check_status(response, chunks)
             _read(documents(chunks, response.headers.get("content-type", "")), reader)
             network.drain(response, chunks)
     except ProviderError as failure:
-        if failure.status or not reader.stop:  # A connection may break once the reply is whole.
+        if failure.status or not reader.stop:  # A connection may break once the reply is complete.
             raise
     finally:
         if record:
@@ -73,20 +106,20 @@ def exchange(
         raise ProviderError(0, "the response ended before the reply was complete")
 
 
-def fetch(
+def fetch_json(
     network: Network, url: str, headers: Mapping[str, str], seconds: float = 30, **request: Any
 ) -> Any:
     """One JSON document, or `ProviderError`. `request` is httpx's `params`, `json` or `data`."""
-    with _sent(network, url, headers, seconds, **request) as response:
+    with _send(network, url, headers, seconds, **request) as response:
         _check_status(response, chunks := response.iter_bytes())
-        if len(body := _start(chunks, MAX_EVENT_BYTES)) > MAX_EVENT_BYTES:
+        if len(body := _read_up_to(chunks, MAX_EVENT_BYTES)) > MAX_EVENT_BYTES:
             raise TooLarge(MAX_EVENT_BYTES)
     with parsing("a response"):
         return loads(body)
 
 
 @contextmanager
-def _sent(
+def _send(
     network: Network, address: str, headers: Mapping[str, str], idle_seconds: float, **request: Any
 ) -> Iterator[httpx.Response]:
     """The response to a POST, or with no body a GET. Errors leave the block as ours."""
@@ -124,11 +157,11 @@ def _check_status(response: httpx.Response, chunks: Iterable[bytes]) -> None:
     if response.status_code >= 300:
         body = b""
         with suppress(httpx.HTTPError):  # The status says enough.
-            body = _start(chunks, _MAX_ERROR_BYTES)
-        raise failure_from_response(response.status_code, response.headers, body)
+            body = _read_up_to(chunks, _MAX_ERROR_BYTES)
+        raise error_from_response(response.status_code, response.headers, body)
 
 
-def _read(body: Iterator[bytes], reader: "Reader") -> None:
+def _read(body: Iterator[bytes], reader: ReplyReader) -> None:
     for document in body:
         text = document.decode(errors="replace")
         try:
@@ -136,7 +169,7 @@ def _read(body: Iterator[bytes], reader: "Reader") -> None:
                 reader.done()
             else:
                 reader.feed(loads(text))
-        except MISSHAPEN:
+        except PARSE_ERRORS:
             raise ProviderError(502, f"a response that we cannot read: {text[:200]!r}") from None
         if reader.ended:
             return
@@ -148,7 +181,7 @@ def _copying(chunks: Iterable[bytes], copy: list[bytes]) -> Iterator[bytes]:
         yield chunk
 
 
-def _start(chunks: Iterable[bytes], enough: int) -> bytes:
+def _read_up_to(chunks: Iterable[bytes], enough: int) -> bytes:
     body = bytearray()
     for chunk in chunks:
         body += chunk
@@ -167,5 +200,23 @@ def _explain(error: httpx.HTTPError, idle_seconds: float) -> str:
 
 
 def _advice(error: httpx.HTTPError) -> dict[str, str]:
-    lasting = isinstance(error, httpx.LocalProtocolError) or "CERTIFICATE_VERIFY" in str(error)
-    return {"x-should-retry": "false"} if lasting else {}
+    permanent = isinstance(error, httpx.LocalProtocolError) or "CERTIFICATE_VERIFY" in str(error)
+    return {"x-should-retry": "false"} if permanent else {}
+
+
+def documents(chunks: Iterable[bytes], content_type: str) -> Iterator[bytes]:
+    """The documents of an event stream, of JSON lines, or of one JSON body."""
+    body = lines(chunks)
+    first = next((line for line in body if line.strip()), b"")
+
+    def all_lines() -> Iterator[bytes]:
+        yield first
+        yield from body
+
+    # Proxies relabel streams, so the first line is more reliable than the content type.
+    if not first.lstrip().startswith((b"{", b"[", b"<")):
+        yield from sse_data(all_lines())
+    elif "ndjson" in content_type or first.rstrip().endswith(b"}"):
+        yield from filter(bytes.strip, all_lines())
+    else:
+        yield b"\n".join(all_lines())

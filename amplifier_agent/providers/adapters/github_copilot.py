@@ -1,4 +1,4 @@
-"""GitHub Copilot, reached with the user's own token. Its model list says which wire to speak."""
+"""GitHub Copilot, reached with the user's own token. Its model list says which API to use."""
 
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
@@ -6,22 +6,24 @@ from amplifier_agent.core.events import Emit
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.providers.adapter import (
     ApiAdapter,
-    HttpRequest,
     ModelInfo,
-    OnDelta,
     Prompt,
-    Reader,
-    count,
     load_adapter,
+    token_count,
 )
+from amplifier_agent.providers.client import HttpRequest, OnDelta, ReplyReader
 from amplifier_agent.providers.errors import ProviderError
 
 # Best first: Chat carries no reasoning from one step to the next.
-_WIRES = {"/v1/messages": "messages", "/responses": "responses", "/chat/completions": "chat"}
+_ADAPTER_OF_PATH = {
+    "/v1/messages": "anthropic_messages",
+    "/responses": "openai_responses",
+    "/chat/completions": "chat_completions",
+}
 _CAPABILITIES = {"tool_calls": "tools", "streaming": "streaming", "vision": "vision"}
 
 
-class CopilotWire(ApiAdapter):
+class CopilotAdapter(ApiAdapter):
     _inner: ApiAdapter
 
     def configure(self) -> None:
@@ -30,7 +32,7 @@ class CopilotWire(ApiAdapter):
     @property
     def key_advice(self) -> str:
         return (
-            f"Set {self.endpoint.access.variable} to a token from `gh auth token`, or to a "
+            f"Set {self.endpoint.credential.variable} to a token from `gh auth token`, or to a "
             "fine-grained one with the Copilot Requests permission. Classic tokens do not work."
         )
 
@@ -43,27 +45,31 @@ class CopilotWire(ApiAdapter):
     def prepare(self, emit: Emit, cancel: CancelToken) -> None:
         if self._is_prepared:
             return
-        endpoint, entry = self.endpoint, self._own_entry()
+        endpoint, entry = self.endpoint, self._model_entry()
         info = _info(entry)
         endpoint.model = info.id
-        self.usual_window = info.context_window or self.usual_window
-        self.takes_images = "vision" in info.capabilities
+        self.default_window = info.context_window or self.default_window
+        self.supports_images = "vision" in info.capabilities
         offered = entry.get("supported_endpoints") or ()
-        wire = next((name for path, name in _WIRES.items() if path in offered), "chat")
+        adapter = next(
+            (name for path, name in _ADAPTER_OF_PATH.items() if path in offered), "chat_completions"
+        )
         options = self.options.with_defaults(max_tokens=info.max_output_tokens)
-        self._inner = load_adapter(endpoint.but(options=options), self.network, self.env, wire)
+        self._inner = load_adapter(
+            endpoint.copy_with(options=options), self.network, self.env, adapter
+        )
         self._is_prepared = True
 
-    def call(self, prompt: Prompt) -> HttpRequest:
-        call = self._inner.call(prompt)
-        call.headers.update(self.headers())
+    def build_request(self, prompt: Prompt) -> HttpRequest:
+        request = self._inner.build_request(prompt)
+        request.headers.update(self.headers())
         # Only requests that a user started count against the plan.
-        call.headers["x-initiator"] = "user" if prompt.messages[-1].role == "user" else "agent"
+        request.headers["x-initiator"] = "user" if prompt.messages[-1].role == "user" else "agent"
         if any(message.images for message in prompt.messages):
-            call.headers["copilot-vision-request"] = "true"
-        return call
+            request.headers["copilot-vision-request"] = "true"
+        return request
 
-    def reader(self, on_delta: OnDelta) -> Reader:
+    def reader(self, on_delta: OnDelta) -> ReplyReader:
         return self._inner.reader(on_delta)
 
     def adapt(self, failure: ProviderError) -> bool:
@@ -75,13 +81,13 @@ class CopilotWire(ApiAdapter):
     def _entries(self) -> dict[str, Json]:
         return {
             entry["id"]: entry
-            for entry in self.fetch("/models")["data"]
+            for entry in self.fetch_json("/models")["data"]
             if (entry.get("capabilities") or {}).get("type", "chat") == "chat"
             and (entry.get("policy") or {}).get("state") != "disabled"
         }
 
-    def _own_entry(self) -> Json:
-        """A model that routing asked for may be missing from the plan; the default stands in."""
+    def _model_entry(self) -> Json:
+        """Falls back to the default where the plan lacks the model that routing asked for."""
         endpoint, entries = self.endpoint, self._entries()
         name = endpoint.model.removeprefix(f"{endpoint.vendor.name}/")
         if name not in entries and not endpoint.model_was_chosen:
@@ -104,10 +110,12 @@ def _info(entry: Json) -> ModelInfo:
     return ModelInfo(
         entry["id"],
         entry.get("name") or entry["id"],
-        count(limits, "max_prompt_tokens") or count(limits, "max_context_window_tokens") or None,
-        count(limits, "max_output_tokens") or None,
+        token_count(limits, "max_prompt_tokens")
+        or token_count(limits, "max_context_window_tokens")
+        or None,
+        token_count(limits, "max_output_tokens") or None,
         tuple(capabilities),
     )
 
 
-WIRE = CopilotWire
+ADAPTER = CopilotAdapter

@@ -1,4 +1,4 @@
-"""Ollama's own wire: the only one of its four on which a prompt that is too long is an error."""
+"""Ollama's native chat API. Its compatible APIs silently truncate a prompt that is too long."""
 
 import re
 from contextlib import suppress
@@ -10,34 +10,34 @@ from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.messages import Message, Part, Text, Thinking, Usage
 from amplifier_agent.providers.adapter import (
     ApiAdapter,
-    HttpRequest,
     ModelInfo,
-    OnDelta,
     Prompt,
-    Reader,
-    count,
-    encode_runs,
-    present,
+    encode_groups,
+    token_count,
     tool_call,
+    without_none,
 )
-from amplifier_agent.providers.errors import ProviderError, failure_in_stream
+from amplifier_agent.providers.client import HttpRequest, OnDelta, ReplyReader
+from amplifier_agent.providers.errors import ProviderError, error_from_event
 
 _SMALL_WINDOW = 8192
 _PULL_SECONDS = 3600
 
 
-class OllamaWire(ApiAdapter):
+class OllamaAdapter(ApiAdapter):
     def configure(self) -> None:
         options = self.options
         self._chosen_window = options.integer("num_ctx") or options.integer("context_window")
-        self._sampling = present(
+        self._sampling = without_none(
             num_predict=options.integer("max_tokens"),
             temperature=options.number("temperature"),
             top_p=options.number("top_p"),
             seed=options.integer("seed"),
         )
         # Without the first two, Ollama answers 200 and silently drops the start of the prompt.
-        self.settings = present(truncate=False, shift=False, keep_alive=options.value("keep_alive"))
+        self.settings = without_none(
+            truncate=False, shift=False, keep_alive=options.value("keep_alive")
+        )
         self._is_prepared = False
 
     @property
@@ -46,14 +46,14 @@ class OllamaWire(ApiAdapter):
 
     @property
     def context_window(self) -> int:
-        return self._chosen_window or self.usual_window
+        return self._chosen_window or self.default_window
 
     def prepare(self, emit: Emit, cancel: CancelToken) -> None:
         if self._is_prepared:
             return
-        info = self._own_info(emit)
-        self.usual_window = info.context_window or _SMALL_WINDOW
-        self.takes_images = "vision" in info.capabilities or not info.capabilities
+        info = self._model_info(emit)
+        self.default_window = info.context_window or _SMALL_WINDOW
+        self.supports_images = "vision" in info.capabilities or not info.capabilities
         if "thinking" in info.capabilities:
             effort = self.options.text("reasoning_effort", "effort").lower()
             wanted = self.options.flag("enable_thinking", True) and effort != "none"
@@ -61,7 +61,7 @@ class OllamaWire(ApiAdapter):
             self.settings["think"] = effort if wanted and takes_level else wanted
         self._is_prepared = True
 
-    def _own_info(self, emit: Emit) -> ModelInfo:
+    def _model_info(self, emit: Emit) -> ModelInfo:
         model = self.endpoint.model
         try:
             return self._describe(model)
@@ -77,41 +77,43 @@ class OllamaWire(ApiAdapter):
                 f"Run `ollama pull {model}`, or name another in provider.config.default_model.",
             )
         emit(Progress(f"Pulling {model}"))
-        self.fetch("/api/pull", json={"model": model, "stream": False}, seconds=_PULL_SECONDS)
+        self.fetch_json("/api/pull", json={"model": model, "stream": False}, seconds=_PULL_SECONDS)
         return self._describe(model)
 
     def _describe(self, model: str) -> ModelInfo:
-        shown = self.fetch("/api/show", json={"model": model})
+        shown = self.fetch_json("/api/show", json={"model": model})
         facts = shown.get("model_info") or {}
-        trained = next((count(facts, key) for key in facts if key.endswith(".context_length")), 0)
+        trained = next(
+            (token_count(facts, key) for key in facts if key.endswith(".context_length")), 0
+        )
         tuned = re.search(r"^num_ctx\s+(\d+)", shown.get("parameters") or "", re.MULTILINE)
         window = int(tuned[1]) if tuned else trained
         return ModelInfo(model, model, window or None, None, tuple(shown.get("capabilities") or ()))
 
-    def call(self, prompt: Prompt) -> HttpRequest:
+    def build_request(self, prompt: Prompt) -> HttpRequest:
         body: Json = {"model": self.endpoint.model, **self.settings, "stream": self.streaming}
         body["options"] = {**self._sampling, "num_ctx": self.context_window}
         if prompt.tools:
             body["tools"] = [{"type": "function", "function": t._asdict()} for t in prompt.tools]
         body["messages"] = [{"role": "system", "content": prompt.system}]
-        for messages in encode_runs(prompt, lambda run: list(map(_message, run))):
+        for messages in encode_groups(prompt, lambda group: list(map(_message, group))):
             body["messages"] += messages
         return HttpRequest(f"{self.root}/api/chat", self.headers(), body)
 
-    def reader(self, on_delta: OnDelta) -> Reader:
+    def reader(self, on_delta: OnDelta) -> ReplyReader:
         return _Reader(on_delta)
 
     def adapt(self, failure: ProviderError) -> bool:
         """A model's whole window may need more memory than the machine has."""
-        can_shrink = not self._chosen_window and self.usual_window > _SMALL_WINDOW
+        can_shrink = not self._chosen_window and self.default_window > _SMALL_WINDOW
         if can_shrink and failure.mentions("more system memory", "out of memory"):
-            self.usual_window = max(self.usual_window // 2, _SMALL_WINDOW)
+            self.default_window = max(self.default_window // 2, _SMALL_WINDOW)
             return True
         return False
 
     def models(self) -> list[ModelInfo]:
         infos = []
-        for entry in self.fetch("/api/tags")["models"] or ():
+        for entry in self.fetch_json("/api/tags")["models"] or ():
             info = ModelInfo(entry["name"], entry["name"])
             with suppress(ProviderError):
                 info = self._describe(info.id)
@@ -124,7 +126,7 @@ def _message(message: Message) -> Json:
         {"id": call.id, "function": {"name": call.name, "arguments": call.arguments}}
         for call in message.calls
     ]
-    return present(
+    return without_none(
         role=message.role,
         content=message.text or None,
         thinking=message.thinking or None,
@@ -135,7 +137,7 @@ def _message(message: Message) -> Json:
     )
 
 
-class _Reader(Reader):
+class _Reader(ReplyReader):
     def __init__(self, on_delta: OnDelta) -> None:
         super().__init__(on_delta)
         self._thinking: list[str] = []
@@ -144,7 +146,7 @@ class _Reader(Reader):
 
     def feed(self, event: Json) -> None:
         if event.get("error"):
-            raise failure_in_stream(event)
+            raise error_from_event(event)
         message = event.get("message") or {}
         if thought := message.get("thinking"):
             self._thinking.append(thought)
@@ -158,7 +160,9 @@ class _Reader(Reader):
                 tool_call(call.get("id"), function["name"], function.get("arguments"))
             )
         if event.get("done"):
-            self.usage = Usage(count(event, "prompt_eval_count"), count(event, "eval_count"))
+            self.usage = Usage(
+                token_count(event, "prompt_eval_count"), token_count(event, "eval_count")
+            )
             self.stop = "length" if event.get("done_reason") == "length" else "done"
             self.ended = True
 
@@ -167,4 +171,4 @@ class _Reader(Reader):
         return [*(part for part in said if part.text), *self._calls]
 
 
-WIRE = OllamaWire
+ADAPTER = OllamaAdapter

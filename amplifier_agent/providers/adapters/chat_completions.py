@@ -1,18 +1,107 @@
-"""Reading a reply of the Chat Completions wire."""
+"""OpenAI's Chat Completions API, and the variations of it that other servers implement."""
 
 from typing import Any
 
 from amplifier_agent.core.events import TextDelta, ThinkingDelta
 from amplifier_agent.core.jsonio import Json, dumps, loads
-from amplifier_agent.core.messages import Part, Text, Thinking
+from amplifier_agent.core.messages import Image, Message, Part, Text, Thinking, ToolCall
 from amplifier_agent.providers.adapter import (
-    OnDelta,
-    Reader,
-    Stop,
+    ApiAdapter,
+    Prompt,
+    encode_groups,
     openai_usage,
     tool_call,
+    without_none,
 )
-from amplifier_agent.providers.errors import ProviderError, failure_in_stream
+from amplifier_agent.providers.client import HttpRequest, OnDelta, ReplyReader, Stop
+from amplifier_agent.providers.errors import ProviderError, error_from_event
+
+_OPTIONAL_SETTINGS = ("max_tokens", "temperature", "stream_options", "parallel_tool_calls")
+
+
+class ChatCompletionsAdapter(ApiAdapter):
+    def configure(self) -> None:
+        options = self.options
+        self.settings = without_none(
+            max_tokens=options.integer("max_tokens"),
+            temperature=options.number("temperature"),
+            top_p=options.number("top_p"),
+            seed=options.integer("seed"),
+            stop=options.value("stop"),
+            reasoning_effort=options.text("reasoning_effort", "effort") or None,
+            parallel_tool_calls=options.flag("parallel_tool_calls", True),
+            stream_options={"include_usage": True} if self.streaming else None,
+        )
+
+    def build_request(self, prompt: Prompt) -> HttpRequest:
+        body: Json = {"model": self.endpoint.model, **self.settings, "stream": self.streaming}
+        if prompt.tools:
+            body["tools"] = [{"type": "function", "function": t._asdict()} for t in prompt.tools]
+        else:
+            body.pop("parallel_tool_calls", None)
+        body["messages"] = [{"role": "system", "content": prompt.system}]
+        for messages in encode_groups(prompt, _messages):
+            body["messages"] += messages
+        return HttpRequest(f"{self.root}/chat/completions", self.headers(), body)
+
+    def reader(self, on_delta: OnDelta) -> ReplyReader:
+        return _ChatReader(on_delta)
+
+    def adapt(self, failure: ProviderError) -> bool:
+        """Drop a setting of ours that this server names in its refusal."""
+        if not failure.is_bad_request:
+            return False
+        if failure.mentions("max_completion_tokens") and "max_tokens" in self.settings:
+            self.settings["max_completion_tokens"] = self.settings.pop("max_tokens")
+            return True
+        for key in _OPTIONAL_SETTINGS:
+            if key in self.settings and key not in self.options.given and failure.mentions(key):
+                del self.settings[key]
+                return True
+        return False
+
+
+def _messages(group: list[Message]) -> list[Json]:
+    return [_reply(group[0])] if group[0].role == "assistant" else _inputs(group)
+
+
+def _reply(message: Message) -> Json:
+    reply: Json = {"role": "assistant", "content": message.text or None}
+    for part in message.parts:
+        if isinstance(part, Thinking) and part.vendor:
+            if field := part.vendor.get("field"):
+                reply[field] = part.text
+            if details := part.vendor.get("details"):
+                reply["reasoning_details"] = details
+        elif isinstance(part, ToolCall):
+            function = {"name": part.name, "arguments": dumps(part.arguments)}
+            call = {"id": part.id, "type": "function", "function": function, **(part.vendor or {})}
+            reply.setdefault("tool_calls", []).append(call)
+    return reply
+
+
+def _inputs(group: list[Message]) -> list[Json]:
+    """Tool results, then one user message: many chat templates refuse two in a row."""
+    encoded: list[Json] = []
+    texts: list[str] = []
+    images: list[Image] = []
+    for message in group:
+        images += message.images
+        if message.role == "user":
+            texts.append(message.text)
+            continue
+        encoded.append({"role": "tool", "tool_call_id": message.call_id, "content": message.text})
+        if message.images:  # Only a user's message can carry one.
+            texts.append(f"The image from {message.tool_name}:")
+    text = "\n\n".join(filter(None, texts))
+    if images:
+        pictures = [{"type": "image_url", "image_url": {"url": image.url}} for image in images]
+        caption = [{"type": "text", "text": text}] if text else []
+        encoded.append({"role": "user", "content": [*caption, *pictures]})
+    elif text:
+        encoded.append({"role": "user", "content": text})
+    return encoded
+
 
 _STOPS: dict[str, Stop] = {"length": "length", "content_filter": "refused"}
 
@@ -24,7 +113,7 @@ class _PartialCall:
         self.pieces: list[str] = []
         self.vendor: Json | None = None
 
-    def is_whole(self) -> bool:
+    def is_complete(self) -> bool:
         try:
             return (
                 self.pieces[-1].rstrip().endswith("}") and loads("".join(self.pieces)) is not None
@@ -38,10 +127,10 @@ class _PartialCall:
         if name and self.name and name != self.name:
             return False
         begins_another = arguments.lstrip().startswith("{") or (name and not call_id)
-        return not (begins_another and self.is_whole())
+        return not (begins_another and self.is_complete())
 
 
-class ChatReader(Reader):
+class _ChatReader(ReplyReader):
     def __init__(self, on_delta: OnDelta) -> None:
         super().__init__(on_delta)
         self._text: list[str] = []
@@ -52,12 +141,12 @@ class ChatReader(Reader):
 
     def feed(self, event: Json) -> None:
         if event.get("error") or event.get("object") == "error":
-            raise failure_in_stream(event)
+            raise error_from_event(event)
         if usage := event.get("usage"):
             self.usage = openai_usage(usage, "prompt_tokens", "completion_tokens")
         for choice in event.get("choices") or ():
             whole = None if choice.get("delta") else choice.get("message")
-            self._take(choice.get("delta") or whole or {})
+            self._add(choice.get("delta") or whole or {})
             reason = choice.get("finish_reason")
             if reason == "error":
                 raise ProviderError(500, "the reply ended in an error")
@@ -69,14 +158,14 @@ class ChatReader(Reader):
     def done(self) -> None:
         self.stop, self.ended = self.stop or "done", True
 
-    def _take(self, delta: Json) -> None:
+    def _add(self, delta: Json) -> None:
         field = "reasoning_content" if delta.get("reasoning_content") else "reasoning"
         if isinstance(thought := delta.get(field), str) and thought:
             self._thinking.append(thought)
             self._thinking_vendor["field"] = field
             self.on_delta(ThinkingDelta(thought))
         for detail in delta.get("reasoning_details") or ():
-            self._take_detail(detail)
+            self._add_detail(detail)
         text = delta.get("content") or delta.get("refusal")
         if isinstance(text, list):
             text = "".join(piece.get("text") or "" for piece in text)
@@ -84,9 +173,9 @@ class ChatReader(Reader):
             self._text.append(text)
             self.on_delta(TextDelta(text))
         for fragment in delta.get("tool_calls") or ():
-            self._take_fragment(fragment)
+            self._add_fragment(fragment)
 
-    def _take_detail(self, detail: Json) -> None:
+    def _add_detail(self, detail: Json) -> None:
         """Streamed pieces of one reasoning block go back as one, with its signature."""
         details = self._thinking_vendor.setdefault("details", [])
         key = "summary" if "summary" in detail else "text"
@@ -97,8 +186,8 @@ class ChatReader(Reader):
         else:
             details.append(dict(detail))
 
-    def _take_fragment(self, fragment: Json) -> None:
-        """`index` may be missing or the same for all, so ids and names have a say too."""
+    def _add_fragment(self, fragment: Json) -> None:
+        """`index` may be missing or the same for all, so ids and names are compared too."""
         function = fragment.get("function") or {}
         call_id, name = str(fragment.get("id") or ""), function.get("name") or ""
         arguments = function.get("arguments")
@@ -127,3 +216,6 @@ class ChatReader(Reader):
             parts.append(Text("".join(self._text)))
         calls = [call for call in self._calls if call.name or call.pieces]
         return parts + [tool_call(c.id, c.name, "".join(c.pieces), c.vendor) for c in calls]
+
+
+ADAPTER = ChatCompletionsAdapter

@@ -1,4 +1,4 @@
-"""Google's generateContent wire."""
+"""Google's generateContent API."""
 
 import re
 from urllib.parse import quote
@@ -8,18 +8,15 @@ from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.messages import Image, Message, Part, Text, Thinking, ToolCall, Usage
 from amplifier_agent.providers.adapter import (
     ApiAdapter,
-    HttpRequest,
     ModelInfo,
-    OnDelta,
     Prompt,
-    Reader,
-    Stop,
-    count,
-    encode_runs,
-    present,
+    encode_groups,
+    token_count,
     tool_call,
+    without_none,
 )
-from amplifier_agent.providers.errors import ProviderError, failure_in_stream
+from amplifier_agent.providers.client import HttpRequest, OnDelta, ReplyReader, Stop
+from amplifier_agent.providers.errors import ProviderError, error_from_event
 from amplifier_agent.providers.options import invalid
 
 # An effort as a level for Gemini 3 and later, and as a budget of tokens for Gemini 2.5.
@@ -35,11 +32,11 @@ _EFFORTS = {
 _STOPS: dict[str, Stop] = {"STOP": "done", "MAX_TOKENS": "length", "CONTINUATION": "length"}
 _REFUSAL = re.compile("SAFETY|RECITATION|BLOCKLIST|PROHIBITED|SPII|LANGUAGE|ESCALATION|PUP_|ARMOR")
 _SIGNATURE = "thoughtSignature"
-_UNSIGNED = "skip_thought_signature_validator"  # Google's stand-in, for other models' calls.
+_UNSIGNED = "skip_thought_signature_validator"  # Google's placeholder for other models' calls.
 
 
-class GeminiWire(ApiAdapter):
-    usual_window = 1_000_000
+class GeminiAdapter(ApiAdapter):
+    default_window = 1_000_000
 
     def configure(self) -> None:
         options = self.options
@@ -47,7 +44,7 @@ class GeminiWire(ApiAdapter):
         self._is_old = bool(re.match(r"gemini-[12]\b", self._model))
         self._effort = options.text("reasoning_effort", "effort").lower()
         temperature = options.number("temperature")
-        self.settings = present(
+        self.settings = without_none(
             maxOutputTokens=options.integer("max_output_tokens", "max_tokens"),
             # Below their own default, later models are known to loop.
             temperature=0.7 if temperature is None and self._is_old else temperature,
@@ -71,7 +68,7 @@ class GeminiWire(ApiAdapter):
     def headers(self) -> dict[str, str]:
         return {"x-goog-api-key": self.endpoint.key}
 
-    def call(self, prompt: Prompt) -> HttpRequest:
+    def build_request(self, prompt: Prompt) -> HttpRequest:
         body: Json = {"generationConfig": dict(self.settings)}
         body["systemInstruction"] = {"parts": [{"text": prompt.system}]}
         if prompt.tools:
@@ -80,16 +77,16 @@ class GeminiWire(ApiAdapter):
                 for name, description, parameters in prompt.tools
             ]
             body["tools"] = [{"functionDeclarations": declarations}]
-        body["contents"] = encode_runs(prompt, self._content)
+        body["contents"] = encode_groups(prompt, self._content)
         method = "streamGenerateContent?alt=sse" if self.streaming else "generateContent"
         return HttpRequest(
             f"{self.root}/models/{quote(self._model, '')}:{method}", self.headers(), body
         )
 
-    def _content(self, run: list[Message]) -> Json:
-        if run[0].role == "assistant":
-            return {"role": "model", "parts": self._reply(run[0])}
-        return {"role": "user", "parts": self._inputs(run)}
+    def _content(self, group: list[Message]) -> Json:
+        if group[0].role == "assistant":
+            return {"role": "model", "parts": self._reply(group[0])}
+        return {"role": "user", "parts": self._inputs(group)}
 
     def _reply(self, message: Message) -> list[Json]:
         parts: list[Json] = []
@@ -110,10 +107,10 @@ class GeminiWire(ApiAdapter):
             first_call.setdefault(_SIGNATURE, _UNSIGNED)
         return parts
 
-    def _inputs(self, run: list[Message]) -> list[Json]:
+    def _inputs(self, group: list[Message]) -> list[Json]:
         responses: list[Json] = []
         others: list[Json] = []
-        for message in run:
+        for message in group:
             images = [
                 {"inlineData": {"mimeType": i.media_type, "data": i.data}} for i in message.images
             ]
@@ -129,11 +126,11 @@ class GeminiWire(ApiAdapter):
             responses.append({"functionResponse": response})
         return responses + others
 
-    def reader(self, on_delta: OnDelta) -> Reader:
+    def reader(self, on_delta: OnDelta) -> ReplyReader:
         return _Reader(on_delta)
 
     def adapt(self, failure: ProviderError) -> bool:
-        if not (failure.is_about_request and failure.mentions("thinking")):
+        if not (failure.is_bad_request and failure.mentions("thinking")):
             return False
         if self._effort in ("none", "minimal"):  # Many models cannot think so little.
             self._effort = "low"
@@ -149,16 +146,16 @@ class GeminiWire(ApiAdapter):
             ModelInfo(
                 name := entry["name"].removeprefix("models/"),
                 entry.get("displayName") or name,
-                count(entry, "inputTokenLimit") or None,
-                count(entry, "outputTokenLimit") or None,
-                ("tools", "streaming", "vision", *["thinking"] * bool(entry.get("thinking"))),
+                token_count(entry, "inputTokenLimit") or None,
+                token_count(entry, "outputTokenLimit") or None,
+                ("tools", "streaming", "vision", *(["thinking"] if entry.get("thinking") else [])),
             )
             for entry in entries
             if "generateContent" in entry.get("supportedGenerationMethods", ["generateContent"])
         ]
 
 
-class _Passage:
+class _TextBlock:
     """Text of one kind that arrives in pieces. A signature ends it."""
 
     def __init__(self, kind: type[Text] | type[Thinking]) -> None:
@@ -167,30 +164,31 @@ class _Passage:
         self.vendor: Json | None = None
 
 
-class _Reader(Reader):
+class _Reader(ReplyReader):
     def __init__(self, on_delta: OnDelta) -> None:
         super().__init__(on_delta)
-        self._parts: list[_Passage | ToolCall] = []
+        self._parts: list[_TextBlock | ToolCall] = []
 
     def feed(self, event: Json) -> None:
         if event.get("error"):
-            raise failure_in_stream(event)
-        if count(usage := event.get("usageMetadata"), "promptTokenCount"):
+            raise error_from_event(event)
+        if token_count(usage := event.get("usageMetadata"), "promptTokenCount"):
             self.usage = Usage(
-                count(usage, "promptTokenCount"),
-                count(usage, "candidatesTokenCount") + count(usage, "thoughtsTokenCount"),
-                count(usage, "cachedContentTokenCount"),
+                token_count(usage, "promptTokenCount"),
+                token_count(usage, "candidatesTokenCount")
+                + token_count(usage, "thoughtsTokenCount"),
+                token_count(usage, "cachedContentTokenCount"),
             )
         if (event.get("promptFeedback") or {}).get("blockReason"):
             self.stop = "refused"
         for candidate in (event.get("candidates") or ())[:1]:
             for part in (candidate.get("content") or {}).get("parts") or ():
-                self._take(part)
+                self._add(part)
             if reason := candidate.get("finishReason"):
                 self._stopped(reason)
         self.ended = bool(self.stop and usage)
 
-    def _take(self, part: Json) -> None:
+    def _add(self, part: Json) -> None:
         vendor = {_SIGNATURE: part[_SIGNATURE]} if part.get(_SIGNATURE) else None
         if call := part.get("functionCall"):
             self._parts.append(
@@ -203,8 +201,8 @@ class _Reader(Reader):
         elif not vendor:
             return
         last = self._parts[-1] if self._parts else None
-        if not isinstance(last, _Passage) or last.kind is not kind or last.vendor:
-            self._parts.append(last := _Passage(kind))
+        if not isinstance(last, _TextBlock) or last.kind is not kind or last.vendor:
+            self._parts.append(last := _TextBlock(kind))
         last.pieces.append(text)
         last.vendor = vendor
 
@@ -218,9 +216,9 @@ class _Reader(Reader):
 
     def parts(self) -> list[Part]:
         return [
-            part.kind("".join(part.pieces), part.vendor) if isinstance(part, _Passage) else part
+            part.kind("".join(part.pieces), part.vendor) if isinstance(part, _TextBlock) else part
             for part in self._parts
         ]
 
 
-WIRE = GeminiWire
+ADAPTER = GeminiAdapter

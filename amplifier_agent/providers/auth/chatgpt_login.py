@@ -1,4 +1,4 @@
-"""Logging in to ChatGPT with a device code, and keeping that login alive."""
+"""Logging in to ChatGPT with a device code, and refreshing its tokens."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -9,18 +9,18 @@ from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.network import Network
 from amplifier_agent.core.secrets import redact
-from amplifier_agent.providers.chatgpt_tokens import TokenFile, has_expired
+from amplifier_agent.providers.auth.chatgpt_tokens import TokenFile, has_expired
+from amplifier_agent.providers.client import fetch_json
 from amplifier_agent.providers.errors import ProviderError
-from amplifier_agent.providers.exchange import fetch
 
 ISSUER_VARIABLE = "AMPLIFIER_AGENT_CHATGPT_LOGIN_URL"
 LOG_IN_AGAIN = "Run `amplifier-agent auth login openai-chatgpt`."
 
 _CLIENT_ID = "app_EMoamEEZ73f0CkXaXp7hrann"  # Public: OpenAI's for command-line logins.
-_CODE_SECONDS = 15 * 60
+_DEVICE_CODE_SECONDS = 15 * 60
 
 
-class Login:
+class ChatGptLogin:
     """Its methods raise `ProviderError` where trying again may help."""
 
     def __init__(self, network: Network, env: Mapping[str, str], token_file: str = "") -> None:
@@ -28,10 +28,10 @@ class Login:
         self.issuer = (env.get(ISSUER_VARIABLE) or "https://auth.openai.com").rstrip("/")
         self._network = network
 
-    def begin(self, tell: Callable[[str], None], cancel: CancelToken) -> Json:
+    def begin(self, notify: Callable[[str], None], cancel: CancelToken) -> Json:
         """Have the user approve a code in a browser, and store the tokens."""
         device = self._post("/api/accounts/deviceauth/usercode", json={"client_id": _CLIENT_ID})
-        tell(f"To log in, open {self.issuer}/codex/device and enter {device['user_code']}")
+        notify(f"To log in, open {self.issuer}/codex/device and enter {device['user_code']}")
         approval = self._await_approval(device, cancel)
         grant = self._grant(
             grant_type="authorization_code",
@@ -42,7 +42,7 @@ class Login:
         with self.file.locked():
             return self.file.save(grant, {})
 
-    def renewed(self, stale: str) -> Json:
+    def refresh(self, stale: str) -> Json:
         """Tokens in place of the access token `stale`.
 
         A refresh token works once, so whoever gets the lock second takes the first one's result.
@@ -52,18 +52,18 @@ class Login:
             if tokens and tokens["access_token"] != stale and not has_expired(tokens):
                 return tokens
             if not (refresh_token := str(tokens.get("refresh_token", ""))):
-                raise _ended("it has no refresh token")
+                raise _refresh_failed("it has no refresh token")
             try:
                 grant = self._grant(grant_type="refresh_token", refresh_token=refresh_token)
             except ProviderError as failure:
-                failure.words = redact(failure.words, [refresh_token], shortest=1)
-                raise failure if failure.retryable else _ended(failure.words) from None
+                failure.message = redact(failure.message, [refresh_token], shortest=1)
+                raise failure if failure.retryable else _refresh_failed(failure.message) from None
             return self.file.save(grant, tokens)
 
     def _await_approval(self, device: Json, cancel: CancelToken) -> Any:
         question = {name: device[name] for name in ("device_auth_id", "user_code")}
         interval = min(max(float(device.get("interval") or 5), 0.1), 60)
-        deadline = time.monotonic() + _CODE_SECONDS
+        deadline = time.monotonic() + _DEVICE_CODE_SECONDS
         while time.monotonic() < deadline:
             cancel.sleep(interval)
             try:
@@ -77,9 +77,9 @@ class Login:
         return self._post("/oauth/token", data={**form, "client_id": _CLIENT_ID})
 
     def _post(self, path: str, **content: Any) -> Any:
-        return fetch(self._network, self.issuer + path, {}, **content)
+        return fetch_json(self._network, self.issuer + path, {}, **content)
 
 
-def _ended(reason: str) -> AgentError:
+def _refresh_failed(reason: str) -> AgentError:
     message = f"The ChatGPT login cannot be renewed: {reason[:1000]}"
     return AgentError("provider_auth_failed", message, LOG_IN_AGAIN)

@@ -1,4 +1,4 @@
-"""Each wire that Ollama serves, against the real server."""
+"""Each API that Ollama serves, against the real server."""
 
 import json
 import random
@@ -29,7 +29,7 @@ def test_a_real_model_reads_a_file_and_reports_its_word(agent, ollama, provider)
     assert result.envelope["metadata"]["tokensOut"] == sum(s["outputTokens"] for s in spent) > 0
 
 
-def test_a_session_goes_from_wire_to_wire(agent, ollama):
+def test_a_session_goes_from_api_to_api(agent, ollama):
     for provider in ("openai", "anthropic", "ollama", "chat-completions"):
         variables, config = ollama.provider(provider)
         agent.program.write(FILE, "tamiko\n")

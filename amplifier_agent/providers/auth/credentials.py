@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.providers.vendors import VENDORS, Vendor
+from amplifier_agent.core.vendors import VENDORS, Vendor
 from amplifier_agent.store.credentials import Stored, read_credentials
 
 Source = Literal["env", "file", "default", "none"]
 
 
-class Access(NamedTuple):
+class Credential(NamedTuple):
     vendor: Vendor
     source: Source
     variable: str  # The one that gave the credential, else the usual one; empty for a login.
@@ -20,7 +20,7 @@ class Access(NamedTuple):
     warning: str = ""
 
     def __repr__(self) -> str:
-        return f"<access to {self.vendor.name} from {self.source}>"  # Never the key.
+        return f"<credential for {self.vendor.name} from {self.source}>"  # Never the key.
 
     @property
     def resolvable(self) -> bool:
@@ -50,20 +50,22 @@ def vendor_named(name: str) -> Vendor:
     raise AgentError("runtime", "Unknown provider.", f"Use one of: {', '.join(VENDORS)}.")
 
 
-def all_access(env: Mapping[str, str]) -> list[Access]:
+def all_credentials(env: Mapping[str, str]) -> list[Credential]:
     """Every provider, in the order of the table. Nothing is contacted."""
-    return [find_access(name, env) for name in VENDORS]
+    return [find_credential(name, env) for name in VENDORS]
 
 
-def find_access(provider: str, env: Mapping[str, str], token_file: str = "") -> Access:
+def find_credential(provider: str, env: Mapping[str, str], token_file: str = "") -> Credential:
     vendor = VENDORS[provider]
     key_variable, key = _first(vendor.key_variables, env)
     url_variable, url = _first(vendor.url_variables, env)
     if vendor.needs == "login":
-        from amplifier_agent.providers.chatgpt_tokens import TokenFile
+        from amplifier_agent.providers.auth.chatgpt_tokens import TokenFile
 
         tokens = TokenFile(token_file, env).read()
-        return Access(vendor, "file" if tokens else "none", "", tokens.get("access_token", ""), url)
+        return Credential(
+            vendor, "file" if tokens else "none", "", tokens.get("access_token", ""), url
+        )
 
     stored = Stored({}) if vendor.needs == "token" or (key and url) else read_credentials(env)
     stored_key, stored_url = stored.field(provider, "api_key"), stored.field(provider, "endpoint")
@@ -83,7 +85,7 @@ def find_access(provider: str, env: Mapping[str, str], token_file: str = "") -> 
     warning = "" if source == "env" else stored.problem
     if key_variable and key_variable == vendor.old_variable:
         warning = f"{key_variable} is an old name. Set {vendor.key_variables[0]} instead."
-    return Access(vendor, source, variable, key or stored_key, url or stored_url, warning)
+    return Credential(vendor, source, variable, key or stored_key, url or stored_url, warning)
 
 
 def is_address(text: str) -> bool:

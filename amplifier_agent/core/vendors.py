@@ -1,4 +1,4 @@
-"""Everything that tells one vendor from another, apart from its wire format."""
+"""The table of model vendors. It is in `core` because the host config is checked against it."""
 
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 class Vendor(NamedTuple):
     name: str
-    wire: str  # A module of this package.
+    adapter: str  # A module of `providers.adapters`.
     default_model: str
     base_url: str = ""
     key_variables: tuple[str, ...] = ()
@@ -19,8 +19,8 @@ class Vendor(NamedTuple):
     default_port: int = 0  # If set, a bare host name will do for an address.
     reseller: str = ""  # Its short name, if its models are other vendors' too.
     setting_variables: Mapping[str, str] = {}
-    # A word in a model's name, and the setting that names its stand-in while it is overloaded.
-    stand_ins: Mapping[str, str] = {}
+    # A word in a model's name, and the setting that names its fallback while it is overloaded.
+    fallback_settings: Mapping[str, str] = {}
     unsupported_logins: tuple[str, ...] = ()  # Settings by which other programs do without a key.
     defaults: Mapping[str, Any] = {}
 
@@ -33,12 +33,12 @@ VENDORS = {
     for vendor in (
         Vendor(
             "anthropic",
-            wire="messages",
+            adapter="anthropic_messages",
             default_model="claude-sonnet-5-5",
             base_url="https://api.anthropic.com",
             key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
             url_variables=("ANTHROPIC_BASE_URL",),
-            stand_ins={"opus": "fallback_sonnet_model", "sonnet": "fallback_haiku_model"},
+            fallback_settings={"opus": "fallback_sonnet_model", "sonnet": "fallback_haiku_model"},
             defaults={
                 "timeout": 600,
                 "overloaded_delay_multiplier": 10,
@@ -49,7 +49,7 @@ VENDORS = {
         ),
         Vendor(
             "openai",
-            wire="responses",
+            adapter="openai_responses",
             default_model="gpt-5.6-sol",
             base_url="https://api.openai.com/v1",
             key_variables=("OPENAI_API_KEY",),
@@ -58,7 +58,7 @@ VENDORS = {
         ),
         Vendor(
             "azure-openai",
-            wire="azure",
+            adapter="azure_responses",
             default_model="gpt-5.4",
             key_variables=("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_KEY"),
             url_variables=("AZURE_OPENAI_ENDPOINT", "AZURE_OPENAI_BASE_URL"),
@@ -69,7 +69,7 @@ VENDORS = {
         ),
         Vendor(
             "ollama",
-            wire="ollama",
+            adapter="ollama_chat",
             default_model="llama3.2:3b",
             base_url="http://localhost:11434",
             key_variables=("OLLAMA_API_KEY",),
@@ -81,7 +81,7 @@ VENDORS = {
         ),
         Vendor(
             "github-copilot",
-            wire="copilot",
+            adapter="github_copilot",
             default_model="claude-opus-4.5",
             base_url="https://api.githubcopilot.com",
             key_variables=(
@@ -97,7 +97,7 @@ VENDORS = {
         ),
         Vendor(
             "openai-chatgpt",
-            wire="chatgpt",
+            adapter="chatgpt_responses",
             default_model="latest",
             base_url="https://chatgpt.com/backend-api/codex",
             url_variables=("AMPLIFIER_AGENT_CHATGPT_URL",),
@@ -106,7 +106,7 @@ VENDORS = {
         ),
         Vendor(
             "chat-completions",
-            wire="chat",
+            adapter="chat_completions",
             default_model="default",
             key_variables=("CHAT_COMPLETIONS_API_KEY",),
             url_variables=("CHAT_COMPLETIONS_BASE_URL",),
@@ -121,7 +121,7 @@ VENDORS = {
         ),
         Vendor(
             "gemini",
-            wire="gemini",
+            adapter="gemini_generate_content",
             default_model="gemini-3.8-flash",
             base_url="https://generativelanguage.googleapis.com",
             key_variables=("GOOGLE_API_KEY", "GEMINI_API_KEY"),
@@ -130,7 +130,7 @@ VENDORS = {
         ),
         Vendor(
             "vllm",
-            wire="vllm",
+            adapter="vllm_responses",
             default_model="openai/gpt-oss-20b",
             key_variables=("VLLM_API_KEY",),
             url_variables=("VLLM_BASE_URL",),

@@ -1,9 +1,9 @@
-"""The Responses wire as vLLM serves it."""
+"""The Responses API as vLLM serves it."""
 
-from amplifier_agent.providers.responses import ResponsesWire
+from amplifier_agent.providers.adapters.openai_responses import ResponsesAdapter
 
 
-class VllmWire(ResponsesWire):
+class VllmAdapter(ResponsesAdapter):
     def configure(self) -> None:
         super().configure()
         del self.settings["include"]  # Its reasoning is plain text.
@@ -13,4 +13,4 @@ class VllmWire(ResponsesWire):
             self.settings["max_output_tokens"] = min(filter(None, limits))
 
 
-WIRE = VllmWire
+ADAPTER = VllmAdapter

@@ -1,0 +1,1 @@
+"""One adapter per API. Each module names its class in `ADAPTER`, and is imported only when used."""

@@ -1,0 +1,1 @@
+"""Where the providers' keys and tokens come from."""
