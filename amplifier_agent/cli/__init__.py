@@ -42,6 +42,8 @@ ALIASES = {
 
 # Leads the arguments of a process that runs one of our modules: see `core.program`.
 HELPER_FLAG = "--internal-helper"
+# A process that outlives an update starts its helpers in the new file, by their old names.
+_RENAMED_HELPERS = {"twin.namespaces.keeper": "twin.namespaces.supervisor"}
 
 
 def main() -> None:
@@ -71,7 +73,8 @@ def _prepare_streams() -> None:
 
 def _dispatch(called_as: str, argv: list[str]) -> int:
     if argv[:1] == [HELPER_FLAG]:
-        return int(__import__(f"amplifier_agent.{argv[1]}", fromlist=["main"]).main(argv[2:]))
+        module = _RENAMED_HELPERS.get(argv[1], argv[1])
+        return int(__import__(f"amplifier_agent.{module}", fromlist=["main"]).main(argv[2:]))
     if called_as in ALIASES:
         command, *rest = ALIASES[called_as] + argv
         prog = called_as

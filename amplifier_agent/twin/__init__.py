@@ -1,5 +1,5 @@
-"""Twins: disposable machines, built from a profile, in which software meets a faked world.
+"""Twins: disposable machines, built from a profile, with mocked external services.
 
-`launch` makes one from a profile, and `sandbox` without. `twins` finds, lists and destroys them.
-A `machine.Machine` runs commands, on which `transfer`, `readiness` and `update` are built.
+`launch` creates one from a profile, and `sandbox` without one. `twins` finds, lists and destroys
+them. `machine.Machine` runs commands; `transfer`, `readiness` and `update` are built on it.
 """

@@ -1,4 +1,4 @@
-"""Folders as tar streams. What comes out of a twin is unpacked as if it were hostile."""
+"""Folders as tar streams. Archives from a twin are untrusted."""
 
 import os
 import shutil
@@ -15,7 +15,7 @@ def pack(sources: Sequence[str], file: IO[bytes], mode: int | None, uid: int, gi
 
     def adjust(member: tarfile.TarInfo) -> tarfile.TarInfo:
         member.uid, member.gid, member.uname, member.gname = uid, gid, "", ""
-        member.mtime = int(member.mtime)  # A fraction would cost each file a header more.
+        member.mtime = int(member.mtime)  # A fraction would add a header for each file.
         if mode is not None and member.isfile():
             member.mode = mode
         return member
@@ -27,17 +27,17 @@ def pack(sources: Sequence[str], file: IO[bytes], mode: int | None, uid: int, gi
 
 
 def unpack(file: IO[bytes], folder: str, name: str) -> list[str]:
-    """Unpack into `folder`/`name` and nowhere else. Returns the paths that were left out."""
-    left_out = []
+    """Unpack into `folder`/`name` and nowhere else. Returns the paths that were skipped."""
+    skipped = []
     try:
         with tarfile.open(fileobj=file, mode="r:") as archive:
             for member in archive:
                 parts = [name, *_parts(member.name)]
                 if not _extract(archive, member, folder, parts):
-                    left_out.append("/".join(parts))
+                    skipped.append("/".join(parts))
     except (tarfile.TarError, KeyError) as error:  # The latter for a hard link to nothing.
         raise AgentError("twin_failed", f"The twin sent a damaged archive ({error}).") from error
-    return left_out
+    return skipped
 
 
 def _parts(path: str) -> list[str]:
@@ -50,14 +50,14 @@ def _extract(
     if ".." in parts or (member.issym() and not _stays_inside(member.linkname, len(parts) - 2)):
         return False
     if member.isdir():
-        with _entered(folder, parts) as fd:
+        with _open_folder(folder, parts) as fd:
             os.fchmod(fd, member.mode & 0o777 | 0o700)
         return True
     # A hard link becomes a copy.
     content = archive.extractfile(member) if member.isfile() or member.islnk() else None
     if not (content or member.issym()):
         return False
-    with _entered(folder, parts[:-1]) as parent:
+    with _open_folder(folder, parts[:-1]) as parent:
         with suppress(FileNotFoundError):
             os.unlink(parts[-1], dir_fd=parent)
         if not content:
@@ -77,8 +77,8 @@ def _stays_inside(target: str, depth: int) -> bool:
 
 
 @contextmanager
-def _entered(folder: str, parts: Sequence[str]) -> Iterator[int]:
-    """A descriptor of the folder below `folder`, made if need be, and reached through no link."""
+def _open_folder(folder: str, parts: Sequence[str]) -> Iterator[int]:
+    """A descriptor of the folder below `folder`, created if missing; no symlink is followed."""
     fd = os.open(folder, os.O_RDONLY)
     try:
         for part in parts:

@@ -1,4 +1,4 @@
-"""Whether each backend can work here, found by trying it."""
+"""Tests whether each backend works on this machine."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -37,7 +37,7 @@ def _try_namespaces(env: Env) -> str:
         destroy(machine)
     if ranges[2:] == ["1"]:
         return "Twins have one user only. For more, install uidmap and get a range in /etc/subuid."
-    return "A trial twin started."
+    return "A test twin started."
 
 
 def _try_incus(env: Env) -> str:

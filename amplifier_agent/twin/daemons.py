@@ -1,25 +1,23 @@
-"""A twin's processes on the host. They outlive the launch, and `destroy` finds them by a mark."""
+"""A twin's processes on the host. They outlive the launch, and `destroy` finds them by job id."""
 
 import json
 import os
 import subprocess
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.process_tree import JOB_VARIABLE, kill_tree
 from amplifier_agent.core.program import helper_command
-from amplifier_agent.twin.machine import Machine, machine_for
-from amplifier_agent.twin.records import Env, Record, load
+from amplifier_agent.twin.records import Env, Record
 
-# What programs need to find themselves and their daemons. Keys are not among it.
-_KEPT = ("PATH", "HOME", "LANG", "LD_LIBRARY_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR")
-_KEPT_PREFIXES = ("INCUS_", "DBUS_SYSTEM_", "XDG_")
+# The variables that helper programs need. API keys are not passed.
+_PASSED = ("PATH", "HOME", "LANG", "LD_LIBRARY_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR")
+_PASSED_PREFIXES = ("INCUS_", "DBUS_SYSTEM_", "XDG_")
 
 
-def plain_env(env: Env) -> dict[str, str]:
-    return {k: v for k, v in env.items() if k in _KEPT or k.startswith(_KEPT_PREFIXES)}
+def helper_env(env: Env) -> dict[str, str]:
+    return {k: v for k, v in env.items() if k in _PASSED or k.startswith(_PASSED_PREFIXES)}
 
 
 def start(
@@ -28,7 +26,7 @@ def start(
     """Start a process whose output goes to the log `name`. `options` are those of `Popen`."""
     with open(record.path(f"{name}.log"), "ab") as log:
         options = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log, "cwd": "/", **options}
-        marked = {**env, JOB_VARIABLE: record.mark}
+        marked = {**env, JOB_VARIABLE: record.job_id}
         return subprocess.Popen(argv, env=marked, start_new_session=True, **options)
 
 
@@ -38,45 +36,33 @@ def log_tail(record: Record, name: str) -> str:
         return log.read().decode(errors="replace").strip()
 
 
-def start_helper(record: Record, module: str, env: Env, orders: object) -> None:
-    """Start a module of ours, hand it `orders` on stdin, and wait for its `answer`."""
+def start_helper(record: Record, module: str, env: Env, config: object) -> None:
+    """Start one of our modules, send it `config` on stdin, and wait for `report_startup`."""
     name = module.rpartition(".")[2]
     argv = [*helper_command(module), record.folder]
-    child = start(record, name, argv, plain_env(env), stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    child = start(
+        record, name, argv, helper_env(env), stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    )
     assert child.stdin and child.stdout
     with child.stdout:
         with child.stdin:
-            child.stdin.write(json.dumps(orders).encode())
+            child.stdin.write(json.dumps(config).encode())
         line = child.stdout.readline()
     if not line:
-        raise AgentError("twin_failed", f"The twin's {name} ended early. {log_tail(record, name)}")
+        raise AgentError(
+            "twin_failed", f"The twin's {name} exited during start-up. {log_tail(record, name)}"
+        )
     if failure := json.loads(line):
         raise AgentError(*failure)
 
 
-def serve(argv: list[str], set_up: Callable[[Machine, Any], object]) -> int:
-    """The `main` of a helper. `set_up` starts its threads, which run as long as the twin does."""
-    try:
-        record = load(argv[0])
-        assert record
-        machine = machine_for(record, os.environ)
-        set_up(machine, json.load(sys.stdin))
-    except Exception as error:
-        answer(error)
-        return 1
-    answer(None)
-    machine.await_end()
-    end_all(record)
-    return 0
-
-
-def answer(error: Exception | None) -> None:
-    """In a helper: tell the launch how starting went."""
+def report_startup(error: Exception | None) -> None:
+    """In a helper: report success or failure to the launching process."""
     failure = AgentError.wrap(error) if error else None
     fields = failure and [failure.code, failure.message, failure.remediation]
     os.write(1, json.dumps(fields).encode() + b"\n")
     os.dup2(2, 1)
 
 
-def end_all(record: Record) -> None:
-    kill_tree(record.mark)
+def kill_all(record: Record) -> None:
+    kill_tree(record.job_id)

@@ -10,10 +10,10 @@ _BUILD_SECONDS = 900
 _MANAGED = "dtu.managed-by=amplifier-digital-twin"
 
 
-def _call(env: Env, *words: str, timeout: float = 120) -> str:
+def _call(env: Env, *args: str, timeout: float = 120) -> str:
     try:
         result = subprocess.run(
-            ["docker", *words],
+            ["docker", *args],
             env=env,
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -25,11 +25,11 @@ def _call(env: Env, *words: str, timeout: float = 120) -> str:
         remedy = "Install it, or give the mock's manifest a `runtime.command`."
         raise AgentError("twin_unavailable", "Docker is not installed.", remedy) from None
     except subprocess.TimeoutExpired:
-        message = f"`docker {words[0]}` timed out after {timeout:g} s."
+        message = f"`docker {args[0]}` timed out after {timeout:g} s."
         raise AgentError("twin_timeout", message) from None
     if result.returncode:
         raise AgentError(
-            "twin_failed", f"`docker {words[0]}` failed: {result.stderr[-2000:].strip()}"
+            "twin_failed", f"`docker {args[0]}` failed: {result.stderr[-2000:].strip()}"
         )
     return result.stdout.strip()
 
@@ -42,14 +42,14 @@ def run(
     image: str, mock: str, port: int, settings: Mapping[str, str], twin_id: str, env: Env
 ) -> tuple[str, int]:
     """Start a mock. Returns its container's id, and the port of the host's loopback that it got."""
-    words = ["run", "-d", "--name", f"dtu-mock-{mock}-{twin_id}", "-p", f"127.0.0.1::{port}"]
+    args = ["run", "-d", "--name", f"dtu-mock-{mock}-{twin_id}", "-p", f"127.0.0.1::{port}"]
     for label in (_MANAGED, f"dtu.env-id={twin_id}", f"dtu.mock-name={mock}"):
-        words += ["--label", label]
-    # Values travel in the client's environment, unless they would steer the client itself.
-    quiet = {k: v for k, v in settings.items() if not k.startswith(("DOCKER_", "HOME", "PATH"))}
+        args += ["--label", label]
+    # Values go in the client's environment, unless they would affect the client itself.
+    via_env = {k: v for k, v in settings.items() if not k.startswith(("DOCKER_", "HOME", "PATH"))}
     for name, value in settings.items():
-        words += ["-e", name if name in quiet else f"{name}={value}"]
-    container = _call({**env, **quiet}, *words, "--", image, timeout=_BUILD_SECONDS)
+        args += ["-e", name if name in via_env else f"{name}={value}"]
+    container = _call({**env, **via_env}, *args, "--", image, timeout=_BUILD_SECONDS)
     published = _call(env, "port", container, f"{port}/tcp").partition("\n")[0].rpartition(":")[2]
     if not published.isdigit():
         raise AgentError("twin_failed", f"Docker published no port for the mock {mock}.")

@@ -1,4 +1,4 @@
-"""Walking a YAML file that a user wrote, so that every complaint names its place."""
+"""Reading values from a user's YAML file, with the line and key in every error."""
 
 import difflib
 from collections.abc import Callable, Iterator
@@ -12,36 +12,36 @@ MAX_TEXT = 4 << 20
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
-class File(NamedTuple):
+class YamlFile(NamedTuple):
     name: str
     data: bytes
     document: Document
 
     @staticmethod
-    def parse(name: str, data: bytes) -> "File":
+    def parse(name: str, data: bytes) -> "YamlFile":
         try:
             document = parse_yaml(data)
             if sum(map(len, document.spellings.values())) > MAX_TEXT:
                 raise YamlError(f"its aliases expand past the limit of {MAX_TEXT >> 20} MiB")
         except YamlError as error:
             raise AgentError("twin_invalid", f"{name}, {error}") from error
-        return File(name, data, document)
+        return YamlFile(name, data, document)
 
     @staticmethod
-    def read(path: str) -> "File":
+    def read(path: str) -> "YamlFile":
         with open(path, "rb") as file:
-            return File.parse(path, file.read(MAX_BYTES + 1))
+            return YamlFile.parse(path, file.read(MAX_BYTES + 1))
 
-    def root(self, variables: Variables, warn: Callable[[str], object]) -> "Node":
-        return Node(self, variables, warn, (), self.document.value)
+    def root(self, variables: Variables, warn: Callable[[str], object]) -> "YamlNode":
+        return YamlNode(self, variables, warn, (), self.document.value)
 
 
-class Node:
+class YamlNode:
     """A value of the file. A reading method without a default makes it required."""
 
     def __init__(
         self,
-        file: File,
+        file: YamlFile,
         variables: Variables,
         warn: Callable[[str], object],
         path: KeyPath,
@@ -53,13 +53,13 @@ class Node:
     def __bool__(self) -> bool:
         return self._value is not None
 
-    def __getitem__(self, key: str) -> "Node":
+    def __getitem__(self, key: str) -> "YamlNode":
         return self._child(key, self._mapping().get(key))
 
-    def _child(self, step: str | int, value: Any) -> "Node":
-        return Node(self._file, self.variables, self._warn, (*self._path, step), value)
+    def _child(self, step: str | int, value: Any) -> "YamlNode":
+        return YamlNode(self._file, self.variables, self._warn, (*self._path, step), value)
 
-    def _say(self, words: str) -> str:
+    def _message(self, words: str) -> str:
         steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in self._path)
         subject = "".join(steps).removeprefix(".") or "the file"
         return (
@@ -67,29 +67,29 @@ class Node:
         )
 
     def error(self, problem: str, remedy: str | None = None) -> AgentError:
-        return AgentError("twin_invalid", self._say(f"{problem}."), remedy)
+        return AgentError("twin_invalid", self._message(f"{problem}."), remedy)
 
     def warn(self, problem: str) -> None:
-        self._warn(f"Warning: {self._say(problem)}")
+        self._warn(f"Warning: {self._message(problem)}")
 
     def _mapping(self) -> dict[Any, Any]:
         if self and not isinstance(self._value, dict):
             raise self.error("must be a mapping of `key: value` lines")
         return self._value or {}
 
-    def knowing(self, *keys: str) -> "Node":
-        """This mapping, after a warning for each other key in it."""
+    def known_keys(self, *keys: str) -> "YamlNode":
+        """Warn about every other key in this mapping. Returns the mapping."""
         for name, node in self.pairs():
             if name not in keys:
                 [nearest] = difflib.get_close_matches(name[:99].lower(), keys, 1, 0)
                 node.warn(f"is unknown and ignored. The nearest key is {nearest}.")
         return self
 
-    def pairs(self) -> Iterator[tuple[str, "Node"]]:
+    def pairs(self) -> Iterator[tuple[str, "YamlNode"]]:
         for key, value in self._mapping().items():
             yield str(key), self._child(str(key), value)
 
-    def entries(self) -> list["Node"]:
+    def entries(self) -> list["YamlNode"]:
         if self and not isinstance(self._value, list):
             raise self.error("must be a list, with `- ` before each entry")
         return [self._child(number, value) for number, value in enumerate(self._value or ())]
@@ -100,29 +100,29 @@ class Node:
             raise self.error(f"needs exactly one of {', '.join(keys)}")
         return present[0]
 
-    def typed(self) -> str:
-        """The text as it stands in the file: `0600` and `3.10` are not numbers here."""
+    def raw_text(self) -> str:
+        """The text as written in the file: `0600` and `3.10` are not numbers here."""
         if not self:
             raise self.error("is required")
         if isinstance(self._value, dict | list):
-            raise self.error("must be text", "Put it in quotes if it holds `: `, `[` or `{`.")
+            raise self.error("must be text", "Put it in quotes if it contains `: `, `[` or `{`.")
         text = self._file.document.spellings.get(self._path, str(self._value))
         if "\0" in text or (not text.isascii() and any("\ud800" <= c <= "\udfff" for c in text)):
-            raise self.error("holds a NUL or half a character")
+            raise self.error("contains a NUL or an unpaired surrogate")
         return text
 
     def text(self, default: str | None = None) -> str:
         if not self and default is not None:
             return default
-        text = substitute(self.typed(), self.variables)
+        text = substitute(self.raw_text(), self.variables)
         if not text.strip() and default is None:
             raise self.error("must not be empty")
         return text
 
     def unset_variables(self) -> list[str]:
-        return [name for name in references(self.typed()) if name not in self.variables]
+        return [name for name in references(self.raw_text()) if name not in self.variables]
 
-    def complete_text(self) -> str:
+    def resolved_text(self) -> str:
         for name in self.unset_variables():
             raise self.error(f"needs the variable {name}", f"Pass --var {name}=VALUE.")
         return self.text()
@@ -132,7 +132,7 @@ class Node:
             raise self.error(f"must be {' or '.join(options)}")
         return word
 
-    def flag(self, default: bool) -> bool:
+    def boolean(self, default: bool) -> bool:
         if (word := self.text(str(default)).strip().lower()) not in _FLAGS:
             raise self.error("must be true or false")
         return _FLAGS[word]
@@ -140,7 +140,7 @@ class Node:
     def number(self, low: int, high: int, default: int | None = None) -> int:
         if not self and default is not None:
             return default
-        digits = self.complete_text().strip()
+        digits = self.resolved_text().strip()
         if not (digits.isdecimal() and len(digits) < 12 and low <= int(digits) <= high):
             raise self.error(f"must be a whole number from {low} to {high}")
         return int(digits)
@@ -155,10 +155,10 @@ class Node:
         text = self.text("")
         return text.lower() if isinstance(self._value, bool) else text
 
-    def plain(self) -> Any:
-        """The value as JSON could hold it."""
+    def to_json(self) -> Any:
+        """The value as JSON data."""
         if isinstance(self._value, dict):
-            return {name: node.plain() for name, node in self.pairs()}
+            return {name: node.to_json() for name, node in self.pairs()}
         if isinstance(self._value, list):
-            return [node.plain() for node in self.entries()]
+            return [node.to_json() for node in self.entries()]
         return self._value if isinstance(self._value, int | float | None) else self.text("")

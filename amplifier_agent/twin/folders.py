@@ -8,12 +8,12 @@ from amplifier_agent.core.program import helper_command
 
 
 def remove_tree(path: str) -> None:
-    """`rm` follows no link and minds no depth. Whoever wrote here must have ended."""
+    """`rm` follows no symlink and handles any depth. All writers must have exited."""
     remove = ["rm", "-rf", "--", path]
     attempts = [
         remove,
         ["sh", "-c", 'chmod -R u+rwX "$1"; rm -rf -- "$1"', "sh", path],
-        # Files of the twin's other users yield only to the root of a like user namespace.
+        # Only root in an equivalent user namespace can delete files of the twin's other users.
         [*helper_command("twin.namespaces.ids"), *remove],
     ]
     env = {**os.environ, "PATH": f"{os.defpath}:{os.environ.get('PATH', '')}"}

@@ -1,4 +1,4 @@
-"""A command that runs in a twin, and the loop that carries its input and output."""
+"""A command that runs in a twin, and the loop that pumps its input and output."""
 
 import os
 import select
@@ -30,11 +30,11 @@ class Job(ABC):
 
     @abstractmethod
     def end(self) -> None:
-        """End the command and all that it started."""
+        """Kill the command and its descendants."""
 
     @abstractmethod
     def close(self) -> None:
-        """Let go of everything but `stdin`. What runs in the background goes on."""
+        """Close everything except `stdin`. Background processes keep running."""
 
 
 def communicate(
@@ -45,7 +45,7 @@ def communicate(
     timeout: float | None = None,
     cancel: CancelToken | None = None,
 ) -> int | None:
-    """Run a job to its end and return its status; None if time ran out, and it was ended."""
+    """Run a job to completion and return its status; None if it timed out and was killed."""
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
     feeder = _Feeder(stdin, job.stdin)
     sinks = {job.stdout: stdout, job.stderr: stderr}
@@ -54,8 +54,8 @@ def communicate(
             if cancel:
                 cancel.check()
             waits = {fd: select.POLLIN for fd in (*sinks, job.wake) if fd is not None}
-            patience = _POLL_MILLISECONDS if waits else 2
-            for fd in ready(waits | feeder.waits(), patience):
+            poll_ms = _POLL_MILLISECONDS if waits else 2
+            for fd in ready(waits | feeder.waits(), poll_ms):
                 if fd in sinks:
                     _deliver(fd, sinks)
                 elif fd != job.wake:

@@ -1,4 +1,4 @@
-"""Making a twin from a profile."""
+"""Creating a twin from a profile."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -8,24 +8,23 @@ from typing import Any, NamedTuple
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.files import write_atomic
-from amplifier_agent.twin import furnishing, mdns, mocks, profiles, transfer
-from amplifier_agent.twin.building import gather_wheels
-from amplifier_agent.twin.creation import admit_host_ports, amend, launching, new_record
-from amplifier_agent.twin.machine import Blueprint, Machine, machine_for
+from amplifier_agent.twin import mdns, mocks, profiles, provision, transfer
+from amplifier_agent.twin.builds import collect_wheels
+from amplifier_agent.twin.machine import Machine, MachineSpec
 from amplifier_agent.twin.namespaces.layout import Mount
 from amplifier_agent.twin.namespaces.machine import NamespaceMachine, require_linux
 from amplifier_agent.twin.profiles.model import Profile
 from amplifier_agent.twin.profiles.reading import read_profile
-from amplifier_agent.twin.proxy.installing import install_proxy
-from amplifier_agent.twin.records import INCUS, NAMESPACES, Env
-from amplifier_agent.twin.twins import Report, quiet
+from amplifier_agent.twin.proxy.install import install_proxy
+from amplifier_agent.twin.records import INCUS, NAMESPACES, Env, new_record
+from amplifier_agent.twin.twins import Report, launching, machine_for, quiet
 from amplifier_agent.twin.variables import (
     Variables,
-    conceal,
-    concealing,
+    find_secrets,
     host_ports,
-    secrets_among,
-    seen_from_twin,
+    redact_secrets,
+    redacting_errors,
+    with_host_address,
 )
 
 
@@ -35,12 +34,12 @@ class Request(NamedTuple):
     name: str | None = None
     hostname: str | None = None
     backend: str | None = None
-    # Only a namespace twin heeds these two.
+    # Namespace twins only:
     mounts: Sequence[Mount] = ()
     tied: bool = False  # Whether it stops when the calling process ends.
 
 
-class Launched(NamedTuple):
+class LaunchResult(NamedTuple):
     machine: Machine
     mocks: list[dict[str, Any]]
 
@@ -50,24 +49,24 @@ def launch(
     env: Env,
     report: Report = quiet,
     cancel: CancelToken | None = None,
-    committing: Callable[[], object] = lambda: None,
-) -> Launched:
-    """Make the twin whole, or leave nothing of it. It need not be ready yet.
+    on_commit: Callable[[], object] = lambda: None,
+) -> LaunchResult:
+    """Create the twin, or roll everything back. This does not wait for readiness.
 
-    `committing` is called last. An interrupt after it may lose the result and leave the twin.
+    `on_commit` is called last. An interrupt after it may lose the result and leave the twin.
     """
-    secrets = secrets_among(request.variables)
-    with concealing(secrets):
-        job = _Launch(request, env, lambda text: report(conceal(text, secrets)), secrets)
+    secrets = find_secrets(request.variables)
+    with redacting_errors(secrets):
+        job = _Launch(request, env, lambda text: report(redact_secrets(text, secrets)), secrets)
         with launching(job.machine, report):
             launched = job.run(cancel)
-            committing()
+            on_commit()
     return launched
 
 
 class _Launch:
     def __init__(self, request: Request, env: Env, report: Report, secrets: list[str]) -> None:
-        """Check all that can be checked before anything exists."""
+        """Validate as much as possible before anything is created."""
         self._request, self._env, self._report = request, env, report
         self._file, self._folder = profiles.find(request.profile)
         self._profile = profile = self._read(request.variables, report)
@@ -95,35 +94,35 @@ class _Launch:
         root = self._file.root(variables, warn)
         return read_profile(root, stem, self._folder, self._request.backend)
 
-    def run(self, cancel: CancelToken | None) -> Launched:
+    def run(self, cancel: CancelToken | None) -> LaunchResult:
         machine, profile, report = self.machine, self._profile, self._report
         write_atomic(machine.record.path("profile.yaml"), self._file.data)
-        wheels = gather_wheels(profile.packages, machine.record.folder, self._env, report)
+        wheels = collect_wheels(profile.packages, machine.record.folder, self._env, report)
         inside = self._create()
         started = self._start_mocks(inside)
         self._open_network(started)
         exports = install_proxy(machine, inside, started, report)
         if wheels:
-            furnishing.replace_wheels(machine, wheels)
-        furnishing.write_own_files(machine, self._file.data, self._passed | exports)
+            provision.replace_wheels(machine, wheels)
+        provision.write_login_files(machine, self._file.data, self._passed | exports)
         for on_host, copy in zip(profile.copies, inside.copies, strict=True):
             report(f"Copying {on_host.source} to {copy.dest}")
             transfer.push(machine, [on_host.source], copy.dest, copy.options)
-        furnishing.run_commands(machine, inside.setup, report, cancel)
-        amend(machine, readiness=inside.readiness, hostname=self._register_name())
-        return Launched(machine, started)
+        provision.run_commands(machine, inside.setup, report, cancel)
+        machine.update_record(readiness=inside.readiness, hostname=self._register_name())
+        return LaunchResult(machine, started)
 
     def _create(self) -> Profile:
-        """Returns the profile once more, now with the host's address in place of `localhost`."""
+        """Returns the profile again, with the host's address in place of `localhost`."""
         machine, profile = self.machine, self._profile
         self._report(f"Creating {machine.record.id} from {profile.image} ({profile.backend})")
         address, host = machine.create(
-            Blueprint(profile.image, profile.config, self._request.mounts)
+            MachineSpec(profile.image, profile.config, self._request.mounts)
         )
         if self._request.tied and isinstance(machine, NamespaceMachine):
             machine.tie_to_this_process()
-        amend(machine, address=address, host_address=host)
-        variables = seen_from_twin(self._request.variables, host)
+        machine.update_record(address=address, host_address=host)
+        variables = with_host_address(self._request.variables, host)
         return profile if variables == self._request.variables else self._read(variables, quiet)
 
     def _start_mocks(self, inside: Profile) -> list[dict[str, Any]]:
@@ -132,7 +131,7 @@ class _Launch:
             clone = machine.record.path(f"mock-{number}")
             manifest = mocks.fetch(mock, clone, self._env, self._report)
             if not manifest.command:
-                amend(machine, uses_docker=True)
+                machine.update_record(uses_docker=True)
                 if machine.record.backend == INCUS:  # Docker's containers reach Incus's bridge.
                     mock = inside.mocks[number]
             self._report(f"Starting the mock {manifest.name}")
@@ -142,7 +141,7 @@ class _Launch:
     def _open_network(self, started: list[dict[str, Any]]) -> None:
         named = host_ports(self._file.document.spellings.values(), self._request.variables)
         self.machine.open_network()
-        admit_host_ports(self.machine, named | {mock["host_port"] for mock in started})
+        self.machine.allow_host_ports(named | {mock["host_port"] for mock in started})
 
     def _register_name(self) -> str:
         record, chosen = self.machine.record, self._request.hostname or self._profile.hostname

@@ -1,4 +1,4 @@
-"""The one interface behind which both backends stand."""
+"""The interface that every backend implements."""
 
 import os
 import socket
@@ -11,60 +11,60 @@ from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.output_buffer import OutputBuffer
 from amplifier_agent.twin.jobs import Job, Source, communicate
 from amplifier_agent.twin.namespaces.layout import Mount
-from amplifier_agent.twin.records import NAMESPACES, Env, Record
+from amplifier_agent.twin.records import Env, Record, save
 
 HOME = "/root"
 
 
-class Blueprint(NamedTuple):
+class MachineSpec(NamedTuple):
     image: str
-    config: Mapping[str, str]  # For Incus alone.
-    mounts: Sequence[Mount] = ()  # For namespaces alone.
+    config: Mapping[str, str]  # Incus only.
+    mounts: Sequence[Mount] = ()  # Namespaces only.
 
 
-class Outcome(NamedTuple):
-    status: int | None  # None where time ran out.
+class ExecResult(NamedTuple):
+    status: int | None  # None after a timeout.
     stdout: OutputBuffer
     stderr: OutputBuffer
 
 
 class Machine(ABC):
-    """One twin, which need not exist yet. `env` is the environment of the user who asks."""
+    """One twin, which need not exist yet. `env` is the caller's environment."""
 
     def __init__(self, record: Record, env: Env) -> None:
         self.record = record
         self.env = env
 
     @abstractmethod
-    def create(self, blueprint: Blueprint) -> tuple[str, str]:
-        """Make and start the twin. Returns its address, and the host's as seen from inside."""
+    def create(self, spec: MachineSpec) -> tuple[str, str]:
+        """Create and start the twin. Returns its address, and the host's as seen from inside."""
 
     @abstractmethod
     def state(self) -> str:
         """One of "running", "stopped" and "missing", or another of Incus's states."""
 
     @abstractmethod
-    def await_end(self) -> None:
-        """Block until the twin is gone for good."""
+    def wait_until_stopped(self) -> None:
+        """Block until the twin has stopped permanently."""
 
     @abstractmethod
     def start(self, argv: Sequence[str], env: Env, cwd: str) -> Job:
-        """Start a program as the twin's root, with `env` over the twin's own few variables."""
+        """Start a program as the twin's root, with `env` added to its default variables."""
 
     @abstractmethod
     def attach(self, argv: Sequence[str], env: Env, timeout: float | None) -> int | None:
-        """Run a program on a terminal joined to our stdin and stdout; None if time ran out."""
+        """Run a program on a terminal connected to our stdin and stdout; None on timeout."""
 
     @abstractmethod
     def publish(self) -> None:
-        """Store with the backend what other users and tools need to know of the finished twin."""
+        """Store the launched twin's metadata in the backend, for other users and tools."""
 
     @abstractmethod
     def open_network(self) -> None:
-        """Forward the record's ports, and open the ways out that it allows."""
+        """Forward the record's ports, and open the outbound routes that it allows."""
 
     @abstractmethod
-    def admit(self, host_ports: Sequence[int]) -> None:
+    def open_host_ports(self, host_ports: Sequence[int]) -> None:
         """Let the twin reach these ports of the host's loopback, which are new in the record."""
 
     @abstractmethod
@@ -78,6 +78,17 @@ class Machine(ABC):
     @abstractmethod
     def remove(self) -> None:
         """Delete what `create` made, or any part of it. The twin's host processes have ended."""
+
+    def update_record(self, **fields: object) -> None:
+        self.record = self.record._replace(**fields)  # type: ignore[arg-type]
+        if self.record.folder:
+            save(self.record)
+
+    def allow_host_ports(self, ports: set[int]) -> None:
+        known = set(self.record.host_ports)
+        if ports - known:
+            self.update_record(host_ports=sorted(known | ports))
+            self.open_host_ports(sorted(ports - known))
 
     def host_address(self) -> str:
         """As seen from inside."""
@@ -93,49 +104,37 @@ class Machine(ABC):
         timeout: float | None = None,
         cancel: CancelToken | None = None,
         limit: int = 2 << 20,
-    ) -> Outcome:
-        """Run a program to its end. A timeout or a cancel ends all that it started."""
+    ) -> ExecResult:
+        """Run a program to completion. A timeout or a cancel kills its whole process tree."""
         stdout, stderr = OutputBuffer(limit), OutputBuffer(limit)
         job = self.start(argv, env or {}, cwd)
-        return Outcome(
+        return ExecResult(
             communicate(job, stdin, stdout.add, stderr.add, timeout, cancel), stdout, stderr
         )
 
-    def shell(self, command: str, timeout: float, cancel: CancelToken | None = None) -> Outcome:
-        """Run a profile's command in a login shell. It may hold secrets, so it is in no argv."""
-        # Login files may change PATH or eat the input. A command that is lost must not pass.
+    def shell(self, command: str, timeout: float, cancel: CancelToken | None = None) -> ExecResult:
+        """Run a profile's command in a login shell. It goes by stdin, as it may hold secrets."""
+        # Login files may change PATH or consume stdin; a command that is not read must fail.
         argv = ["bash", "-lc", 'read -rd "" && eval "$REPLY"']
         return self.run(argv, stdin=os.fsencode(command) + b"\0", timeout=timeout, cancel=cancel)
 
     def script(
-        self, doing: str, script: str, *words: str, stdin: Source = b"", timeout: float = 120
+        self, action: str, script: str, *args: str, stdin: Source = b"", timeout: float = 120
     ) -> str:
-        """The output of a shell script of our own, in which `words` are "$1" and so on."""
-        outcome = self.run(
-            ["sh", "-ec", script, "sh", *words], cwd="/", stdin=stdin, timeout=timeout
-        )
-        check(doing, outcome.status, outcome.stderr, timeout)
-        return outcome.stdout.text()
+        """The output of an internal shell script. `args` become "$1", "$2" and so on."""
+        result = self.run(["sh", "-ec", script, "sh", *args], cwd="/", stdin=stdin, timeout=timeout)
+        check(action, result.status, result.stderr, timeout)
+        return result.stdout.text()
 
 
-def check(doing: str, status: int | None, stderr: OutputBuffer, timeout: float) -> None:
+def check(action: str, status: int | None, stderr: OutputBuffer, timeout: float) -> None:
     if status is None:
-        raise AgentError("twin_timeout", f"Could not {doing}: timed out after {timeout:g} s.")
+        raise AgentError("twin_timeout", f"Could not {action}: timed out after {timeout:g} s.")
     if status:
         reason = stderr.text(2000).strip() or f"exit code {status}"
-        raise AgentError("twin_failed", f"Could not {doing}: {reason}")
+        raise AgentError("twin_failed", f"Could not {action}: {reason}")
 
 
 def not_running(twin_id: str) -> AgentError:
     message = f"Environment is not running: {twin_id}"
     return AgentError("twin_not_running", message, "Destroy it and launch it again.")
-
-
-def machine_for(record: Record, env: Env) -> Machine:
-    if record.backend == NAMESPACES:
-        from amplifier_agent.twin.namespaces.machine import NamespaceMachine
-
-        return NamespaceMachine(record, env)
-    from amplifier_agent.twin.incus.machine import IncusMachine
-
-    return IncusMachine(record, env)

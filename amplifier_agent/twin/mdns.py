@@ -9,7 +9,7 @@ from amplifier_agent.twin.records import Env, Record
 from amplifier_agent.twin.twins import Report
 
 _PUBLISHER = "avahi-publish-address"
-_PATIENCE_SECONDS = 10
+_TIMEOUT_SECONDS = 10
 
 
 def is_valid_name(name: str) -> bool:
@@ -17,17 +17,17 @@ def is_valid_name(name: str) -> bool:
 
 
 def register(record: Record, name: str, env: Env, report: Report) -> str:
-    """The full name, or nothing where it could not be had. That is no reason to fail."""
+    """Returns the full name, or "" if it could not be registered, which is not an error."""
     name = name.removesuffix(".local") + ".local"
     if not shutil.which(_PUBLISHER, path=env.get("PATH")):
         report(f"Note: {name} is not registered, since avahi-utils is not installed.")
         return ""
     argv = [_PUBLISHER, "-R", name, "127.0.0.1"]
-    publisher = daemons.start(record, "mdns", argv, daemons.plain_env(env))
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    publisher = daemons.start(record, "mdns", argv, daemons.helper_env(env))
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
     while publisher.poll() is None and time.monotonic() < deadline:
-        if said := daemons.log_tail(record, "mdns"):
-            if f"Established under name '{name}'" in said:
+        if output := daemons.log_tail(record, "mdns"):
+            if f"Established under name '{name}'" in output:
                 return name
             break
         time.sleep(0.02)

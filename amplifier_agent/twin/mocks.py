@@ -1,4 +1,4 @@
-"""Mock services: servers on the host's loopback that stand in for the domains they name."""
+"""Mock services: servers on the host's loopback that answer for the domains that they list."""
 
 import os
 import re
@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.twin import daemons, docker
-from amplifier_agent.twin.building import clone
-from amplifier_agent.twin.documents import File, Node
+from amplifier_agent.twin.builds import clone
+from amplifier_agent.twin.documents import YamlFile, YamlNode
 from amplifier_agent.twin.profiles.model import Checkout, Mock
 from amplifier_agent.twin.proxy.routes import is_host_name
 from amplifier_agent.twin.records import Env, Record
@@ -21,7 +21,7 @@ MANIFEST = "digital-twin-mock.yaml"
 _START_SECONDS = 60
 
 
-class Manifest(NamedTuple):
+class MockManifest(NamedTuple):
     folder: str
     name: str
     version: str
@@ -36,7 +36,7 @@ def is_remote(mock: Mock) -> bool:
     return mock.source.startswith(("http://", "https://", "github.com"))
 
 
-def fetch(mock: Mock, target: str, env: Env, report: Report) -> Manifest:
+def fetch(mock: Mock, target: str, env: Env, report: Report) -> MockManifest:
     """A mock's manifest. A remote source is first cloned to `target`."""
     if is_remote(mock):
         report(f"Cloning {mock.source}")
@@ -44,20 +44,20 @@ def fetch(mock: Mock, target: str, env: Env, report: Report) -> Manifest:
         clone(Checkout(url), target, env)
     folder = target if is_remote(mock) else os.path.abspath(os.path.expanduser(mock.source))
     if not os.path.isfile(path := os.path.join(folder, MANIFEST)):
-        raise mock.place.error(f"has no {MANIFEST} ({mock.source if is_remote(mock) else folder})")
-    return _read_manifest(File.read(path).root({}, report), folder)
+        raise mock.node.error(f"has no {MANIFEST} ({mock.source if is_remote(mock) else folder})")
+    return _read_manifest(YamlFile.read(path).root({}, report), folder)
 
 
-def _read_manifest(root: Node, folder: str) -> Manifest:
-    root.knowing("name", "version", "description", "domains", "runtime")
-    runtime = root["runtime"].knowing("type", "build", "port", "image", "command")
+def _read_manifest(root: YamlNode, folder: str) -> MockManifest:
+    root.known_keys("name", "version", "description", "domains", "runtime")
+    runtime = root["runtime"].known_keys("type", "build", "port", "image", "command")
     kind = runtime["type"].choice(
         ("docker", "command"), "command" if runtime["command"] else "docker"
     )
     for domain in root["domains"].entries():
         if not is_host_name(domain.text()):
             raise domain.error("must be a host name, with no scheme, port or wildcard")
-    return Manifest(
+    return MockManifest(
         folder=folder,
         name=_word(root["name"], None),
         version=_word(root["version"], "0.0.0"),
@@ -69,13 +69,13 @@ def _read_manifest(root: Node, folder: str) -> Manifest:
     )
 
 
-def _word(node: Node, default: str | None) -> str:
+def _word(node: YamlNode, default: str | None) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", text := node.text(default)):
-        raise node.error("may hold only letters, digits, `_`, `.` and `-`")
+        raise node.error("may contain only letters, digits, `_`, `.` and `-`")
     return text
 
 
-def start(mock: Manifest, settings: dict[str, str], record: Record, env: Env) -> dict[str, Any]:
+def start(mock: MockManifest, settings: dict[str, str], record: Record, env: Env) -> dict[str, Any]:
     """Returns its entry in the result of a launch."""
     if mock.command:
         container, port = None, _start_command(mock, settings, record, env)
@@ -92,10 +92,10 @@ def start(mock: Manifest, settings: dict[str, str], record: Record, env: Env) ->
     }
 
 
-def _start_command(mock: Manifest, settings: dict[str, str], record: Record, env: Env) -> int:
+def _start_command(mock: MockManifest, settings: dict[str, str], record: Record, env: Env) -> int:
     with listen_on_host("127.0.0.1", mock.port) as trial:
         port: int = trial.getsockname()[1]
-    log, env = f"mock-{mock.name}", {**daemons.plain_env(env), **settings, "PORT": str(port)}
+    log, env = f"mock-{mock.name}", {**daemons.helper_env(env), **settings, "PORT": str(port)}
     server = daemons.start(record, log, ["/bin/sh", "-c", mock.command], env, cwd=mock.folder)
     deadline = time.monotonic() + _START_SECONDS
     while not server.poll() and time.monotonic() < deadline:  # At 0 it may have forked.

@@ -1,4 +1,4 @@
-"""Asking whether a twin is ready: its profile's checks inside, and its ports from the host."""
+"""Checking whether a twin is ready: its profile's checks inside, and its ports from the host."""
 
 import json
 import shlex
@@ -10,9 +10,9 @@ from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.text import truncate_middle
-from amplifier_agent.twin.machine import Machine, Outcome
-from amplifier_agent.twin.twins import reached_at
-from amplifier_agent.twin.variables import conceal
+from amplifier_agent.twin.machine import ExecResult, Machine
+from amplifier_agent.twin.twins import url_host
+from amplifier_agent.twin.variables import redact_secrets
 
 _CONNECT_SECONDS, _COMMAND_SECONDS = 10, 30
 
@@ -22,11 +22,13 @@ def check_readiness(machine: Machine, verify_access: bool = True) -> Json:
     ports = [port for port in record.ports if verify_access and port.get("verify", True)]
     if not (record.readiness or ports):
         return {"ready": None, "message": "profile has no readiness checks"}
-    checks = {check["name"]: _entry(machine, _try(machine, check)) for check in record.readiness}
+    checks = {
+        check["name"]: _entry(machine, _run_check(machine, check)) for check in record.readiness
+    }
     started = time.monotonic()
     reached = {str(port["host"]): _entry(machine, _await_port(port, started)) for port in ports}
-    ready, message = _tally(checks, "checks passed")
-    verified, access_message = _tally(reached, "access ports verified")
+    ready, message = _summarize(checks, "checks passed")
+    verified, access_message = _summarize(reached, "access ports verified")
     result: Json = {"ready": ready and verified}
     result["message"] = access_message if ready and not verified else message
     if not result["ready"]:
@@ -57,43 +59,43 @@ def _entry(machine: Machine, failure: str | None) -> Json:
         return {"passed": True}
     return {
         "passed": False,
-        "message": truncate_middle(conceal(failure, machine.record.secrets), 1000),
+        "message": truncate_middle(redact_secrets(failure, machine.record.secrets), 1000),
     }
 
 
-def _tally(entries: Json, words: str) -> tuple[bool, str]:
+def _summarize(entries: Json, words: str) -> tuple[bool, str]:
     passed = sum(entry["passed"] for entry in entries.values())
     count = "all" if passed == len(entries) else f"{passed}/{len(entries)}"
     return passed == len(entries), f"{count} {words}"
 
 
-def _try(machine: Machine, check: Json) -> str | None:
+def _run_check(machine: Machine, check: Json) -> str | None:
     """Why the check fails, if it does."""
     if http := check.get("http"):
-        return _try_http(machine, http["url"], http.get("expect_json") or {})
+        return _check_http(machine, http["url"], http.get("expect_json") or {})
     if tcp := check.get("tcp"):
         port = int(tcp["port"])
-        outcome = machine.run(
+        result = machine.run(
             ["bash", "-c", f": < /dev/tcp/localhost/{port}"], timeout=_CONNECT_SECONDS
         )
-        return None if outcome.status == 0 else f"could not connect to port {port}"
+        return None if result.status == 0 else f"could not connect to port {port}"
     return _failure(machine.shell(check["command"], _COMMAND_SECONDS))
 
 
-def _failure(outcome: Outcome) -> str | None:
-    if outcome.status is None:
+def _failure(result: ExecResult) -> str | None:
+    if result.status is None:
         return "timed out"
-    reason = f"exit code {outcome.status}: {outcome.stderr.text().strip()}"
-    return reason.removesuffix(": ") if outcome.status else None
+    reason = f"exit code {result.status}: {result.stderr.text().strip()}"
+    return reason.removesuffix(": ") if result.status else None
 
 
-def _try_http(machine: Machine, url: str, expected: Json) -> str | None:
+def _check_http(machine: Machine, url: str, expected: Json) -> str | None:
     curl = ["curl", "-sSg", "-m", str(_CONNECT_SECONDS), "-w", r"\n%{http_code}", "--url", url]
-    # The NUL parts the reply from whatever the login files print.
-    outcome = machine.shell(rf"printf '\0'; {shlex.join(curl)}", _COMMAND_SECONDS)
-    if outcome.status != 0:
-        return _failure(outcome)
-    body, _, status = outcome.stdout.data().partition(b"\0")[2].rpartition(b"\n")
+    # The NUL separates the reply from whatever the login files print.
+    result = machine.shell(rf"printf '\0'; {shlex.join(curl)}", _COMMAND_SECONDS)
+    if result.status != 0:
+        return _failure(result)
+    body, _, status = result.stdout.data().partition(b"\0")[2].rpartition(b"\n")
     if status >= b"400":
         return f"HTTP {status.decode(errors='replace')}"
     return _mismatch(body, expected) if expected else None
@@ -123,7 +125,7 @@ def _get(port: dict[str, Any]) -> str | None:
     from http.client import HTTPConnection, HTTPException
     from urllib.parse import quote
 
-    connection = HTTPConnection(reached_at(port), port["host"], timeout=_CONNECT_SECONDS)
+    connection = HTTPConnection(url_host(port), port["host"], timeout=_CONNECT_SECONDS)
     try:
         connection.request("GET", quote(port.get("path") or "/", safe="/?&=%+:@,;"))
         status = connection.getresponse().status

@@ -1,13 +1,14 @@
-"""What the host keeps of each twin: a private folder, with a record in it.
+"""A twin's state on the host: a private folder that contains its record.
 
-The folder is the first thing that a launch makes and the last that `destroy` removes, and every
-host process of the twin carries its name. So whatever a kill leaves can be found again.
+A launch creates the folder first and `destroy` removes it last. Every host process of the twin has
+the path in its environment, so anything left after a kill can be found.
 """
 
 import fcntl
 import json
 import os
 import re
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple
@@ -36,18 +37,18 @@ class Record(NamedTuple):
     external: bool = False  # Whether it may connect to other machines.
     address: str = ""
     host_address: str = ""  # As seen from inside.
-    host_ports: Sequence[int] = ()  # Those of the host's loopback that it may use.
+    host_ports: Sequence[int] = ()  # Ports on the host's loopback that it may use.
     secrets: Sequence[str] = ()
     uses_docker: bool = False
 
     @property
-    def mark(self) -> str:
+    def job_id(self) -> str:
         return f"[twin {self.folder}]"
 
     def path(self, *names: str) -> str:
         return os.path.join(self.folder, *names)
 
-    def admits(self, host_port: int) -> bool:
+    def allows_host_port(self, host_port: int) -> bool:
         return host_port in self.host_ports or EVERY_PORT in self.host_ports
 
 
@@ -58,6 +59,18 @@ def is_valid_id(text: str) -> bool:
 
 def twins_folder(env: Env) -> str:
     return os.path.realpath(os.path.join(agent_home(env), "state", "twins"))
+
+
+def new_record(name: str | None, backend: str, profile: str, env: Env) -> Record:
+    twin_id = f"dtu-{os.urandom(4).hex()}" if name is None else name
+    if not is_valid_id(twin_id):
+        raise AgentError(
+            "twin_invalid",
+            f"{twin_id!r} cannot name a twin.",
+            "Use at most 63 letters, digits and inner hyphens, and start with a letter.",
+        )
+    now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    return Record(twin_id, os.path.join(twins_folder(env), twin_id), backend, profile, now)
 
 
 def stored_ids(env: Env) -> list[str]:
@@ -74,7 +87,7 @@ def load(folder: str) -> Record | None:
             fields = json.load(file)
         version = int(fields["format"])
     except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
-        return bare if os.path.isdir(folder) else None  # Its launch or destroy was cut short.
+        return bare if os.path.isdir(folder) else None  # Its launch or destroy was interrupted.
     if version > FORMAT:
         message = f"The twin {bare.id} was made by a newer release (format {version})."
         raise AgentError("twin_too_new", message, "Run `amplifier-agent update`.")
@@ -99,7 +112,7 @@ def name_taken(twin_id: str) -> AgentError:
 
 @contextmanager
 def claim(record: Record) -> Iterator[None]:
-    """Make the twin's folder, and show others that its launch is under way."""
+    """Create the twin's folder, and lock it while the launch is in progress."""
     make_private_folder(os.path.dirname(record.folder))
     with ExitStack() as stack:
         try:

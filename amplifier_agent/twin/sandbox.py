@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
-from amplifier_agent.twin.creation import launching, new_record
 from amplifier_agent.twin.namespaces.layout import HOST, Layout, Mount, hidden_homes
 from amplifier_agent.twin.namespaces.machine import NamespaceMachine, require_linux
-from amplifier_agent.twin.records import NAMESPACES, Env
+from amplifier_agent.twin.records import NAMESPACES, Env, new_record
+from amplifier_agent.twin.twins import launching
 
 
 def launch_sandbox(
     env: Env, mounts: Sequence[Mount] = (), *, share_network: bool = False, label: str = "sandbox"
 ) -> NamespaceMachine:
-    """Start a view of this machine without homes, keys or network, with `mounts` laid over it.
+    """Start a view of this machine without homes, keys or network, with `mounts` on top.
 
     It stops when the calling process ends, and is listed under `label` until `twins.destroy`.
     """

@@ -1,4 +1,4 @@
-"""Accepting connections, and joining two of them."""
+"""Accepting connections, and splicing two together."""
 
 import errno
 import select
@@ -12,26 +12,26 @@ from contextlib import suppress
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.twin.jobs import ready
 
-MAX_CONNECTIONS = 256  # For each listener. Further ones wait their turn.
+MAX_CONNECTIONS = 256  # For each listener. Further ones are queued.
 _CHUNK = 1 << 16
 
 
 def accept_forever(listener: socket.socket, handle: Callable[[socket.socket], object]) -> None:
     """In the background, give each connection a thread, and close it afterwards."""
-    room = threading.Semaphore(MAX_CONNECTIONS)
+    slots = threading.Semaphore(MAX_CONNECTIONS)
 
-    def attend(client: socket.socket) -> None:
+    def handle_client(client: socket.socket) -> None:
         with suppress(OSError, AgentError), client:
             handle(client)
-        room.release()
+        slots.release()
 
     def accept() -> None:
-        while room.acquire():
+        while slots.acquire():
             try:
                 client, _ = listener.accept()
-                threading.Thread(target=attend, args=[client], daemon=True).start()
+                threading.Thread(target=handle_client, args=[client], daemon=True).start()
             except (OSError, RuntimeError):  # Out of descriptors or threads, for now.
-                room.release()
+                slots.release()
                 time.sleep(0.1)
 
     threading.Thread(target=accept, daemon=True).start()
@@ -47,22 +47,22 @@ def listen_on_host(address: str, port: int) -> socket.socket:
 
 
 def splice(one: socket.socket, other: socket.socket) -> None:
-    """Carry bytes both ways until both have ended. One thread does it, as TLS allows no second."""
+    """Copy bytes both ways until both sides close. One thread: TLS sockets are not thread-safe."""
     flows = [_Flow(one, other), _Flow(other, one)]
     for end in (one, other):
         end.setblocking(False)
-        send_at_once(end)
+        set_nodelay(end)
     while flows := [flow for flow in flows if not flow.ended]:
         waits: dict[int, int] = {}
-        stuck = [wait for flow in flows if (wait := flow.step())]
-        for fd, event in stuck:
+        blocked = [wait for flow in flows if (wait := flow.step())]
+        for fd, event in blocked:
             waits[fd] = waits.get(fd, 0) | event
-        if len(stuck) == len(flows):
+        if len(blocked) == len(flows):
             ready(waits, None)
 
 
-def send_at_once(connection: socket.socket) -> None:
-    with suppress(OSError):  # A Unix socket has no such delay.
+def set_nodelay(connection: socket.socket) -> None:
+    with suppress(OSError):  # A Unix socket has no such option.
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
@@ -90,7 +90,7 @@ class _Flow:
             return end.fileno(), select.POLLIN
         except ssl.SSLWantWriteError:
             return end.fileno(), select.POLLOUT
-        except OSError:  # What the other flow still holds, such as a refusal, must get through.
+        except OSError:  # The other direction may still hold an error reply to deliver.
             self._finish()
         return None
 

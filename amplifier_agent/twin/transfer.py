@@ -16,7 +16,7 @@ from amplifier_agent.twin.jobs import communicate
 from amplifier_agent.twin.machine import Machine, check
 from amplifier_agent.twin.twins import Report, quiet
 
-# The words: target, name to use if that is a folder, mode, owner, size or nothing, make folders?
+# Arguments: target, name to use if that is a folder, mode, owner, size or nothing, make folders?
 _RECEIVE_FILE = """
 target=$1
 case $target in */) target=$target$2 ;; *) [ ! -d "$target" ] || target=$target/$2 ;; esac
@@ -34,7 +34,7 @@ cat > "$new"
 chmod "$3" "$new"
 mv -f -- "$new" "$target"
 """
-# Unless it is told otherwise, GNU tar puts a folder in the place of a link such as /lib.
+# Unless it is told otherwise, GNU tar replaces a symlink such as /lib with a folder.
 _RECEIVE_TREE = """
 [ ! "$2" ] || mkdir -p -- "$1"
 cd -- "$1"
@@ -48,7 +48,7 @@ stat -L -c %f -- "$1"
 """
 
 
-class Options(NamedTuple):
+class TransferOptions(NamedTuple):
     recursive: bool = False
     create_dirs: bool = True
     timeout: float = 120  # For the whole transfer.
@@ -57,7 +57,7 @@ class Options(NamedTuple):
     gid: int = 0
 
 
-_USUAL = Options()
+_DEFAULTS = TransferOptions()
 
 
 def parse_mode(text: str) -> int:
@@ -68,13 +68,15 @@ def parse_mode(text: str) -> int:
 
 
 def write_file(machine: Machine, path: str, data: bytes, mode: int = 0o644) -> None:
-    words = path, "", f"{mode:o}", "0:0", str(len(data)), "yes"
-    machine.script(f"write {path}", _RECEIVE_FILE, *words, stdin=data)
+    args = path, "", f"{mode:o}", "0:0", str(len(data)), "yes"
+    machine.script(f"write {path}", _RECEIVE_FILE, *args, stdin=data)
 
 
-def push(machine: Machine, sources: Sequence[str], dest: str, options: Options = _USUAL) -> None:
+def push(
+    machine: Machine, sources: Sequence[str], dest: str, options: TransferOptions = _DEFAULTS
+) -> None:
     """`dest` is the file itself, but for several sources or with `recursive` their parent."""
-    _refuse_namesakes(sources, [os.path.basename(os.path.abspath(path)) for path in sources])
+    _refuse_duplicate_names(sources, [os.path.basename(os.path.abspath(path)) for path in sources])
     dest, deadline = posixpath.join("/", dest), time.monotonic() + options.timeout
     for source in sources:
         if not os.path.exists(source):
@@ -89,7 +91,7 @@ def push(machine: Machine, sources: Sequence[str], dest: str, options: Options =
     for source in sources:
         with open(source, "rb") as file:
             found = os.fstat(file.fileno())
-            words = (
+            args = (
                 posixpath.join(dest, "") if sources[1:] else dest,
                 os.path.basename(source),
                 f"{found.st_mode & 0o777 if options.mode is None else options.mode:o}",
@@ -97,9 +99,9 @@ def push(machine: Machine, sources: Sequence[str], dest: str, options: Options =
                 str(found.st_size or ""),  # A pipe has none.
                 "yes" * options.create_dirs,
             )
-            left = _left(deadline)
+            left = _time_left(deadline)
             machine.script(
-                f"push {source}", _RECEIVE_FILE, *words, stdin=file.fileno(), timeout=left
+                f"push {source}", _RECEIVE_FILE, *args, stdin=file.fileno(), timeout=left
             )
 
 
@@ -118,7 +120,9 @@ def _check_id(machine: Machine, kind: str, number: int) -> None:
         )
 
 
-def _push_trees(machine: Machine, sources: Sequence[str], dest: str, options: Options) -> None:
+def _push_trees(
+    machine: Machine, sources: Sequence[str], dest: str, options: TransferOptions
+) -> None:
     import tempfile
 
     from amplifier_agent.twin.archives import pack
@@ -126,20 +130,20 @@ def _push_trees(machine: Machine, sources: Sequence[str], dest: str, options: Op
     with tempfile.TemporaryFile() as archive:
         pack(sources, archive, options.mode, options.uid, options.gid)
         archive.seek(0)
-        words, fd = (dest, "yes" * options.create_dirs), archive.fileno()
-        machine.script(f"push to {dest}", _RECEIVE_TREE, *words, stdin=fd, timeout=options.timeout)
+        args, fd = (dest, "yes" * options.create_dirs), archive.fileno()
+        machine.script(f"push to {dest}", _RECEIVE_TREE, *args, stdin=fd, timeout=options.timeout)
 
 
 def pull(
     machine: Machine,
     sources: Sequence[str],
     dest: str,
-    options: Options = _USUAL,
+    options: TransferOptions = _DEFAULTS,
     report: Report = quiet,
 ) -> None:
     """A source that ends in a slash is a folder, as if with `recursive`."""
     deadline = time.monotonic() + options.timeout
-    _refuse_namesakes(sources, [_name_of(path) for path in sources])
+    _refuse_duplicate_names(sources, [_name_of(path) for path in sources])
     modes = {}
     for source in (posixpath.join("/", source) for source in sources):
         modes[source] = int(machine.script(f"pull {source}", _INSPECT, source), 16)
@@ -190,11 +194,11 @@ def _pull_tree(
         _fetch(machine, source, argv, archive, deadline)
         archive.seek(0)
         for path in unpack(archive, folder, name):
-            report(f"Warning: {path} is left out: it is a special file, or a link that leads out.")
+            report(f"Warning: {path} was skipped: it is a special file, or a link to the outside.")
 
 
 def _fetch(machine: Machine, source: str, argv: list[str], to: IO[bytes], deadline: float) -> None:
-    errors, left = OutputBuffer(4000), _left(deadline)
+    errors, left = OutputBuffer(4000), _time_left(deadline)
     status = communicate(machine.start(argv, {}, "/"), b"", to.write, errors.add, left)
     check(f"pull {source}", status, errors, left)
     to.flush()
@@ -204,8 +208,8 @@ def _name_of(source: str) -> str:
     return posixpath.basename(posixpath.normpath(f"/{source}")) or "root"
 
 
-def _refuse_namesakes(sources: Sequence[str], names: Sequence[str]) -> None:
-    """Two sources of one name would land on each other."""
+def _refuse_duplicate_names(sources: Sequence[str], names: Sequence[str]) -> None:
+    """Two sources with the same name would overwrite each other."""
     first: dict[str, str] = {}
     for source, name in zip(sources, names, strict=True):
         if first.setdefault(name, source) != source:
@@ -213,7 +217,7 @@ def _refuse_namesakes(sources: Sequence[str], names: Sequence[str]) -> None:
             raise AgentError("twin_invalid", message, "Copy them to different places.")
 
 
-def _left(deadline: float) -> float:
+def _time_left(deadline: float) -> float:
     return max(0, round(deadline - time.monotonic(), 1))
 
 

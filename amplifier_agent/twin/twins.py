@@ -1,13 +1,16 @@
-"""Finding, describing and destroying the twins that exist."""
+"""A twin's life cycle: create, find, describe and destroy."""
 
+import json
 import os
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.twin import records
-from amplifier_agent.twin.machine import Machine, machine_for, not_running
-from amplifier_agent.twin.records import INCUS, Env
+from amplifier_agent.twin.machine import Machine, not_running
+from amplifier_agent.twin.records import INCUS, NAMESPACES, Env, Record
 
 Report = Callable[[str], object]
 STARTING = "twin_starting"
@@ -15,6 +18,52 @@ STARTING = "twin_starting"
 
 def quiet(message: str) -> None:
     """The `Report` of a caller that wants no progress and no warnings."""
+
+
+def machine_for(record: Record, env: Env) -> Machine:
+    if record.backend == NAMESPACES:
+        from amplifier_agent.twin.namespaces.machine import NamespaceMachine
+
+        return NamespaceMachine(record, env)
+    from amplifier_agent.twin.incus.machine import IncusMachine
+
+    return IncusMachine(record, env)
+
+
+@contextmanager
+def launching(machine: Machine, report: Report = quiet) -> Iterator[None]:
+    """Wraps a launch, and destroys the twin if the launch fails."""
+    with records.claim(machine.record):
+        try:
+            records.save(machine.record)
+            yield
+            machine.publish()
+            machine.update_record(launched=True)
+        except BaseException:
+            try:
+                destroy(machine, report)
+            except (AgentError, OSError) as error:
+                reason = AgentError.wrap(error).message
+                report(f"Warning: {machine.record.id} was not removed; run `destroy`. {reason}")
+            raise
+
+
+def run_helper(argv: list[str], set_up: Callable[[Machine, Any], object]) -> int:
+    """The `main` of a helper. `set_up` starts its threads, which run as long as the twin does."""
+    from amplifier_agent.twin import daemons
+
+    try:
+        record = records.load(argv[0])
+        assert record
+        machine = machine_for(record, os.environ)
+        set_up(machine, json.load(sys.stdin))
+    except Exception as error:
+        daemons.report_startup(error)
+        return 1
+    daemons.report_startup(None)
+    machine.wait_until_stopped()
+    daemons.kill_all(record)
+    return 0
 
 
 def find(twin_id: str, env: Env) -> Machine:
@@ -37,13 +86,13 @@ def find_running(twin_id: str, env: Env) -> Machine:
 
 
 def find_launched(twin_id: str, env: Env) -> Machine:
-    """A running twin with all of its profile in place. Before that it would have no checks."""
+    """A running twin whose launch has finished. Until then its record has no readiness checks."""
     machine = find(twin_id, env)
     status = _status_of_launch(machine)
     if status == "starting":
-        raise AgentError(STARTING, f"The launch of {twin_id} is under way.")
+        raise AgentError(STARTING, f"The launch of {twin_id} is in progress.")
     if status == "failed":
-        message = f"The launch of {twin_id} was cut short."
+        message = f"The launch of {twin_id} was interrupted."
         raise AgentError("twin_not_running", message, "Destroy it and launch it again.")
     if machine.state() != "running":
         raise not_running(twin_id)
@@ -101,8 +150,8 @@ def _state(machine: Machine) -> str:
         return "unknown"
 
 
-def reached_at(port: dict[str, Any]) -> str:
-    """The name by which the host reaches a forwarded port."""
+def url_host(port: dict[str, Any]) -> str:
+    """The host name to use in the URL of a forwarded port."""
     bind = port.get("bind", "127.0.0.1")
     return "localhost" if bind in ("127.0.0.1", "0.0.0.0") else str(bind)
 
@@ -111,18 +160,18 @@ def _access(port: dict[str, Any], hostname: str) -> dict[str, str]:
     rest = f":{port['host']}{port.get('path') or '/'}"
     entry = {
         "label": port.get("label") or f"port {port['host']}",
-        "url": f"http://{reached_at(port)}{rest}",
+        "url": f"http://{url_host(port)}{rest}",
     }
     return entry | {"mdns_url": f"http://{hostname}{rest}"} if hostname else entry
 
 
 def destroy(machine: Machine, report: Report = quiet) -> None:
-    """Remove a twin, however far its launch or an earlier `destroy` came."""
+    """Remove a twin, even after a partial launch or a partial `destroy`."""
     from amplifier_agent.twin import daemons
     from amplifier_agent.twin.folders import remove_tree
 
     record = machine.record
-    daemons.end_all(record)
+    daemons.kill_all(record)
     if record.uses_docker:
         from amplifier_agent.twin.docker import remove_containers
 

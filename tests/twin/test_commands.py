@@ -219,5 +219,5 @@ def test_links_in_a_twin_never_lead_to_the_hosts_files(twin):
     site("file-push", "-r", twin.id, "new", "/srv/links/folder")
 
     assert sorted(os.listdir(site.project / "pulled/links")) == ["here", "plain"]
-    assert result.returncode == 0 and result.stderr.count("is left out") == 5
+    assert result.returncode == 0 and result.stderr.count("was skipped") == 5
     assert os.listdir(private.parent) == ["file"] and private.read_text() == "the host's"

@@ -197,8 +197,8 @@ def test_a_launch_that_is_cut_short(site, number, step):
     if number == signal.SIGKILL:
         assert [row["status"] for row in site.json("list") if row["id"] == "cut"] == ["failed"]
         late = site("check-readiness", "cut")
-        assert late.returncode == 2 and "cut short" in json.loads(late.stderr)["error"]
-        assert "cut short" in site.error("update", "cut")
+        assert late.returncode == 2 and "interrupted" in json.loads(late.stderr)["error"]
+        assert "interrupted" in site.error("update", "cut")
         site.json("destroy", "cut")
     site.assert_nothing_is_left("cut")
 

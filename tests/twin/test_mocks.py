@@ -98,7 +98,7 @@ def test_a_mock_is_cloned_from_a_url(site):
     [
         ("name: m\nruntime: {command: 'echo no module; exit 3'}", "exited with code 3.\nno module"),
         ("name: m\nruntime: {type: podman}", "line 2: runtime.type must be docker or command"),
-        ("name: ../m", "line 1: name may hold only"),
+        ("name: ../m", "line 1: name may contain only"),
         ("name: m\ndomains: ['*.m.test']", "line 2: domains[0] must be a host name"),
     ],
 )

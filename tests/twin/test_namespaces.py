@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from amplifier_agent.cli.twin.executing import MAX_OUTPUT
+from amplifier_agent.cli.twin.execute import MAX_OUTPUT
 from amplifier_agent.twin.availability import check_backends
 from amplifier_agent.twin.sockets import MAX_CONNECTIONS
 from tests.support.program import need, wait_for
@@ -140,7 +140,7 @@ def test_where_namespaces_are_turned_off_the_error_says_so(world):
         result = launch_through(site, ["unshare", "-Ur", "sh", "-ec", script, "sh"], "host")
 
         assert result.returncode == 1
-        assert "turned off" in result.stderr and "sysctl" in result.stderr
+        assert "disabled" in result.stderr and "sysctl" in result.stderr
         assert os.listdir(site.store) == []
 
 

@@ -8,10 +8,10 @@ import pytest
 from amplifier_agent.cli.twin import progress
 from amplifier_agent.core.user_yaml import MAX_BYTES
 from amplifier_agent.twin import profiles
-from amplifier_agent.twin.documents import MAX_TEXT, File
+from amplifier_agent.twin.documents import MAX_TEXT, YamlFile
 from amplifier_agent.twin.incus.client import image_name
 from amplifier_agent.twin.profiles.reading import read_profile
-from amplifier_agent.twin.variables import host_ports, seen_from_twin
+from amplifier_agent.twin.variables import host_ports, with_host_address
 from tests.support.caps import capped
 from tests.support.program import ROOT, need, wait_for
 
@@ -20,7 +20,7 @@ BASE = "base: {image: host}\n"
 
 def read(text, backend=None, **variables):
     warnings = []
-    root = File.parse("p.yaml", text if isinstance(text, bytes) else text.encode())
+    root = YamlFile.parse("p.yaml", text if isinstance(text, bytes) else text.encode())
     return read_profile(root.root(variables, warnings.append), "p", "/", backend), warnings
 
 
@@ -43,7 +43,7 @@ def package(fields):
             "provision:\n  setup_cmds:\n  - a\n  - echo a: b",
             "line 5: provision.setup_cmds[1] must be",
         ),
-        ('provision: {setup_cmds: ["a\\0"]}', "holds a NUL"),
+        ('provision: {setup_cmds: ["a\\0"]}', "contains a NUL"),
         ("provision: {files: [{src: absent, dest: /a}]}", "files[0].src does not exist"),
         ("provision: {files: [{src: ., dest: /a}]}", "recursive: true"),
         ("provision: {files: [{src: ., dest: /a, mode: 999}]}", "mode must be in octal"),
@@ -172,8 +172,8 @@ url_rewrites:
     assert profile.rewrites.rules == []
     assert [warning.partition(". ")[0] for warning in warnings] == [
         "Warning: p.yaml, line 2: Provison is unknown and ignored",
-        "Warning: p.yaml, line 5: url_rewrites.rules[0].match also takes names such as /a/b-other",
-        "Warning: p.yaml, line 5: url_rewrites.rules[0].match is the start of the rule for /a/b/c",
+        "Warning: p.yaml, line 5: url_rewrites.rules[0].match also matches names such as /a/b-other",
+        "Warning: p.yaml, line 5: url_rewrites.rules[0].match is a prefix of the rule for /a/b/c",
         "Warning: p.yaml, line 6: url_rewrites.rules[1].target needs --var GONE=VALUE, so all "
         "rewrites are off.",
     ]
@@ -210,7 +210,7 @@ def test_the_image_chooses_the_backend(image, flag, backend, used):
     ],
 )
 def test_localhost_in_a_variable_means_the_host(value, text, inside, ports):
-    assert seen_from_twin({"V": value}, "H") == {"V": inside or value}
+    assert with_host_address({"V": value}, "H") == {"V": inside or value}
     assert host_ports([text], {"V": value}) == ports
 
 

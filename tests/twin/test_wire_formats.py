@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 
 from amplifier_agent.twin.archives import unpack
-from amplifier_agent.twin.namespaces import names
+from amplifier_agent.twin.namespaces import dns
 from amplifier_agent.twin.proxy.messages import (
     MAX_HEAD_BYTES,
     MAX_HEADERS,
@@ -82,10 +82,10 @@ def test_chunk_sizes():
 
 def test_a_dns_query_is_answered_unless_it_is_cut_short():
     query = b"id\1\0\0\1" + bytes(6) + b"\x09localhost\0\0\1\0\1"
-    assert names.answer(query).endswith(bytes([127, 0, 0, 1]))
+    assert dns.answer(query).endswith(bytes([127, 0, 0, 1]))
     for size in range(len(query)):
         with pytest.raises(ValueError):
-            names.answer(query[:size])
+            dns.answer(query[:size])
 
 
 def archive_of(*members):

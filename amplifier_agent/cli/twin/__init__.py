@@ -21,7 +21,7 @@ def main(argv: list[str], prog: str) -> int:
     raise_on_signals()
     try:
         if args.action == "exec":
-            from amplifier_agent.cli.twin.executing import execute
+            from amplifier_agent.cli.twin.execute import execute
 
             return execute(args)
         result = _ACTIONS[args.action](args)
@@ -51,7 +51,7 @@ def _variables(args: Namespace) -> dict[str, str]:
 
 
 def _ignore_signals() -> None:
-    """The twin is made, so the caller must now get its id."""
+    """The twin exists, so the caller must now get its id."""
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
 
@@ -61,7 +61,7 @@ def _launch(args: Namespace) -> object:
 
     request = Request(args.profile, _variables(args), args.name, args.hostname, args.backend)
     with showing_progress() as report:
-        machine, mocks = launch(request, os.environ, report, committing=_ignore_signals)
+        machine, mocks = launch(request, os.environ, report, on_commit=_ignore_signals)
     record = machine.record
     result = {"id": record.id, "name": record.id, **twins.describe(machine)}
     if record.ports:
@@ -98,7 +98,7 @@ def _copy(args: Namespace) -> object:
     from amplifier_agent.twin import transfer
 
     machine = twins.find_running(args.id, os.environ)
-    options = transfer.Options(args.recursive, args.create_dirs, args.timeout)
+    options = transfer.TransferOptions(args.recursive, args.create_dirs, args.timeout)
     with showing_progress() as report:
         if args.action == "file-push":
             options = options._replace(mode=args.mode, uid=args.uid, gid=args.gid)

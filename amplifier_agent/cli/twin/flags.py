@@ -8,11 +8,11 @@ from amplifier_agent import __version__
 from amplifier_agent.cli.parsing import Parser
 from amplifier_agent.twin.records import INCUS, NAMESPACES
 
-LABEL_CHARACTERS, LONGEST_LABEL = "A-Za-z0-9._:/-", 40
+LABEL_CHARACTERS, MAX_LABEL_LENGTH = "A-Za-z0-9._:/-", 40
 
 
 def build_parser(prog: str, only: str | None = None) -> Parser:
-    """If `only` names a command, the others are spared their flags."""
+    """If `only` names a command, only its flags are built."""
     parser = Parser(prog, description="Launch and use disposable environments, called twins.")
     parser.add_argument("--version", action="version", version=f"{prog}, version {__version__}")
     commands = parser.add_subparsers(dest="action", required=True, metavar="COMMAND")
@@ -49,8 +49,10 @@ def _seconds_or_none(text: str) -> float | None:
 
 
 def _label(text: str) -> str:
-    if len(text) > LONGEST_LABEL or re.search(f"[^{LABEL_CHARACTERS}]", text):
-        raise ArgumentTypeError(f"use at most {LONGEST_LABEL} characters of [{LABEL_CHARACTERS}]")
+    if len(text) > MAX_LABEL_LENGTH or re.search(f"[^{LABEL_CHARACTERS}]", text):
+        raise ArgumentTypeError(
+            f"use at most {MAX_LABEL_LENGTH} characters of [{LABEL_CHARACTERS}]"
+        )
     return text
 
 
@@ -90,7 +92,7 @@ def _exec(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("command", nargs="*", default=[], help="After `--`. Without one, a shell opens.")
     add("--stream", action="store_true", help="Pass the output and the exit code through.")
-    about = "With --stream, end the command after this long. Default: 600; `none` waits for ever."
+    about = "With --stream, end the command after this long. Default: 600; `none` waits forever."
     add("--timeout", type=_seconds_or_none, default=600, metavar="SECONDS", help=about)
     about = "Mark the shell's prompt with (dtu:LABEL); \"\" takes the profile's name."
     add("--visual-id", type=_label, metavar="LABEL", help=about)
@@ -112,9 +114,15 @@ def _copy(parser: ArgumentParser) -> None:
     about = "The new file; for several sources or with -r, the folder to put them in."
     add("dest", type=_path, help=about)
     add("-r", "--recursive", action="store_true", help="Copy folders, each under its own name.")
-    about = "Make missing folders (the default)."
+    about = "Create missing folders (the default)."
     add("-p", "--create-dirs", action="store_true", default=True, help=about)
-    add("-P", "--no-create-dirs", action="store_false", dest="create_dirs", help="Do not.")
+    add(
+        "-P",
+        "--no-create-dirs",
+        action="store_false",
+        dest="create_dirs",
+        help="Do not create them.",
+    )
     add("--timeout", type=_seconds, default=120, metavar="SECONDS", help="Default: 120.")
 
 
@@ -126,7 +134,7 @@ def _push(parser: ArgumentParser) -> None:
 
 
 _COMMANDS: dict[str, tuple[str, Callable[[ArgumentParser], None]]] = {
-    "launch": ("Make a twin from a profile.", _launch),
+    "launch": ("Create a twin from a profile.", _launch),
     "exec": ("Run a command in a twin, or open a shell there.", _exec),
     "check-readiness": ("Run the profile's checks once. Exits 1 if any fails.", _check_readiness),
     "update": ("Run the profile's `update` block.", _update),

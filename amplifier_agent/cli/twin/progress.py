@@ -12,14 +12,14 @@ _SILENT_SECONDS = 10
 
 
 def say(text: str) -> None:
-    with suppress(OSError):  # A reader that left must not stop a clean-up.
+    with suppress(OSError):  # A closed stderr must not stop a clean-up.
         sys.stderr.write(printable(text) + "\n")
         sys.stderr.flush()
 
 
 @contextmanager
 def showing_progress() -> Iterator[Callable[[str], None]]:
-    """A function that names the next step. While one lasts, its age is shown now and then."""
+    """Yields a function that reports the next step. Long steps show their elapsed time."""
     began, done = time.monotonic(), threading.Event()
 
     def report(text: str) -> None:

@@ -9,18 +9,18 @@ from typing import Any
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.twin.records import Env
 
-_INSTEAD = "Or use `image: host`, which needs no daemon." if sys.platform == "linux" else ""
+_ALTERNATIVE = "Or use `image: host`, which needs no daemon." if sys.platform == "linux" else ""
 
 
 def is_installed(env: Env) -> bool:
     return bool(shutil.which("incus", path=env.get("PATH")))
 
 
-def call(env: Env, *words: str, stdin: str = "", timeout: float = 120) -> str:
-    doing = f"`incus {' '.join(words[:2])}`"
+def call(env: Env, *args: str, stdin: str = "", timeout: float = 120) -> str:
+    action = f"`incus {' '.join(args[:2])}`"
     try:
         result = subprocess.run(
-            ["incus", *words],
+            ["incus", *args],
             env=env,
             input=stdin,
             capture_output=True,
@@ -29,12 +29,12 @@ def call(env: Env, *words: str, stdin: str = "", timeout: float = 120) -> str:
             errors="replace",
         )
     except FileNotFoundError:
-        remedy = f"Install Incus and run `incus admin init`. {_INSTEAD}".strip()
+        remedy = f"Install Incus and run `incus admin init`. {_ALTERNATIVE}".strip()
         raise AgentError("twin_unavailable", "Incus is not installed.", remedy) from None
     except subprocess.TimeoutExpired:
-        raise AgentError("twin_timeout", f"{doing} timed out after {timeout:g} s.") from None
+        raise AgentError("twin_timeout", f"{action} timed out after {timeout:g} s.") from None
     if result.returncode:
-        raise AgentError("twin_failed", f"{doing} failed: {reason(result.stderr)}")
+        raise AgentError("twin_failed", f"{action} failed: {reason(result.stderr)}")
     return result.stdout
 
 
@@ -49,7 +49,9 @@ def instances(env: Env, *filters: str) -> list[dict[str, Any]]:
     except AgentError as error:
         if error.code == "twin_unavailable":
             raise
-        remedy = f"Start the daemon, and be root or in the group incus-admin. {_INSTEAD}".strip()
+        remedy = (
+            f"Start the daemon, and be root or in the group incus-admin. {_ALTERNATIVE}".strip()
+        )
         message = f"The Incus daemon cannot be reached. {error.message}"
         raise AgentError("twin_unavailable", message, remedy) from error
 

@@ -12,7 +12,7 @@ from amplifier_agent.twin.incus import client
 from amplifier_agent.twin.jobs import Job
 from amplifier_agent.twin.records import Env
 
-# Ending the client leaves the command's children running. They all carry its mark.
+# Killing the client leaves the command's children running. They all inherit its job id.
 _END_MARKED = """
 for signal in TERM KILL KILL; do
     pids=$(grep -l "$1" /proc/[0-9]*/environ | cut -d/ -f3)
@@ -23,17 +23,17 @@ done
 """
 
 
-class Command:
+class IncusExec:
     def __init__(
         self, twin_id: str, host_env: Env, argv: Sequence[str], env: Env, cwd: str, **streams: Any
     ) -> None:
         """Without `streams` it gets a terminal."""
         self._id, self._host_env, self._mark = twin_id, host_env, os.urandom(8).hex()
         mode = "--force-noninteractive" if streams else "--force-interactive"
-        words = ["incus", "exec", mode, twin_id, "--cwd", cwd]
+        args = ["incus", "exec", mode, twin_id, "--cwd", cwd]
         for name, value in {**env, JOB_VARIABLE: self._mark}.items():
-            words += ["--env", f"{name}={value}"]
-        self.client = subprocess.Popen([*words, "--", *argv], env=host_env, **streams)
+            args += ["--env", f"{name}={value}"]
+        self.client = subprocess.Popen([*args, "--", *argv], env=host_env, **streams)
 
     def end(self) -> None:
         with suppress(AgentError):
@@ -47,11 +47,11 @@ class Command:
 
 class IncusJob(Job):
     def __init__(self, twin_id: str, host_env: Env, argv: Sequence[str], env: Env, cwd: str):
-        (its_in, self.stdin), (self.stdout, its_out) = os.pipe(), os.pipe()
-        self.stderr, its_err = os.pipe()
-        streams = {"stdin": its_in, "stdout": its_out, "stderr": its_err}
+        (child_in, self.stdin), (self.stdout, child_out) = os.pipe(), os.pipe()
+        self.stderr, child_err = os.pipe()
+        streams = {"stdin": child_in, "stdout": child_out, "stderr": child_err}
         try:
-            self._command = Command(twin_id, host_env, argv, env, cwd, **streams)
+            self._command = IncusExec(twin_id, host_env, argv, env, cwd, **streams)
         finally:
             for fd in streams.values():
                 os.close(fd)

@@ -17,29 +17,29 @@ from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.files import locked
 from amplifier_agent.twin import daemons
 from amplifier_agent.twin.incus import client, tags
-from amplifier_agent.twin.incus.commands import Command, IncusJob
+from amplifier_agent.twin.incus.commands import IncusExec, IncusJob
 from amplifier_agent.twin.jobs import Job
-from amplifier_agent.twin.machine import HOME, Blueprint, Machine
+from amplifier_agent.twin.machine import HOME, Machine, MachineSpec
 from amplifier_agent.twin.records import EVERY_PORT, Env, Record, name_taken
 
 _LAUNCH_SECONDS, _ROUTE_SECONDS = 120, 60
-# A twin that may not leave has no network device. Proxy devices at this address lead to the host.
-_HOST_OF_A_CLOSED_TWIN = "127.0.2.2"
+# An offline twin has no network device. Proxy devices at this address lead to the host.
+_OFFLINE_HOST_ADDRESS = "127.0.2.2"
 
 
 class IncusMachine(Machine):
-    def __init__(self, record: Record, env: Env, seen: dict[str, Any] | None = None) -> None:
-        """`seen` is what Incus has just said of the instance, which spares asking once more."""
+    def __init__(self, record: Record, env: Env, cached: dict[str, Any] | None = None) -> None:
+        """`cached` is a fresh description of the instance from Incus, which saves one call."""
         super().__init__(record, env)
-        self._seen = seen
-        self._doors: dict[int, str] = {}
+        self._cached = cached
+        self._unix_proxies: dict[int, str] = {}
         self._lock = threading.Lock()
 
-    def create(self, blueprint: Blueprint) -> tuple[str, str]:
+    def create(self, spec: MachineSpec) -> tuple[str, str]:
         if client.instance(self.env, self.record.id):
             raise name_taken(self.record.id)
-        config = {"security.nesting": "true", **blueprint.config, **tags.at_birth(self.record)}
-        argv = ["incus", "launch", client.image_name(blueprint.image), self.record.id]
+        config = {"security.nesting": "true", **spec.config, **tags.initial_tags(self.record)}
+        argv = ["incus", "launch", client.image_name(spec.image), self.record.id]
         private = {}  # These go through stdin, since anyone can read an argv.
         for key, value in config.items():
             if any(secret in value for secret in self.record.secrets):
@@ -51,7 +51,7 @@ class IncusMachine(Machine):
         if not self.record.external:
             # Without a network device, bringing the loopback up is left to the image's init.
             self.run(["sh", "-c", "ip link set lo up || busybox ip link set lo up"], timeout=30)
-            return "127.0.0.1", _HOST_OF_A_CLOSED_TWIN
+            return "127.0.0.1", _OFFLINE_HOST_ADDRESS
         gateway = self._await_gateway()
         return self._own_address(), gateway
 
@@ -61,7 +61,7 @@ class IncusMachine(Machine):
         return {name: {"type": "none"} for name in devices if devices[name]["type"] == "nic"}
 
     def _launch(self, argv: list[str], settings: dict[str, Any]) -> None:
-        # The daemon goes on without its client, so the client is left to finish even if we are
+        # The daemon continues without its client, so the client is left to finish even if we are
         # killed. It holds a lock meanwhile, for which `remove` waits.
         with open(self.record.path("incus.log"), "ab") as log:
             fcntl.flock(log, fcntl.LOCK_EX)
@@ -74,7 +74,7 @@ class IncusMachine(Machine):
             remedy = "Fetch the image first, with `incus image copy IMAGE local:`."
             raise AgentError("twin_timeout", message, remedy) from None
         finally:
-            child.send_signal(signal.SIGINT)  # Calls a download off, if it still runs.
+            child.send_signal(signal.SIGINT)  # Cancels a download that is still running.
         if child.returncode:
             reason = client.reason(daemons.log_tail(self.record, "incus"))
             raise AgentError("twin_failed", f"`incus launch {argv[2]}` failed: {reason}")
@@ -105,14 +105,14 @@ class IncusMachine(Machine):
         return next(usable, "")
 
     def _instance(self) -> dict[str, Any] | None:
-        found, self._seen = self._seen or client.instance(self.env, self.record.id), None
+        found, self._cached = self._cached or client.instance(self.env, self.record.id), None
         return found if found and tags.belongs_to(found, self.record) else None
 
     def state(self) -> str:
         found = self._instance()
         return str(found["status"]).lower() if found else "missing"
 
-    def await_end(self) -> None:
+    def wait_until_stopped(self) -> None:
         """A stopped container can be started again, so only its deletion counts."""
         while True:
             time.sleep(60)
@@ -124,7 +124,7 @@ class IncusMachine(Machine):
         return IncusJob(self.record.id, self.env, argv, env, cwd)
 
     def attach(self, argv: Sequence[str], env: Env, timeout: float | None) -> int | None:
-        command = Command(self.record.id, self.env, argv, env, HOME)
+        command = IncusExec(self.record.id, self.env, argv, env, HOME)
         try:
             return command.client.wait(timeout)
         except subprocess.TimeoutExpired:
@@ -134,7 +134,7 @@ class IncusMachine(Machine):
                 command.end()
 
     def publish(self) -> None:
-        for key, value in tags.once_launched(self.record).items():
+        for key, value in tags.final_tags(self.record).items():
             # Checks may hold secrets, so values go through stdin.
             client.call(self.env, "config", "set", self.record.id, f"{key}=-", stdin=value)
 
@@ -146,18 +146,18 @@ class IncusMachine(Machine):
             )
             self._add_proxy(f"proxy-{port['host']}", "host", outer, inner)
 
-    def admit(self, host_ports: Sequence[int]) -> None:
+    def open_host_ports(self, host_ports: Sequence[int]) -> None:
         ports = [port for port in host_ports if port != EVERY_PORT]
         if not self.record.external:
             for port in ports:
-                inner = f"tcp:{_HOST_OF_A_CLOSED_TWIN}:{port}"
+                inner = f"tcp:{_OFFLINE_HOST_ADDRESS}:{port}"
                 self._add_proxy(f"host-{port}", "instance", inner, f"tcp:127.0.0.1:{port}")
         elif ports:
             daemons.start_helper(self.record, "twin.incus.relay", self.env, ports)
 
     def listen(self, port: int) -> socket.socket:
         name = _abstract_name()
-        listener = _DaemonsListener(socket.AF_UNIX)
+        listener = _RootOnlyListener(socket.AF_UNIX)
         listener.bind(f"\0{name}")
         listener.listen(128)
         self._add_proxy(f"service-{port}", "instance", f"tcp:127.0.0.1:{port}", f"unix:@{name}")
@@ -165,12 +165,12 @@ class IncusMachine(Machine):
 
     def connect(self, port: int) -> socket.socket:
         with self._lock:
-            if port not in self._doors:
+            if port not in self._unix_proxies:
                 name = _abstract_name()
                 self._add_proxy(f"door-{port}", "host", f"unix:@{name}", f"tcp:127.0.0.1:{port}")
-                self._doors[port] = name
+                self._unix_proxies[port] = name
         with socket.socket(socket.AF_UNIX) as attempt:
-            attempt.connect(f"\0{self._doors[port]}")
+            attempt.connect(f"\0{self._unix_proxies[port]}")
             return attempt.dup()
 
     def _add_proxy(self, name: str, side: str, listen: str, connect: str) -> None:
@@ -184,13 +184,13 @@ class IncusMachine(Machine):
                 return  # The launch never asked Incus for anything.
             with suppress(TimeoutError), locked(log, _LAUNCH_SECONDS):
                 pass
-        self._seen = None
+        self._cached = None
         if self._instance():
             client.call(self.env, "delete", self.record.id, "--force")
 
 
-class _DaemonsListener(socket.socket):
-    """An abstract socket has no permissions, and the proxy behind it adds the user's tokens."""
+class _RootOnlyListener(socket.socket):
+    """Accepts root only: an abstract socket has no permissions, and the proxy adds tokens."""
 
     def accept(self) -> tuple[socket.socket, Any]:
         while True:
@@ -208,13 +208,13 @@ def _abstract_name() -> str:
 def tagged_twins(
     env: Env, report: Callable[[str], object], twin_id: str | None = None
 ) -> list[IncusMachine]:
-    """All twins that Incus knows, or the one with this id. None where there is no Incus."""
+    """All twins that Incus knows, or the one with this id. Empty if Incus is not installed."""
     if not client.is_installed(env):
         return []
     try:
         found = client.instances(env, f"{tags.MANAGED_BY}={tags.MANAGER}")
     except AgentError as error:
-        report(f"Warning: Incus twins are left out. {error.message}")
+        report(f"Warning: Incus twins are not listed. {error.message}")
         return []
     return [
         IncusMachine(tags.to_record(instance), env, instance)

@@ -1,6 +1,6 @@
-"""The host process that lets Incus twins reach servers that listen on the host's loopback alone.
+"""The host process that lets Incus twins reach servers that listen on the host's loopback only.
 
-It listens at the same ports of the bridge, and turns away all but the twins that were given them.
+It listens at the same ports of the bridge, and accepts only twins that are allowed those ports.
 """
 
 import os
@@ -8,23 +8,24 @@ import socket
 from contextlib import suppress
 from functools import partial
 
-from amplifier_agent.twin import daemons, outside, records
+from amplifier_agent.twin import egress, records
 from amplifier_agent.twin.machine import Machine
 from amplifier_agent.twin.records import Record
 from amplifier_agent.twin.sockets import accept_forever, splice
+from amplifier_agent.twin.twins import run_helper
 
 
 def main(argv: list[str]) -> int:
-    return daemons.serve(argv, _open)
+    return run_helper(argv, _start)
 
 
-def _open(machine: Machine, ports: list[int]) -> None:
+def _start(machine: Machine, ports: list[int]) -> None:
     record = machine.record
     for port in filter(_is_taken_on_loopback, ports):
         with suppress(OSError):  # Then the server listens on the bridge itself.
             # Several twins may name one port, so any of their relays serves them all.
             listener = socket.create_server((record.host_address, port), reuse_port=True)
-            accept_forever(listener, partial(_carry, record, port))
+            accept_forever(listener, partial(_forward, record, port))
 
 
 def _is_taken_on_loopback(port: int) -> bool:
@@ -36,9 +37,9 @@ def _is_taken_on_loopback(port: int) -> bool:
     return False
 
 
-def _carry(record: Record, port: int, client: socket.socket) -> None:
-    asker, folder = client.getpeername()[0], os.path.dirname(record.folder)
+def _forward(record: Record, port: int, client: socket.socket) -> None:
+    peer, folder = client.getpeername()[0], os.path.dirname(record.folder)
     twins = (records.load(os.path.join(folder, name)) for name in os.listdir(folder))
-    if any(twin and twin.address == asker and twin.admits(port) for twin in twins):
-        with outside.dial_host(port) as server:
+    if any(twin and twin.address == peer and twin.allows_host_port(port) for twin in twins):
+        with egress.connect_to_host(port) as server:
             splice(client, server)

@@ -6,11 +6,11 @@ from typing import Any
 from amplifier_agent.twin.records import INCUS, Record
 
 MANAGED_BY, MANAGER = "user.dtu.managed-by", "amplifier-digital-twin"
-# Ours alone. It tells the instance of a launch from another that has the same name.
+# Only we set this. It tells a launch's instance from another with the same name.
 FOLDER = "user.dtu.folder"
 
 
-def at_birth(record: Record) -> dict[str, str]:
+def initial_tags(record: Record) -> dict[str, str]:
     return {
         MANAGED_BY: MANAGER,
         FOLDER: record.folder,
@@ -19,7 +19,7 @@ def at_birth(record: Record) -> dict[str, str]:
     }
 
 
-def once_launched(record: Record) -> dict[str, str]:
+def final_tags(record: Record) -> dict[str, str]:
     lists = {"user.dtu.access-ports": record.ports, "user.dtu.readiness": record.readiness}
     tags = {key: json.dumps(value) for key, value in lists.items() if value}
     return tags | {"user.dtu.hostname": record.hostname} if record.hostname else tags
@@ -44,7 +44,7 @@ def to_record(instance: dict[str, Any]) -> Record:
         ports=_entries(config.get("user.dtu.access-ports", ""), "host"),
         readiness=_entries(config.get("user.dtu.readiness", ""), "name"),
         external=True,
-        uses_docker=True,  # Perhaps.
+        uses_docker=True,  # Unknown, so `destroy` has to look.
     )
 
 

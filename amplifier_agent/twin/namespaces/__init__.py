@@ -1,5 +1,5 @@
 """The backend that needs no daemon: Linux namespaces over a copy-on-write root.
 
-`machine` is the caller's side. It starts a `keeper`, whose child builds the `rootfs` and stays as
-the twin's `init`, starting commands for whoever connects to its `control` socket.
+`machine` is the caller's side. It starts a `supervisor`, whose child builds the `rootfs` and
+becomes the twin's `init`. That runs commands for clients of its `control` socket.
 """

@@ -1,4 +1,4 @@
-"""The messages between a twin's init and its callers: JSON with descriptors, on a Unix socket."""
+"""The messages between a twin's init and its clients: JSON with descriptors, on a Unix socket."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import socket
 from collections.abc import Callable, Sequence
 from typing import Any
 
-_MOST_DESCRIPTORS = 8
+_MAX_DESCRIPTORS = 8
 
 
 def at_socket(folder: str, use: Callable[[str], None]) -> None:
@@ -18,22 +18,22 @@ def at_socket(folder: str, use: Callable[[str], None]) -> None:
         os.close(fd)
 
 
-def send(line: socket.socket, message: dict[str, Any], fds: Sequence[int] = ()) -> None:
+def send(connection: socket.socket, message: dict[str, Any], fds: Sequence[int] = ()) -> None:
     body = json.dumps(message).encode()
-    socket.send_fds(line, [len(body).to_bytes(4, "big")], fds)
-    line.sendall(body)
+    socket.send_fds(connection, [len(body).to_bytes(4, "big")], fds)
+    connection.sendall(body)
 
 
-def receive(line: socket.socket) -> tuple[dict[str, Any], list[int]]:
-    """The next message and its descriptors. Raises `ConnectionError` if the other side left."""
-    space = socket.CMSG_SPACE(4 * _MOST_DESCRIPTORS)
-    header, extras, _, _ = line.recvmsg(4, space, socket.MSG_CMSG_CLOEXEC)
+def receive(connection: socket.socket) -> tuple[dict[str, Any], list[int]]:
+    """The next message and its descriptors. Raises `ConnectionError` if the peer has closed."""
+    space = socket.CMSG_SPACE(4 * _MAX_DESCRIPTORS)
+    header, extras, _, _ = connection.recvmsg(4, space, socket.MSG_CMSG_CLOEXEC)
     fds = [fd for _, _, data in extras for fd in memoryview(data).cast("i")]
     size, body = int.from_bytes(header, "big"), b""
-    while len(body) < size and (data := line.recv(size - len(body))):
+    while len(body) < size and (data := connection.recv(size - len(body))):
         body += data
     if not size or len(body) < size:
         for fd in fds:
             os.close(fd)
-        raise ConnectionResetError("the other side has gone")
+        raise ConnectionResetError("the peer closed the connection")
     return json.loads(body), fds

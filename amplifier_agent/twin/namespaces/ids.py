@@ -16,9 +16,11 @@ _REMEDY = (
 )
 
 
-def refusal(error: OSError) -> AgentError:
-    reason = "they are turned off or used up" if error.errno == errno.ENOSPC else error.strerror
-    message = f"This system does not let this user make namespaces ({reason})."
+def namespace_error(error: OSError) -> AgentError:
+    reason = (
+        "they are disabled or at their limit" if error.errno == errno.ENOSPC else error.strerror
+    )
+    message = f"This system does not let this user create namespaces ({reason})."
     return AgentError("twin_unavailable", message, _REMEDY)
 
 
@@ -36,12 +38,12 @@ def become_root() -> bool:
             _write("/proc/self/setgroups", "deny")
             _write("/proc/self/gid_map", f"0 {gid} 1")
     except OSError as error:
-        raise refusal(error) from error
+        raise namespace_error(error) from error
     return mapper is not None and mapper.returncode == 0
 
 
 def _start_mapper(uid: int, gid: int) -> "subprocess.Popen[bytes] | None":
-    """A shell that stays outside the namespace, where the set-uid mapping programs work."""
+    """A shell that stays outside the namespace, where the setuid mapping programs work."""
     users, groups = _subordinate("/etc/subuid", uid), _subordinate("/etc/subgid", uid)
     if not (users and groups):
         return None

@@ -1,7 +1,7 @@
-"""Process 1 of a twin: starts commands and makes sockets for its callers, and reaps orphans.
+"""Process 1 of a twin: starts commands and creates sockets for clients, and reaps orphans.
 
-A caller connects and sends one request. A command's caller is told when it exits; hanging up
-before that ends the command and all that it started.
+A client connects and sends one request. For a command, the reply is its exit status;
+disconnecting before that kills the command and its descendants.
 """
 
 import fcntl
@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 from amplifier_agent.core.process_tree import JOB_VARIABLE, kill_tree
 from amplifier_agent.twin.namespaces import control, netlink
 
-# `os.openpty` goes by names in /dev, which the twin could have replaced.
+# `os.openpty` uses paths in /dev, which the twin could have replaced.
 _UNLOCK_TERMINAL, _OPEN_PEER = 0x40045431, 0x5441
 
 
@@ -26,7 +26,7 @@ class Init:
     def __init__(self, listener: socket.socket) -> None:
         self._poller = select.poll()
         self._handlers: dict[int, Callable[[], object]] = {}
-        self._callers: dict[int, socket.socket] = {}  # By the pid whose end they await.
+        self._clients: dict[int, socket.socket] = {}  # By the pid that they wait for.
         self._watch(listener.fileno(), lambda: self._accept(listener))
         signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -39,78 +39,82 @@ class Init:
             events = [(fd, self._handlers[fd]) for fd, _ in self._poller.poll()]
             for fd, handler in events:
                 if self._handlers.get(fd) is handler:
-                    with suppress(OSError):  # One caller's trouble must not end the twin.
+                    with suppress(OSError):  # One client's error must not stop the twin.
                         handler()
 
     def _watch(self, fd: int, handler: Callable[[], object]) -> None:
         self._handlers[fd] = handler
         self._poller.register(fd, select.POLLIN)
 
-    def _forget(self, fd: int) -> None:
+    def _unwatch(self, fd: int) -> None:
         del self._handlers[fd]
         self._poller.unregister(fd)
 
     def _accept(self, listener: socket.socket) -> None:
-        line, _ = listener.accept()
-        line.settimeout(10)
-        self._watch(line.fileno(), lambda: self._answer(line))
+        connection, _ = listener.accept()
+        connection.settimeout(10)
+        self._watch(connection.fileno(), lambda: self._handle_request(connection))
 
-    def _answer(self, line: socket.socket) -> None:
-        self._forget(line.fileno())
+    def _handle_request(self, connection: socket.socket) -> None:
+        self._unwatch(connection.fileno())
         try:
-            request, fds = control.receive(line)
+            request, fds = control.receive(connection)
             if request["do"] == "run":
-                self._run(line, request, fds)
+                self._run(connection, request, fds)
                 return
             if request["do"] == "tie":
-                self._watch(line.detach(), lambda: os._exit(0))
+                self._watch(connection.detach(), lambda: os._exit(0))
                 return
-            if request["do"] == "watch":  # The caller sees our end as the end of the line.
-                self._discard(line.detach())
+            if request["do"] == "watch":  # The client sees EOF when we exit.
+                self._drain(connection.detach())
                 return
-            made = _provide(request)
+            created = _create_resource(request)
             try:
-                control.send(line, {}, made)
+                control.send(connection, {}, created)
             finally:
-                for fd in made:
+                for fd in created:
                     os.close(fd)
         except OSError as error:
             with suppress(OSError):
-                control.send(line, {"errno": error.errno or 0})
-        line.close()
+                control.send(connection, {"errno": error.errno or 0})
+        connection.close()
 
-    def _run(self, line: socket.socket, request: dict[str, Any], fds: list[int]) -> None:
+    def _run(self, connection: socket.socket, request: dict[str, Any], fds: list[int]) -> None:
         """`fds` are the command's three streams, then the reading ends of its two output pipes."""
         streams, outputs = fds[:3], fds[3:]
-        mark = os.urandom(8).hex()
+        job_id = os.urandom(8).hex()
         try:
             if not (pid := os.fork()):
-                _become(request, streams, mark)
+                _exec(request, streams, job_id)
         finally:
             for fd in streams:
                 os.close(fd)
-        self._callers[pid] = line
-        self._watch(line.fileno(), lambda: self._hang_up(line, pid, mark, outputs))
+        self._clients[pid] = connection
+        self._watch(
+            connection.fileno(), lambda: self._on_disconnect(connection, pid, job_id, outputs)
+        )
 
-    def _hang_up(self, line: socket.socket, pid: int, mark: str, outputs: list[int]) -> None:
-        self._forget(line.fileno())
+    def _on_disconnect(
+        self, connection: socket.socket, pid: int, job_id: str, outputs: list[int]
+    ) -> None:
+        self._unwatch(connection.fileno())
         for fd in outputs:
-            self._discard(fd)
-        with line:
-            # The child holds the line until it is done, so the caller can wait for that.
-            if self._callers.get(pid) is line and self._callers.pop(pid) and not os.fork():
+            self._drain(fd)
+        with connection:
+            # The child keeps the connection open until it is done, so the client can wait.
+            if self._clients.get(pid) is connection and self._clients.pop(pid) and not os.fork():
                 try:
-                    _close_all_but(line.fileno())
-                    kill_tree(mark, [pid])
+                    _close_all_but(connection.fileno())
+                    kill_tree(job_id, [pid])
                 finally:
                     os._exit(0)
 
-    def _discard(self, fd: int) -> None:
+    def _drain(self, fd: int) -> None:
         """Keep reading, or a server in the background would die of SIGPIPE at its next log line."""
 
         def read() -> None:
             if not os.read(fd, 1 << 16):
-                self._forget(fd)
+                self._unwatch(fd)
                 os.close(fd)
 
         os.set_blocking(fd, False)
@@ -119,14 +123,14 @@ class Init:
     def _reap(self, signals: int) -> None:
         os.read(signals, 4096)
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            if line := self._callers.pop(ended[0], None):
+            if connection := self._clients.pop(ended[0], None):
                 code = os.waitstatus_to_exitcode(ended[1])
                 with suppress(OSError):
-                    control.send(line, {"status": code if code >= 0 else 128 - code})
+                    control.send(connection, {"status": code if code >= 0 else 128 - code})
 
 
-def _provide(request: dict[str, Any]) -> list[int]:
-    """Do what only a process inside can. Returns descriptors for the caller."""
+def _create_resource(request: dict[str, Any]) -> list[int]:
+    """Handle a request that needs a process inside. Returns descriptors for the client."""
     if request["do"] == "terminal":
         master = os.open("/dev/pts/ptmx", os.O_RDWR | os.O_NOCTTY)
         fcntl.ioctl(master, _UNLOCK_TERMINAL, bytes(4))
@@ -134,7 +138,7 @@ def _provide(request: dict[str, Any]) -> list[int]:
     if request["do"] == "socket":
         return [socket.socket(request["family"], request["kind"]).detach()]
     if request["do"] == "route":
-        netlink.divert_connections(request["port"], request["external"])
+        netlink.redirect_connections(request["port"], request["external"])
     return []
 
 
@@ -146,8 +150,8 @@ def _close_all_but(kept: int) -> None:
                 os.close(fd)
 
 
-def _become(request: dict[str, Any], streams: list[int], mark: str) -> NoReturn:
-    """Turn this child into the requested command. It fails as it would in a shell."""
+def _exec(request: dict[str, Any], streams: list[int], job_id: str) -> NoReturn:
+    """Exec the requested command in this child. It fails as it would in a shell."""
     argv, status = request["argv"], 126
     subject = request["cwd"]
     try:
@@ -160,7 +164,7 @@ def _become(request: dict[str, Any], streams: list[int], mark: str) -> NoReturn:
             signal.signal(number, signal.SIG_DFL)
         os.chdir(subject)
         subject = argv[0]
-        os.execvpe(argv[0], argv, {**request["env"], JOB_VARIABLE: mark})
+        os.execvpe(argv[0], argv, {**request["env"], JOB_VARIABLE: job_id})
     except (OSError, ValueError) as error:
         status = 127 if isinstance(error, FileNotFoundError) else 126
         os.write(2, os.fsencode(f"{subject}: {getattr(error, 'strerror', error)}\n"))

@@ -1,4 +1,4 @@
-"""What a namespace twin's file system is made of."""
+"""The description of a namespace twin's file system."""
 
 import os
 import pwd
@@ -11,7 +11,7 @@ from amplifier_agent.twin.records import Env
 
 HOST = "host"
 
-# Users' files, and stores of other machines, that lie among the system's own folders.
+# User data and container storage inside the system folders.
 _PRIVATE = (
     "/etc/ssl/private",
     "/var/home",
@@ -46,7 +46,7 @@ class Layout(NamedTuple):
 
 
 def hidden_homes(env: Env) -> list[Mount]:
-    """What a view of the host leaves out: people's homes wherever they lie, and our own store."""
+    """What a view of the host hides: users' homes, wherever they are, and our own state."""
     people = (u for u in pwd.getpwall() if u.pw_uid in (0, os.getuid()) or 1000 <= u.pw_uid < 65534)
     paths = {user_home(env), agent_home(env), *(user.pw_dir for user in people), *_PRIVATE}
     paths.update(f"/etc/ssh/ssh_host_{kind}_key" for kind in ("dsa", "ecdsa", "ed25519", "rsa"))
@@ -64,7 +64,7 @@ def mount_points() -> list[str]:
 
 
 def changes_folder(twin_folder: str, layout: Layout, path: str) -> str:
-    """Where the changes under a copy-on-write mount gather, as an overlay's upper layer.
+    """The overlay upper layer that holds the changes under a copy-on-write mount.
 
     A deleted name is a character device 0:0. A folder that replaces the original, instead of
     adding to it, has the attribute `trusted.overlay.opaque` (without root, `user.overlay.opaque`).

@@ -15,8 +15,8 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def _call(name: str, about: str, *arguments: object) -> None:
-    words = [os.fsencode(word) if isinstance(word, str) else word for word in arguments]
-    if getattr(_libc, name)(*words) < 0:
+    args = [os.fsencode(word) if isinstance(word, str) else word for word in arguments]
+    if getattr(_libc, name)(*args) < 0:
         number = ctypes.get_errno()
         raise OSError(number, os.strerror(number), f"{name} {about}".strip())
 
@@ -48,23 +48,23 @@ def pivot_root(new: str, old: str) -> None:
     _call("pivot_root", new, new, old)
 
 
-def _control(option: int, value: int) -> None:
+def _prctl(option: int, value: int) -> None:
     _call("prctl", str(option), option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
 
 
-def signal_when_parent_ends(number: int) -> None:
-    _control(_PARENT_DEATH_SIGNAL, number)
+def set_parent_death_signal(number: int) -> None:
+    _prctl(_PARENT_DEATH_SIGNAL, number)
 
 
-def limit_children_to(capabilities: Container[int]) -> None:
-    """Programs that we start get only these. We keep ours, so they cannot look into us."""
+def limit_child_capabilities(capabilities: Container[int]) -> None:
+    """Programs that we start get only these. We keep ours, so that they cannot ptrace us."""
     with open("/proc/sys/kernel/cap_last_cap", "rb") as file:
         last = int(file.read())
     for capability in range(last + 1):
         if capability not in capabilities:
-            _control(_DROP_FROM_BOUNDING_SET, capability)
+            _prctl(_DROP_FROM_BOUNDING_SET, capability)
     header, sets = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
     _call("capget", "", header, sets)
-    sets[2] = sets[5] = 0  # The inheritable set would pass the bounding set by.
+    sets[2] = sets[5] = 0  # The inheritable set would bypass the bounding set.
     _call("capset", "", header, sets)
-    _control(_DUMPABLE, 0)
+    _prctl(_DUMPABLE, 0)

@@ -1,4 +1,4 @@
-"""The caller's side of a namespace twin."""
+"""The client side of a namespace twin."""
 
 import os
 import select
@@ -10,7 +10,7 @@ from typing import Any
 
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.twin.jobs import Job, ready
-from amplifier_agent.twin.machine import HOME, Blueprint, Machine, not_running
+from amplifier_agent.twin.machine import HOME, Machine, MachineSpec, not_running
 from amplifier_agent.twin.namespaces import control, netlink
 from amplifier_agent.twin.namespaces.layout import HOST, Layout, changes_folder, hidden_homes
 from amplifier_agent.twin.records import Env
@@ -35,75 +35,79 @@ def require_linux() -> None:
 
 class NamespaceMachine(Machine):
     _layout = Layout(HOST)
-    _tie: socket.socket | None = None
+    _lifeline: socket.socket | None = None
 
-    def create(self, blueprint: Blueprint) -> tuple[str, str]:
-        hidden = hidden_homes(self.env) if blueprint.image == HOST else []
-        self.boot(Layout(blueprint.image, [*hidden, *blueprint.mounts]))
+    def create(self, spec: MachineSpec) -> tuple[str, str]:
+        hidden = hidden_homes(self.env) if spec.image == HOST else []
+        self.boot(Layout(spec.image, [*hidden, *spec.mounts]))
         return netlink.TWIN_ADDRESS, netlink.HOST_ADDRESS
 
     def boot(self, layout: Layout) -> None:
         from amplifier_agent.twin.daemons import start_helper
 
         self._layout = layout
-        start_helper(self.record, "twin.namespaces.keeper", self.env, layout)
+        start_helper(self.record, "twin.namespaces.supervisor", self.env, layout)
 
     def tie_to_this_process(self) -> None:
-        """Have the twin stop when we end, even by a kill. Its files stay until `destroy`."""
-        self._tie = self._request({"do": "tie"})
+        """Stop the twin when this process exits or is killed. Its files stay until `destroy`."""
+        self._lifeline = self._request({"do": "tie"})
 
     def changes(self, path: str) -> str:
         """The host folder that holds what the twin changed under a copy-on-write mount."""
         return changes_folder(self.record.folder, self._layout, path)
 
-    def await_end(self) -> None:
-        with suppress(AgentError, OSError), self._request({"do": "watch"}) as line:
-            line.recv(1)
+    def wait_until_stopped(self) -> None:
+        with suppress(AgentError, OSError), self._request({"do": "watch"}) as connection:
+            connection.recv(1)
 
     def state(self) -> str:
         try:
-            self.ask({"do": "nothing"})
+            self.call({"do": "nothing"})
         except AgentError:
             return "stopped"
         return "running"
 
     def start(self, argv: Sequence[str], env: Env, cwd: str) -> Job:
-        (its_in, stdin), (stdout, its_out), (stderr, its_err) = os.pipe(), os.pipe(), os.pipe()
+        (child_in, stdin), (stdout, child_out), (stderr, child_err) = (
+            os.pipe(),
+            os.pipe(),
+            os.pipe(),
+        )
         try:
-            for fd in (its_in, its_out, its_err):
+            for fd in (child_in, child_out, child_err):
                 os.fchmod(fd, 0o666)  # So that the twin's other users can open /dev/stdout.
-            line = self._run(argv, env, cwd, [its_in, its_out, its_err, stdout, stderr])
+            connection = self._run(argv, env, cwd, [child_in, child_out, child_err, stdout, stderr])
         except BaseException:
             _close(stdin, stdout, stderr)
             raise
         finally:
-            _close(its_in, its_out, its_err)
-        return _Job(line, stdin, stdout, stderr)
+            _close(child_in, child_out, child_err)
+        return _Job(connection, stdin, stdout, stderr)
 
     def attach(self, argv: Sequence[str], env: Env, timeout: float | None) -> int | None:
         from amplifier_agent.twin.namespaces import terminal
 
-        master, peer = self.ask({"do": "terminal"})
+        master, peer = self.call({"do": "terminal"})
         try:
             terminal.copy_size(master)
             env = {"TERM": self.env.get("TERM", "xterm"), **env}
-            with self._run(argv, env, HOME, [peer] * 3) as line:
-                terminal.relay(master, line.fileno(), timeout)
-                if (status := _status(line)) is None:
-                    _end(line)
+            with self._run(argv, env, HOME, [peer] * 3) as connection:
+                terminal.relay(master, connection.fileno(), timeout)
+                if (status := _status(connection)) is None:
+                    _end(connection)
                 return status
         finally:
             _close(master, peer)
 
     def publish(self) -> None:
-        """The record is all there is."""
+        """This backend stores nothing besides the record."""
 
     def open_network(self) -> None:
         if self.record.external or self.record.ports:
             self._start_gateway()
 
-    def admit(self, host_ports: Sequence[int]) -> None:
-        """The gateway reads the record at each connection, but a closed twin may have none yet."""
+    def open_host_ports(self, host_ports: Sequence[int]) -> None:
+        """The gateway rereads the record for each connection, so it only has to be running."""
         self._start_gateway()
 
     def _start_gateway(self) -> None:
@@ -126,20 +130,20 @@ class NamespaceMachine(Machine):
         raise ConnectionRefusedError(f"nothing listens on port {port} in the twin")
 
     def remove(self) -> None:
-        """Its mounts went with its processes, and its files are in its folder."""
-        if self._tie:
-            self._tie.close()
+        """Its mounts ended with its processes, and its files are in its folder."""
+        if self._lifeline:
+            self._lifeline.close()
 
     def socket_inside(
         self, family: int = socket.AF_INET, kind: int = socket.SOCK_STREAM
     ) -> socket.socket:
         """A socket belongs to the network in which it was made, whoever holds it."""
-        return socket.socket(fileno=self.ask({"do": "socket", "family": family, "kind": kind})[0])
+        return socket.socket(fileno=self.call({"do": "socket", "family": family, "kind": kind})[0])
 
-    def ask(self, request: dict[str, Any]) -> list[int]:
-        with self._request(request) as line:
+    def call(self, request: dict[str, Any]) -> list[int]:
+        with self._request(request) as connection:
             try:
-                reply, fds = control.receive(line)
+                reply, fds = control.receive(connection)
             except ConnectionError:
                 raise not_running(self.record.id) from None
         if "errno" in reply:
@@ -151,40 +155,40 @@ class NamespaceMachine(Machine):
         return self._request(request, fds)
 
     def _request(self, request: dict[str, Any], fds: Sequence[int] = ()) -> socket.socket:
-        line = socket.socket(socket.AF_UNIX)
+        connection = socket.socket(socket.AF_UNIX)
         try:
-            control.at_socket(self.record.folder, line.connect)
-            control.send(line, request, fds)
+            control.at_socket(self.record.folder, connection.connect)
+            control.send(connection, request, fds)
         except (FileNotFoundError, ConnectionError):
-            line.close()
+            connection.close()
             raise not_running(self.record.id) from None
-        return line
+        return connection
 
 
 class _Job(Job):
-    def __init__(self, line: socket.socket, stdin: int, stdout: int, stderr: int) -> None:
-        self.stdin, self.stdout, self.stderr, self.wake = stdin, stdout, stderr, line.fileno()
-        self._line = line
+    def __init__(self, connection: socket.socket, stdin: int, stdout: int, stderr: int) -> None:
+        self.stdin, self.stdout, self.stderr, self.wake = stdin, stdout, stderr, connection.fileno()
+        self._connection = connection
         self._status: int | None = None
 
     def poll(self) -> int | None:
         if self._status is None:
-            self._status = _status(self._line)
+            self._status = _status(self._connection)
         return self._status
 
     def end(self) -> None:
-        _end(self._line)
+        _end(self._connection)
 
     def close(self) -> None:
-        self._line.close()
+        self._connection.close()
         _close(self.stdout, self.stderr)
 
 
-def _status(line: socket.socket) -> int | None:
-    if not ready({line.fileno(): select.POLLIN}, 0):
+def _status(connection: socket.socket) -> int | None:
+    if not ready({connection.fileno(): select.POLLIN}, 0):
         return None
     try:
-        reply, _ = control.receive(line)
+        reply, _ = control.receive(connection)
     except ConnectionError:  # The twin has ended, and the command with it.
         return _KILLED
     if "errno" in reply:
@@ -192,11 +196,11 @@ def _status(line: socket.socket) -> int | None:
     return int(reply["status"])
 
 
-def _end(line: socket.socket) -> None:
+def _end(connection: socket.socket) -> None:
     with suppress(OSError):
-        line.shutdown(socket.SHUT_WR)
-        line.settimeout(10)
-        line.recv(1)
+        connection.shutdown(socket.SHUT_WR)
+        connection.settimeout(10)
+        connection.recv(1)
 
 
 def _close(*fds: int) -> None:

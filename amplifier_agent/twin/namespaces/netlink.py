@@ -1,7 +1,7 @@
-"""Setting up a twin's network by talking to the kernel, since `ip` and `nft` may be missing.
+"""Setting up a twin's network over netlink, since `ip` and `nft` may be missing.
 
-The twin has no device but its loopback. To let it out, one rule diverts its TCP connections to a
-listener of the gateway, which makes them again from the host.
+The twin has no device but its loopback. One nftables rule redirects its outbound TCP connections
+to a listener of the gateway, which connects from the host.
 """
 
 import os
@@ -20,10 +20,10 @@ _EQUAL, _UNEQUAL = 0, 1
 
 def bring_up_loopback() -> None:
     up = struct.pack("BxHiII", socket.AF_UNSPEC, 0, _LOOPBACK, 1, 1)
-    _talk(_ROUTING, [_message(_NEW_LINK, up, _ACKNOWLEDGE)], 1)
+    _request(_ROUTING, [_message(_NEW_LINK, up, _ACKNOWLEDGE)], 1)
 
 
-def divert_connections(port: int, external: bool) -> None:
+def redirect_connections(port: int, external: bool) -> None:
     """Send connections for the host's address, or for every other machine too, to `port`."""
     _add_redirect(port)
     own = socket.inet_aton(TWIN_ADDRESS)
@@ -33,17 +33,17 @@ def divert_connections(port: int, external: bool) -> None:
     route += _field(4, struct.pack("I", _LOOPBACK)) + _field(7, own)
     if not external:
         route += _field(1, socket.inet_aton(HOST_ADDRESS))
-    _talk(_ROUTING, [_message(_NEW_ADDRESS, address), _message(_NEW_ROUTE, route)], 2)
+    _request(_ROUTING, [_message(_NEW_ADDRESS, address), _message(_NEW_ROUTE, route)], 2)
 
 
 def _add_redirect(port: int) -> None:
-    """As nft would say: in a nat chain on output, `tcp`, not to ourselves, `redirect to :port`."""
+    """In nft terms: in a nat chain on output, `tcp`, not to ourselves, `redirect to :port`."""
     steps = [
         *_header_is(9, _EQUAL, bytes([socket.IPPROTO_TCP])),
         *_header_is(16, _UNEQUAL, bytes([127])),
         *_header_is(16, _UNEQUAL, socket.inet_aton(TWIN_ADDRESS)),
-        _step("immediate", _number(1, 1), _nest(2, _field(1, port.to_bytes(2, "big")))),
-        _step("redir", _number(1, 1)),
+        _expression("immediate", _number(1, 1), _nest(2, _field(1, port.to_bytes(2, "big")))),
+        _expression("redir", _number(1, 1)),
     ]
     table = struct.pack("!BBH", socket.AF_INET, 0, 0) + _field(1, b"twin\0")
     on_output = _nest(4, _number(1, 3), _number(2, -100))
@@ -55,18 +55,21 @@ def _add_redirect(port: int) -> None:
         _message(_NEW_RULE, table + _field(2, b"out\0") + _nest(4, *steps)),
         _message(_BATCH_END, edge, 0),
     ]
-    _talk(_NETFILTER, batch, 3)
+    _request(_NETFILTER, batch, 3)
 
 
 def _header_is(offset: int, relation: int, value: bytes) -> list[bytes]:
     """Load bytes of the IP header into register 1, and compare them."""
-    load = _step(
+    load = _expression(
         "payload", _number(1, 1), _number(2, 1), _number(3, offset), _number(4, len(value))
     )
-    return [load, _step("cmp", _number(1, 1), _number(2, relation), _nest(3, _field(1, value)))]
+    return [
+        load,
+        _expression("cmp", _number(1, 1), _number(2, relation), _nest(3, _field(1, value))),
+    ]
 
 
-def _step(name: str, *fields: bytes) -> bytes:
+def _expression(name: str, *fields: bytes) -> bytes:
     return _nest(1, _field(1, name.encode() + b"\0"), _nest(2, *fields))
 
 
@@ -86,7 +89,7 @@ def _message(kind: int, body: bytes, flags: int = _ACKNOWLEDGE | _CREATE) -> byt
     return struct.pack("IHHII", len(body) + 16, kind, _REQUEST | flags, 0, 0) + body
 
 
-def _talk(protocol: int, messages: list[bytes], replies: int) -> None:
+def _request(protocol: int, messages: list[bytes], replies: int) -> None:
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol) as kernel:
         kernel.settimeout(10)
         kernel.send(b"".join(messages))

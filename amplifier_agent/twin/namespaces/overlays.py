@@ -10,11 +10,19 @@ from amplifier_agent.core.errors import AgentError
 from amplifier_agent.twin.namespaces import linux
 from amplifier_agent.twin.namespaces.layout import mount_points
 
-# Without root, the system's folders and files belong to nobody that the twin knows, so it could
-# change none of them. These get stand-ins of its own in the upper layer: folders down to the given
-# depth, in which new files can then be made, and the files that a launch or `useradd` rewrites.
-_OPEN_FOLDERS = {"/etc": 2, "/opt": 0, "/root": 0, "/srv": 0, "/tmp": 0, "/usr/local": 2, "/var": 1}
-_OPEN_FILES = (
+# Without root, the system's folders and files have unmapped owners, so the twin could change
+# none of them. These are recreated in the upper layer with the twin's root as owner: folders down
+# to the given depth, and the files that a launch or `useradd` rewrites.
+_WRITABLE_FOLDERS = {
+    "/etc": 2,
+    "/opt": 0,
+    "/root": 0,
+    "/srv": 0,
+    "/tmp": 0,
+    "/usr/local": 2,
+    "/var": 1,
+}
+_WRITABLE_FILES = (
     "/etc/group",
     "/etc/gshadow",
     "/etc/hostname",
@@ -32,21 +40,21 @@ def is_within(path: str, folder: str) -> bool:
 
 
 def overlay(lower: str, target: str, layer: str, options: str) -> None:
-    """Show `lower` at `target`, and keep the changes in `layer`/upper."""
+    """Mount `lower` at `target`, and keep the changes in `layer`/upper."""
     upper, work = f"{layer}/upper", f"{layer}/work"
     os.makedirs(upper, exist_ok=True)
     os.mkdir(work)
     original = os.stat(lower)
     os.chmod(upper, stat.S_IMODE(original.st_mode))
-    with suppress(OSError):  # An owner that the twin does not know.
+    with suppress(OSError):  # The owner is not mapped in the twin.
         os.chown(upper, original.st_uid, original.st_gid)
-    # `volatile` spares syncing the whole disk when the twin ends.
+    # `volatile` avoids syncing the whole disk when the twin ends.
     template = f"lowerdir={{}},upperdir={{}},workdir={{}},volatile,{options}"
     _mount_overlay(target, 0, template, lower, upper, work)
 
 
 def read_only_overlay(lower: str, target: str, empty: str) -> None:
-    """Unlike a bind mount, this does not lead to the servers behind the folder's sockets."""
+    """Unlike a bind mount, this gives no access to the servers behind sockets in the folder."""
     os.makedirs(empty)
     _mount_overlay(target, linux.READ_ONLY, "lowerdir={}:{}", lower, empty)
 
@@ -78,9 +86,9 @@ class SystemView:
         self._mount_points = mount_points()
 
     def add(self, source: str, inside: str) -> None:
-        """Show the host's `source` at the twin's path `inside`."""
+        """Mount the host's `source` at the twin's path `inside`."""
         target = self._root + inside.rstrip("/")
-        if os.path.islink(source) and inside not in _OPEN_FILES:
+        if os.path.islink(source) and inside not in _WRITABLE_FILES:
             os.symlink(os.readlink(source), target)
         elif os.path.isfile(source):
             _copy(source, target)
@@ -106,23 +114,23 @@ class SystemView:
         self._count += 1
         layer = f"{self._layers}/system-{self._count}"
         if self._rootless:
-            _open_up(source, inside, f"{layer}/upper")
+            _make_writable(source, inside, f"{layer}/upper")
         try:
             overlay(source, target, layer, "userxattr" if self._rootless else "redirect_dir=on")
         except AgentError:
             if inside.count("/") == 1:
                 raise
-            # Deeper down lie things like /var/lib/lxcfs, which cannot be overlaid and stay empty.
+            # Nested mounts such as /var/lib/lxcfs cannot be overlaid and stay empty.
 
 
-def _open_up(source: str, inside: str, upper: str) -> None:
-    for path, depth in _OPEN_FOLDERS.items():
+def _make_writable(source: str, inside: str, upper: str) -> None:
+    for path, depth in _WRITABLE_FOLDERS.items():
         if is_within(path, inside):
             relative = os.path.relpath(path, inside)
             for folder in _folders(source, relative, depth):
                 os.makedirs(f"{upper}/{folder}", exist_ok=True)
                 os.chmod(f"{upper}/{folder}", stat.S_IMODE(os.stat(f"{source}/{folder}").st_mode))
-    for path in _OPEN_FILES:
+    for path in _WRITABLE_FILES:
         relative = os.path.relpath(path, inside)
         if is_within(path, inside) and os.path.lexists(original := f"{source}/{relative}"):
             os.makedirs(os.path.dirname(f"{upper}/{relative}"), exist_ok=True)
@@ -139,7 +147,7 @@ def _folders(top: str, relative: str, depth: int) -> Iterator[str]:
 
 
 def _copy(source: str, target: str) -> None:
-    """A file that we may not read arrives empty."""
+    """An unreadable file is copied as an empty one."""
     mode = stat.S_IMODE(os.stat(source).st_mode) & 0o775
     with open(os.open(target, os.O_WRONLY | os.O_CREAT, mode), "wb") as copy:
         try:

@@ -10,29 +10,29 @@ from amplifier_agent.twin.namespaces.layout import HOST, Layout, Mount, changes_
 from amplifier_agent.twin.namespaces.overlays import SystemView, overlay, read_only_overlay
 
 _SYSTEM_FOLDERS = ("usr", "etc", "var", "opt", "bin", "sbin", "lib", "lib32", "lib64", "nix")
-_FRESH_FOLDERS = {"/home": 0o755, "/root": 0o700, "/run": 0o755, "/srv": 0o755, "/tmp": 0o1777}
+_EMPTY_FOLDERS = {"/home": 0o755, "/root": 0o700, "/run": 0o755, "/srv": 0o755, "/tmp": 0o1777}
 _DEVICES = ("full", "null", "random", "tty", "urandom", "zero")
 _DEVICE_LINKS = {"fd": "/proc/self/fd", "ptmx": "pts/ptmx"} | {
     name: f"/proc/self/fd/{fd}" for fd, name in enumerate(("stdin", "stdout", "stderr"))
 }
 # The kernel lets uid 0 change the whole machine through these, whatever its capabilities.
 _KERNEL_SETTINGS = ("acpi", "bus", "driver", "fs", "irq", "scsi", "sys", "sysrq-trigger")
-_INERT = linux.NO_SETUID | linux.NO_DEVICES | linux.NO_EXEC
+_NO_SUID_DEV_EXEC = linux.NO_SETUID | linux.NO_DEVICES | linux.NO_EXEC
 
 
-def enter(folder: str, layout: Layout, rootless: bool, many_users: bool) -> None:
+def enter(folder: str, layout: Layout, rootless: bool, has_subids: bool) -> None:
     """The caller is the first process of new mount and process namespaces.
 
-    Every mount is private to them, so none shows on the host and all go when the twin ends.
+    Every mount is private to them, so none shows on the host and all vanish with the twin.
     """
     linux.mount("none", "/", None, linux.RECURSIVE | linux.PRIVATE)
-    root = _assemble(folder, layout, rootless, many_users)
-    # From here on links resolve inside the twin, and the host lies at a name that no image knows.
+    root = _assemble(folder, layout, rootless, has_subids)
+    # From here on symlinks resolve inside the twin; the host's root is at a random name.
     host = f"/.host-{os.urandom(8).hex()}"
     os.mkdir(root + host)
     linux.pivot_root(root, root + host)
     os.chdir("/")
-    for path, mode in _FRESH_FOLDERS.items():
+    for path, mode in _EMPTY_FOLDERS.items():
         if not os.path.lexists(path):
             os.mkdir(path)
             os.chmod(path, mode)
@@ -40,16 +40,16 @@ def enter(folder: str, layout: Layout, rootless: bool, many_users: bool) -> None
         _hide("/root", f"{host}{folder}/layers/home")
     _mount_kernel_folders(host)
     for number, mount in sorted(enumerate(layout.mounts), key=lambda m: m[1].path.count("/")):
-        _add(mount, host, host + folder, number, layout, rootless)
+        _add_mount(mount, host, host + folder, number, layout, rootless)
     linux.detach(host)
     os.rmdir(host)
 
 
-def _assemble(folder: str, layout: Layout, rootless: bool, many_users: bool) -> str:
+def _assemble(folder: str, layout: Layout, rootless: bool, has_subids: bool) -> str:
     root = f"{folder}/root"
     os.mkdir(root)
     if os.path.isfile(layout.image) and layout.image != HOST:
-        root = _unpack(layout.image, root, many_users)
+        root = _unpack(layout.image, root, has_subids)
     linux.mount(root, root, None, linux.BIND)
     if not rootless:  # An image may hold device files.
         linux.mount("none", root, None, linux.REMOUNT | linux.BIND | linux.NO_DEVICES)
@@ -63,8 +63,8 @@ def _assemble(folder: str, layout: Layout, rootless: bool, many_users: bool) -> 
     return root
 
 
-def _unpack(tarball: str, target: str, many_users: bool) -> str:
-    owners = "--same-owner" if many_users else "--no-same-owner"
+def _unpack(tarball: str, target: str, has_subids: bool) -> str:
+    owners = "--same-owner" if has_subids else "--no-same-owner"
     devices = [f"--exclude={top}dev/*" for top in ("", "./", "rootfs/", "./rootfs/")]
     argv = ["tar", "-xpf", tarball, "-C", target, "--numeric-owner", owners, "--anchored", *devices]
     result = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True)
@@ -82,11 +82,11 @@ def _mount_kernel_folders(host: str) -> None:
         if os.path.islink(path):
             os.unlink(path)
         os.makedirs(path, exist_ok=True)
-    linux.mount("proc", "/proc", "proc", _INERT)
+    linux.mount("proc", "/proc", "proc", _NO_SUID_DEV_EXEC)
     for path in filter(os.path.exists, (f"/proc/{name}" for name in _KERNEL_SETTINGS)):
         linux.bind_read_only(path, path)
     with suppress(PermissionError):  # Only the owner of the network may mount it.
-        linux.mount("sysfs", "/sys", "sysfs", _INERT | linux.READ_ONLY)
+        linux.mount("sysfs", "/sys", "sysfs", _NO_SUID_DEV_EXEC | linux.READ_ONLY)
     linux.mount("tmpfs", "/dev", "tmpfs", linux.NO_SETUID, "mode=755")
     for name in _DEVICES:
         _touch(f"/dev/{name}")
@@ -99,18 +99,20 @@ def _mount_kernel_folders(host: str) -> None:
     os.chmod("/dev/shm", 0o1777)
 
 
-def _add(mount: Mount, host: str, folder: str, number: int, layout: Layout, rootless: bool) -> None:
+def _add_mount(
+    mount: Mount, host: str, folder: str, number: int, layout: Layout, rootless: bool
+) -> None:
     source, layer = host + (mount.source or mount.path), f"{folder}/layers/mount-{number}"
     if mount.kind == "hidden":
         _hide(mount.path, layer)
     elif not os.path.exists(source):
-        raise AgentError("twin_invalid", f"Cannot show {mount.path} in the twin: no such path.")
+        raise AgentError("twin_invalid", f"Cannot mount {mount.path} in the twin: no such path.")
     elif mount.kind == "copy-on-write":
         os.makedirs(mount.path, exist_ok=True)
         # With these options the upper layer holds whole files under their own names.
-        plain = "userxattr" if rootless else "redirect_dir=off,metacopy=off,index=off"
+        options = "userxattr" if rootless else "redirect_dir=off,metacopy=off,index=off"
         overlay(
-            source, mount.path, os.path.dirname(changes_folder(folder, layout, mount.path)), plain
+            source, mount.path, os.path.dirname(changes_folder(folder, layout, mount.path)), options
         )
     elif mount.kind == "writable":
         os.makedirs(mount.path, exist_ok=True)

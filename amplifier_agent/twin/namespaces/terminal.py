@@ -1,4 +1,4 @@
-"""Joining our terminal to one inside a twin. The twin never gets hold of ours."""
+"""Relaying between our terminal and one inside a twin, which never gets access to ours."""
 
 import fcntl
 import os
@@ -39,7 +39,7 @@ def _raw(master: int) -> Iterator[None]:
 
 
 def relay(master: int, done: int, timeout: float | None) -> None:
-    """Carry keys in and output out until `done` is readable or time is up."""
+    """Relay input and output until `done` is readable or the timeout passes."""
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
     os.set_blocking(master, False)
     keys, input_open = b"", True
@@ -56,7 +56,7 @@ def relay(master: int, done: int, timeout: float | None) -> None:
                 keys = os.read(0, 4096)
                 input_open = bool(keys)
             elif not input_open and not events:
-                keys = _END_OF_INPUT  # Again and again: a program that is starting drops it.
+                keys = _END_OF_INPUT  # Repeated, as a program that is starting up discards it.
             with suppress(BlockingIOError):
                 keys = keys[os.write(master, keys) :]
 

@@ -1,19 +1,19 @@
-"""Profiles: `find` gets the file, `reading` checks it, and `model` is the result."""
+"""Profiles: `find` loads the file, `reading` validates it, and `model` is the result."""
 
 import os
 
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.program import read_data
-from amplifier_agent.twin.documents import File
+from amplifier_agent.twin.documents import YamlFile
 
 BUILT_IN = ("debian", "host", "offline", "web-demo")
 
 
-def find(name: str) -> tuple[File, str]:
-    """The profile at this path or of this name, and the folder that its paths start from."""
+def find(name: str) -> tuple[YamlFile, str]:
+    """The profile at this path or of this name, and the folder that its paths are relative to."""
     if os.path.exists(name) and not os.path.isdir(name):
-        return File.read(name), os.path.dirname(os.path.abspath(name))
+        return YamlFile.read(name), os.path.dirname(os.path.abspath(name))
     if (stem := name.removesuffix(".yaml")) in BUILT_IN:
-        return File.parse(f"{stem}.yaml", read_data(f"twin/profiles/{stem}.yaml")), os.getcwd()
+        return YamlFile.parse(f"{stem}.yaml", read_data(f"twin/profiles/{stem}.yaml")), os.getcwd()
     remedy = f"Give the path of a YAML file, or one of: {', '.join(BUILT_IN)}."
     raise AgentError("twin_invalid", f"Profile not found: {name}", remedy)

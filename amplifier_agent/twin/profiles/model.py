@@ -1,26 +1,26 @@
-"""A checked profile, with its variables filled in."""
+"""A validated profile, with its variables substituted."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from amplifier_agent.twin.documents import Node
-from amplifier_agent.twin.proxy.routes import Rule
-from amplifier_agent.twin.transfer import Options
+from amplifier_agent.twin.documents import YamlNode
+from amplifier_agent.twin.proxy.routes import RewriteRule
+from amplifier_agent.twin.transfer import TransferOptions
 
 
-class Command(NamedTuple):
+class SetupCommand(NamedTuple):
     text: str
-    shown: str  # As in the file, so with no variable's value.
+    shown: str  # As written in the file, before variables are substituted.
 
 
-class Copy(NamedTuple):
+class FileCopy(NamedTuple):
     source: str
     dest: str
-    options: Options
+    options: TransferOptions
 
 
 class Rewrites(NamedTuple):
-    rules: Sequence[Rule]
+    rules: Sequence[RewriteRule]
     username: str
     token: str
     uv_fast_path: bool
@@ -43,11 +43,11 @@ class Package(NamedTuple):
 class Mock(NamedTuple):
     source: str
     settings: dict[str, str]
-    place: Node
+    node: YamlNode
 
 
-class Update(NamedTuple):
-    commands: Sequence[Command]
+class UpdateBlock(NamedTuple):
+    commands: Sequence[SetupCommand]
     refresh_pypi: bool
 
 
@@ -60,8 +60,8 @@ class Profile(NamedTuple):
     packages: Sequence[Package]
     external: bool
     passed_names: Sequence[str]
-    copies: Sequence[Copy]
-    setup: Sequence[Command]
+    copies: Sequence[FileCopy]
+    setup: Sequence[SetupCommand]
     hostname: str | None  # Empty for the twin's id, and None without an `access` block.
     ports: Sequence[dict[str, Any]]
     readiness: Sequence[dict[str, Any]]

@@ -1,31 +1,31 @@
-"""Checking a profile, key by key. Nothing is created here."""
+"""Validating a profile, key by key. Nothing is created here."""
 
 import ipaddress
 import os
 import re
 from typing import Any
 
-from amplifier_agent.twin.documents import Node
+from amplifier_agent.twin.documents import YamlNode
 from amplifier_agent.twin.mdns import is_valid_name
 from amplifier_agent.twin.namespaces.layout import HOST
-from amplifier_agent.twin.profiles.faking import read_mocks, read_packages, read_rewrites
-from amplifier_agent.twin.profiles.model import Command, Copy, Profile, Update
+from amplifier_agent.twin.profiles.model import FileCopy, Profile, SetupCommand, UpdateBlock
+from amplifier_agent.twin.profiles.overrides import read_mocks, read_packages, read_rewrites
 from amplifier_agent.twin.records import INCUS, NAMESPACES
-from amplifier_agent.twin.transfer import Options, parse_mode
+from amplifier_agent.twin.transfer import TransferOptions, parse_mode
 
 _SECTIONS = "base url_rewrites pypi_overrides passthrough provision access readiness update"
 _PORT_KEYS = "host container bind label path verify verify_timeout verify_interval"
 _TARBALL = re.compile(r"\.(tar(\.\w+)?|t[gx]z)$")
-_HIGHEST_ID = 2**32 - 2
+_MAX_ID = 2**32 - 2
 _DAY = 86_400
 
 
-def read_profile(root: Node, stem: str, folder: str, backend: str | None) -> Profile:
-    root.knowing("name", "description", "mock_services", *_SECTIONS.split())
-    base = root["base"].knowing("image", "config")
-    passthrough = root["passthrough"].knowing("allow_external", "services")
-    provision = root["provision"].knowing("files", "setup_cmds")
-    access = root["access"].knowing("hostname", "ports")
+def read_profile(root: YamlNode, stem: str, folder: str, backend: str | None) -> Profile:
+    root.known_keys("name", "description", "mock_services", *_SECTIONS.split())
+    base = root["base"].known_keys("image", "config")
+    passthrough = root["passthrough"].known_keys("allow_external", "services")
+    provision = root["provision"].known_keys("files", "setup_cmds")
+    access = root["access"].known_keys("hostname", "ports")
     read_update(root)
     backend, image = _read_image(base, folder, backend)
     return Profile(
@@ -35,7 +35,7 @@ def read_profile(root: Node, stem: str, folder: str, backend: str | None) -> Pro
         config=base["config"].settings(),
         rewrites=read_rewrites(root),
         packages=read_packages(root, folder),
-        external=passthrough["allow_external"].flag(True),
+        external=passthrough["allow_external"].boolean(True),
         passed_names=_read_passed_names(passthrough["services"]),
         copies=[_read_copy(entry, folder) for entry in provision["files"].entries()],
         setup=_read_commands(provision["setup_cmds"]),
@@ -46,15 +46,15 @@ def read_profile(root: Node, stem: str, folder: str, backend: str | None) -> Pro
     )
 
 
-def read_update(root: Node) -> Update | None:
-    if not (block := root["update"].knowing("cmds", "refresh_pypi")):
+def read_update(root: YamlNode) -> UpdateBlock | None:
+    if not (block := root["update"].known_keys("cmds", "refresh_pypi")):
         return None
-    return Update(_read_commands(block["cmds"]), block["refresh_pypi"].flag(False))
+    return UpdateBlock(_read_commands(block["cmds"]), block["refresh_pypi"].boolean(False))
 
 
-def _read_image(base: Node, folder: str, backend: str | None) -> tuple[str, str]:
+def _read_image(base: YamlNode, folder: str, backend: str | None) -> tuple[str, str]:
     node = base["image"]
-    image = node.complete_text().strip()
+    image = node.resolved_text().strip()
     is_host = image.lower() == HOST
     is_path = image.startswith(("/", ".", "~")) or bool(_TARBALL.search(image))
     if (backend or (NAMESPACES if is_path or is_host else INCUS)) == INCUS:
@@ -72,10 +72,10 @@ def _read_image(base: Node, folder: str, backend: str | None) -> tuple[str, str]
     return NAMESPACES, path
 
 
-def _read_passed_names(services: Node) -> list[str]:
+def _read_passed_names(services: YamlNode) -> list[str]:
     names = []
     for service in services.entries():
-        service.knowing("name", "key_env")["name"].text()
+        service.known_keys("name", "key_env")["name"].text()
         if name := service["key_env"].text(""):
             if not (name.isascii() and name.isidentifier()):
                 raise service["key_env"].error("must be the name of an environment variable")
@@ -83,41 +83,41 @@ def _read_passed_names(services: Node) -> list[str]:
     return names
 
 
-def _read_copy(entry: Node, folder: str) -> Copy:
-    entry.knowing("src", "dest", "recursive", "create_dirs", "mode", "uid", "gid")
+def _read_copy(entry: YamlNode, folder: str) -> FileCopy:
+    entry.known_keys("src", "dest", "recursive", "create_dirs", "mode", "uid", "gid")
     source = os.path.join(folder, os.path.expanduser(entry["src"].text()))
     try:
         mode = parse_mode(entry["mode"].text()) if entry["mode"] else None
     except ValueError:
         raise entry["mode"].error('must be in octal, such as "0644"') from None
-    options = Options(
-        recursive=entry["recursive"].flag(False),
-        create_dirs=entry["create_dirs"].flag(True),
+    options = TransferOptions(
+        recursive=entry["recursive"].boolean(False),
+        create_dirs=entry["create_dirs"].boolean(True),
         mode=mode,
-        uid=entry["uid"].number(0, _HIGHEST_ID, 0),
-        gid=entry["gid"].number(0, _HIGHEST_ID, 0),
+        uid=entry["uid"].number(0, _MAX_ID, 0),
+        gid=entry["gid"].number(0, _MAX_ID, 0),
     )
     if not os.path.exists(source):
         raise entry["src"].error(f"does not exist ({source})")
     if os.path.isdir(source) and not options.recursive:
         raise entry["src"].error("is a folder", "Add `recursive: true`.")
-    return Copy(source, entry["dest"].text(), options)
+    return FileCopy(source, entry["dest"].text(), options)
 
 
-def _read_commands(commands: Node) -> list[Command]:
-    return [Command(entry.text(), entry.typed()) for entry in commands.entries()]
+def _read_commands(commands: YamlNode) -> list[SetupCommand]:
+    return [SetupCommand(entry.text(), entry.raw_text()) for entry in commands.entries()]
 
 
-def _read_hostname(node: Node) -> str:
+def _read_hostname(node: YamlNode) -> str:
     if (name := node.text("")) and not is_valid_name(name):
         raise node.error("must be a host name: letters, digits and inner hyphens")
     return name
 
 
-def _read_ports(entries: Node) -> list[dict[str, Any]]:
+def _read_ports(entries: YamlNode) -> list[dict[str, Any]]:
     ports: dict[int, dict[str, Any]] = {}
     for entry in entries.entries():
-        host = entry.knowing(*_PORT_KEYS.split())["host"].port()
+        host = entry.known_keys(*_PORT_KEYS.split())["host"].port()
         if host in ports:
             raise entry["host"].error(f"forwards port {host} a second time")
         try:
@@ -130,17 +130,17 @@ def _read_ports(entries: Node) -> list[dict[str, Any]]:
             "bind": str(bind),
             "label": entry["label"].text(f"port {host}"),
             "path": "/" + entry["path"].text("").removeprefix("/"),
-            "verify": entry["verify"].flag(True),
+            "verify": entry["verify"].boolean(True),
             "verify_timeout": entry["verify_timeout"].number(0, _DAY, 30),
             "verify_interval": entry["verify_interval"].number(0, _DAY, 2),
         }
     return list(ports.values())
 
 
-def _read_checks(entries: Node) -> list[dict[str, Any]]:
+def _read_checks(entries: YamlNode) -> list[dict[str, Any]]:
     checks: dict[str, dict[str, Any]] = {}
     for entry in entries.entries():
-        name = entry.knowing("name", "http", "tcp", "command")["name"].text()
+        name = entry.known_keys("name", "http", "tcp", "command")["name"].text()
         if name in checks:
             raise entry["name"].error("is the name of an earlier check")
         kind = entry.one_of("http", "tcp", "command")
@@ -148,11 +148,11 @@ def _read_checks(entries: Node) -> list[dict[str, Any]]:
     return list(checks.values())
 
 
-def _read_check(kind: str, node: Node) -> str | dict[str, Any]:
+def _read_check(kind: str, node: YamlNode) -> str | dict[str, Any]:
     if kind == "command":
         return node.text()
     if kind == "tcp":
-        return {"port": node.knowing("port")["port"].port()}
-    url = node.knowing("url", "expect_json")["url"].text()
-    expected = {name: value.plain() for name, value in node["expect_json"].pairs()}
+        return {"port": node.known_keys("port")["port"].port()}
+    url = node.known_keys("url", "expect_json")["url"].text()
+    expected = {name: value.to_json() for name, value in node["expect_json"].pairs()}
     return {"url": url, "expect_json": expected} if expected else {"url": url}

@@ -4,10 +4,10 @@ import ipaddress
 import os
 from collections.abc import Iterable
 
-from amplifier_agent.twin.building import run_on_host
+from amplifier_agent.twin.builds import run_on_host
 from amplifier_agent.twin.records import Env, Record
 
-AUTHORITY, CERTIFICATE, KEY = "ca.crt", "proxy.crt", "proxy.key"
+CA_CERTIFICATE, CERTIFICATE, KEY = "ca.crt", "proxy.crt", "proxy.key"
 
 _CONFIG = """
 [req]
@@ -29,7 +29,7 @@ subjectAltName = @hosts
 
 
 def issue(record: Record, hosts: Iterable[str], env: Env) -> None:
-    """Leave the three files in the twin's folder. One certificate names all the hosts."""
+    """Write the three files to the twin's folder. One certificate names all the hosts."""
     with open(record.path("openssl.cnf"), "w") as config:
         config.write(_CONFIG)
         config.writelines(f"{_kind(host)}.{n} = {host}\n" for n, host in enumerate(sorted(hosts)))
@@ -38,13 +38,15 @@ def issue(record: Record, hosts: Iterable[str], env: Env) -> None:
         "ecparam -name prime256v1 -genkey -noout -out ca.key",
         f"ecparam -name prime256v1 -genkey -noout -out {KEY}",
         f"req -new -x509 -key ca.key -subj /O=twin/CN={record.id} {signed}"
-        f" -config openssl.cnf -extensions authority -out {AUTHORITY}",
+        f" -config openssl.cnf -extensions authority -out {CA_CERTIFICATE}",
         f"req -new -key {KEY} -subj /O=twin-proxy -config openssl.cnf -out proxy.csr",
-        f"x509 -req -in proxy.csr -CA {AUTHORITY} -CAkey ca.key -set_serial 0x{serial}"
+        f"x509 -req -in proxy.csr -CA {CA_CERTIFICATE} -CAkey ca.key -set_serial 0x{serial}"
         f" {signed} -extfile openssl.cnf -extensions server -out {CERTIFICATE}",
     ]
     for step in steps:
-        run_on_host("make the twin's certificates", ["openssl", *step.split()], env, record.folder)
+        run_on_host(
+            "create the twin's certificates", ["openssl", *step.split()], env, record.folder
+        )
     os.unlink(record.path("ca.key"))
 
 

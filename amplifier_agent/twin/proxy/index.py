@@ -1,4 +1,4 @@
-"""A package index over the wheels that lie in the twin."""
+"""A package index for the wheels stored in the twin."""
 
 import html
 import re
@@ -27,7 +27,7 @@ def _parts(path: str) -> list[str]:
     return [unquote(part) for part in path.partition("?")[0].split("/") if part]
 
 
-def project_asked_for(path: str) -> str | None:
+def requested_project(path: str) -> str | None:
     match _parts(path):
         case ["simple", name]:
             return project_name(name)
@@ -39,7 +39,7 @@ def project_asked_for(path: str) -> str | None:
 def serve(machine: Machine, client: Stream, method: str, path: str) -> None:
     lines = machine.script("list the wheels", _LIST, WHEELS).splitlines()
     sizes = {name: int(size) for size, _, name in (line.partition(" ") for line in lines)}
-    project, bodiless = project_asked_for(path), method == "HEAD"
+    project, bodiless = requested_project(path), method == "HEAD"
     wheels = [name for name in sizes if project_of(name) == project]
     match _parts(path):
         case ["simple"]:

@@ -9,14 +9,14 @@ from amplifier_agent.twin.proxy import index
 from amplifier_agent.twin.proxy.messages import Address, BadMessage, parse_url
 
 
-class Rule(NamedTuple):
+class RewriteRule(NamedTuple):
     host: str
     path: str  # Empty for all of the host.
     target: str
     at_boundary: bool
 
-    def rest_of(self, path: str) -> str | None:
-        """What follows the match, if `path` is this rule's."""
+    def remainder(self, path: str) -> str | None:
+        """What follows the match, if `path` matches this rule."""
         if not path.startswith(self.path):
             return None
         rest = path[len(self.path.removesuffix("/")) :]
@@ -26,7 +26,7 @@ class Rule(NamedTuple):
 class Route(NamedTuple):
     kind: Literal["mock", "rule", "index", "unchanged"]
     address: Address
-    rule: Rule | None = None
+    rule: RewriteRule | None = None
 
 
 def is_host_name(text: str) -> bool:
@@ -35,7 +35,7 @@ def is_host_name(text: str) -> bool:
 
 class Routes:
     def __init__(
-        self, mocks: Mapping[str, int], rules: Sequence[Rule], packages: Sequence[str]
+        self, mocks: Mapping[str, int], rules: Sequence[RewriteRule], packages: Sequence[str]
     ) -> None:
         """`mocks` gives the port on the host for each domain."""
         self._mocks = mocks
@@ -47,9 +47,9 @@ class Routes:
         if port := self._mocks.get(asked.host):
             return Route("mock", Address(False, "127.0.0.1", port, asked.path))
         for rule in self._rules:
-            if rule.host == asked.host and (rest := rule.rest_of(asked.path)) is not None:
+            if rule.host == asked.host and (rest := rule.remainder(asked.path)) is not None:
                 return Route("rule", _append(parse_url(rule.target), rest), rule)
-        if asked.host in index.HOSTS and index.project_asked_for(asked.path) in self._packages:
+        if asked.host in index.HOSTS and index.requested_project(asked.path) in self._packages:
             return Route("index", asked)
         return Route("unchanged", asked)
 
@@ -57,6 +57,6 @@ class Routes:
 def _append(target: Address, rest: str) -> Address:
     # The request will carry the user's token, which is meant for the target and not its parents.
     if ".." in re.split(r"[/\\]", unquote(rest.partition("?")[0])):
-        raise BadMessage("a rewritten path may not hold `..`")
+        raise BadMessage("a rewritten path may not contain `..`")
     start = target.path.removesuffix("/") if rest.startswith("/") else target.path
     return target._replace(path="/" + (start + rest).removeprefix("/"))

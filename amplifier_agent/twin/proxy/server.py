@@ -7,10 +7,10 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
-from amplifier_agent.twin import daemons, outside
+from amplifier_agent.twin import egress
 from amplifier_agent.twin.machine import Machine
 from amplifier_agent.twin.proxy import index
-from amplifier_agent.twin.proxy.carrying import carry
+from amplifier_agent.twin.proxy.forward import carry
 from amplifier_agent.twin.proxy.messages import (
     Address,
     BadMessage,
@@ -19,9 +19,10 @@ from amplifier_agent.twin.proxy.messages import (
     parse_request,
     parse_url,
 )
-from amplifier_agent.twin.proxy.routes import Route, Routes, Rule
+from amplifier_agent.twin.proxy.routes import RewriteRule, Route, Routes
 from amplifier_agent.twin.proxy.streams import Stream
 from amplifier_agent.twin.sockets import accept_forever
+from amplifier_agent.twin.twins import run_helper
 
 _IDLE_SECONDS = 120
 _TLS_HELLO = b"\x16"
@@ -32,36 +33,36 @@ class _Refusal(Exception):
 
 
 def main(argv: list[str]) -> int:
-    return daemons.serve(argv, _open)
+    return run_helper(argv, _open)
 
 
-def _open(machine: Machine, orders: dict[str, Any]) -> None:
-    proxy, (proxy_port, index_port) = Proxy(machine, orders), orders["ports"]
-    accept_forever(machine.listen(proxy_port), proxy.attend)
-    if orders["packages"]:
-        accept_forever(machine.listen(index_port), proxy.attend_index)
+def _open(machine: Machine, config: dict[str, Any]) -> None:
+    proxy, (proxy_port, index_port) = Proxy(machine, config), config["ports"]
+    accept_forever(machine.listen(proxy_port), proxy.handle_client)
+    if config["packages"]:
+        accept_forever(machine.listen(index_port), proxy.handle_index_client)
 
 
 class Proxy:
-    def __init__(self, machine: Machine, orders: dict[str, Any]) -> None:
+    def __init__(self, machine: Machine, config: dict[str, Any]) -> None:
         self._machine = machine
-        rules = [Rule(*rule) for rule in orders["rules"]]
-        self._routes = Routes(orders["mocks"], rules, orders["packages"])
-        self._logins: dict[str, str] = orders["logins"]
+        rules = [RewriteRule(*rule) for rule in config["rules"]]
+        self._routes = Routes(config["mocks"], rules, config["packages"])
+        self._logins: dict[str, str] = config["logins"]
         self._as_server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        self._as_server.load_cert_chain(*orders["identity"])
+        self._as_server.load_cert_chain(*config["identity"])
         self._as_server.set_alpn_protocols(["http/1.1"])
 
     @cached_property
     def _as_client(self) -> ssl.SSLContext:
         return ssl.create_default_context()
 
-    def attend_index(self, connection: socket.socket) -> None:
+    def handle_index_client(self, connection: socket.socket) -> None:
         with _answering(client := Stream(connection)):
             request = _next_request(client)
             index.serve(self._machine, client, request.method, request.target)
 
-    def attend(self, connection: socket.socket, tunnel: Address | None = None) -> None:
+    def handle_client(self, connection: socket.socket, tunnel: Address | None = None) -> None:
         """Answer a client's requests. Inside a `tunnel` they name a path alone."""
         with _answering(client := Stream(connection)):
             while (request := _next_request(client)).method != "CONNECT" or tunnel:
@@ -83,10 +84,10 @@ class Proxy:
             return
         client.send(established)
         if client.socket.recv(1, socket.MSG_PEEK) != _TLS_HELLO:  # As for ws://.
-            self.attend(client.socket, wanted._replace(secure=False))
+            self.handle_client(client.socket, wanted._replace(secure=False))
             return
         with self._as_server.wrap_socket(client.socket, server_side=True) as secured:
-            self.attend(secured, wanted)
+            self.handle_client(secured, wanted)
             secured.settimeout(1)
             secured.unwrap()  # Says that the end is no cut, on which GnuTLS insists.
 
@@ -125,13 +126,13 @@ class Proxy:
     def _dialer(self, route: Route) -> Callable[[int], socket.socket]:
         record, host = self._machine.record, route.address.host
         if route.kind == "unchanged":
-            return lambda port: outside.dial(record, host, port)
+            return lambda port: egress.connect_for(record, host, port)
         # The rest was named by the profile, and so is allowed.
         if route.kind == "mock" or host == record.host_address:
-            return outside.dial_host
+            return egress.connect_to_host
         if host in ("localhost", "127.0.0.1", "::1"):
             return self._machine.connect
-        return lambda port: outside.connect(host, port)
+        return lambda port: egress.connect(host, port)
 
 
 def _next_request(client: Stream) -> Request:

@@ -10,7 +10,7 @@ from amplifier_agent.twin.proxy.messages import (
     own_head,
     parse_chunk_size,
 )
-from amplifier_agent.twin.sockets import send_at_once, splice
+from amplifier_agent.twin.sockets import set_nodelay, splice
 
 _CHUNK = 1 << 18
 
@@ -20,7 +20,7 @@ class Stream:
         self.socket = connection
         self.send = connection.sendall
         self._buffer = bytearray()
-        send_at_once(connection)
+        set_nodelay(connection)
 
     def _line(self, limit: int) -> bytes:
         searched = 0

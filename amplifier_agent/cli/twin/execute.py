@@ -8,7 +8,7 @@ import sys
 from argparse import Namespace
 from functools import partial
 
-from amplifier_agent.cli.twin.flags import LABEL_CHARACTERS, LONGEST_LABEL
+from amplifier_agent.cli.twin.flags import LABEL_CHARACTERS, MAX_LABEL_LENGTH
 from amplifier_agent.cli.twin.progress import say
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.twin import twins
@@ -30,7 +30,9 @@ def execute(args: Namespace) -> int:
         return _stream(machine, argv, args.timeout)
     status, stdout, stderr = machine.run(argv, stdin=_input(), limit=MAX_OUTPUT)
     if stdout.omitted or stderr.omitted:
-        say(f"Warning: output past {MAX_OUTPUT >> 20} MiB is left out. --stream passes it all.")
+        say(
+            f"Warning: output past {MAX_OUTPUT >> 20} MiB was truncated. --stream passes all of it."
+        )
     result = {"id": args.id, "command": command, "exit_code": status}
     print(json.dumps(result | {"stdout": stdout.text(), "stderr": stderr.text()}))
     return 0
@@ -39,12 +41,12 @@ def execute(args: Namespace) -> int:
 def _prompt(machine: Machine, label: str | None) -> dict[str, str]:
     if label is None:
         return {}
-    from_profile = re.sub(f"[^{LABEL_CHARACTERS}]", "-", machine.record.profile)[:LONGEST_LABEL]
+    from_profile = re.sub(f"[^{LABEL_CHARACTERS}]", "-", machine.record.profile)[:MAX_LABEL_LENGTH]
     return {"DTU_VISUAL_ID": label or from_profile or machine.record.id}
 
 
 def _input() -> bytes | int:
-    """Reading a terminal would stop a job in the background, and eat keys typed ahead."""
+    """Reading a terminal would stop a job in the background, and consume type-ahead."""
     return b"" if sys.stdin.isatty() else sys.stdin.fileno()
 
 

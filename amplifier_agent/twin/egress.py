@@ -1,4 +1,4 @@
-"""Where a twin's connections may lead, when a process on the host makes them in its name."""
+"""The policy for outbound connections that a host process makes on a twin's behalf."""
 
 import ipaddress
 import socket
@@ -10,18 +10,18 @@ from amplifier_agent.twin.records import Record
 CONNECT_SECONDS = 30
 
 
-def dial(record: Record, host: str, port: int) -> socket.socket:
-    """Connect where the twin asked to. Raises `PermissionError` if its profile forbids that."""
+def connect_for(record: Record, host: str, port: int) -> socket.socket:
+    """Connect for the twin. Raises `PermissionError` if its profile forbids that."""
     if host == record.host_address:
         # An update may have named more ports since this process started.
-        if not (records.load(record.folder) or record).admits(port):
+        if not (records.load(record.folder) or record).allows_host_port(port):
             raise PermissionError(f"no variable names port {port} of the host")
-        return dial_host(port)
+        return connect_to_host(port)
     if not record.external:
         raise PermissionError("the profile says `allow_external: false`")
     failure: OSError = PermissionError(f"{host} is the host itself")
     for *_, found in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM):
-        if not _is_the_hosts_own(str(found[0])):
+        if not _is_local(str(found[0])):
             try:
                 return connect(str(found[0]), port)
             except OSError as error:
@@ -29,7 +29,7 @@ def dial(record: Record, host: str, port: int) -> socket.socket:
     raise failure
 
 
-def dial_host(port: int) -> socket.socket:
+def connect_to_host(port: int) -> socket.socket:
     with suppress(ConnectionRefusedError):
         return connect("127.0.0.1", port)
     with suppress(OSError):
@@ -43,8 +43,8 @@ def connect(host: str, port: int) -> socket.socket:
     return connection
 
 
-def _is_the_hosts_own(text: str) -> bool:
-    """What no other machine could reach through the host: its loopback and its link."""
+def _is_local(text: str) -> bool:
+    """Loopback and link-local addresses, which a twin must not reach through the host."""
     address = ipaddress.ip_address(text)
     address = getattr(address, "ipv4_mapped", None) or address
     return address.is_loopback or address.is_unspecified or address.is_link_local

@@ -1,4 +1,4 @@
-"""The host process that makes a twin's namespaces. The twin lives exactly as long as it does."""
+"""The host process that creates a twin's namespaces. The twin lives exactly as long as it does."""
 
 import json
 import os
@@ -8,13 +8,13 @@ import socket
 import sys
 from contextlib import suppress
 
-from amplifier_agent.twin.daemons import answer
+from amplifier_agent.twin.daemons import report_startup
 from amplifier_agent.twin.namespaces import control, ids, linux, netlink, rootfs
 from amplifier_agent.twin.namespaces.init import Init
 from amplifier_agent.twin.namespaces.layout import HOST, Layout, Mount, owns_the_machine
 
 # What package managers and servers need: chown, dac_override, fowner, fsetid, kill, setgid,
-# setuid, setpcap, net_bind_service, sys_chroot, audit_write and setfcap. Mounting is not among it.
+# setuid, setpcap, net_bind_service, sys_chroot, audit_write and setfcap. Mounting is not allowed.
 _CAPABILITIES = (0, 1, 3, 4, 5, 6, 7, 8, 10, 18, 29, 31)
 _RAW_SOCKETS = 13
 
@@ -26,24 +26,24 @@ def main(argv: list[str]) -> int:
     os.umask(0o022)
     try:
         rootless = os.geteuid() != 0
-        many_users = ids.become_root() if rootless else True
+        has_subids = ids.become_root() if rootless else True
         _unshare(linux.NEW_PIDS)
         lifeline, held = os.pipe()  # Not a pidfd, which conda's builds of Python lack.
         if child := os.fork():
             os.dup2(2, 1)
             os.waitpid(child, 0)
             return 0
-        linux.signal_when_parent_ends(signal.SIGKILL)
+        linux.set_parent_death_signal(signal.SIGKILL)
         os.close(held)
-        if select.select([lifeline], [], [], 0)[0]:  # It ended before we asked.
+        if select.select([lifeline], [], [], 0)[0]:  # The parent died before the prctl.
             return 1
         os.close(lifeline)
-        listener = _move_in(folder, layout, rootless or not owns_the_machine(), many_users)
+        listener = _enter_twin(folder, layout, rootless or not owns_the_machine(), has_subids)
     except Exception as error:
-        answer(error)
+        report_startup(error)
         return 1
-    answer(None)
-    _forget_the_host(listener.fileno())
+    report_startup(None)
+    _detach_from_host(listener.fileno())
     Init(listener).serve()
     return 0
 
@@ -52,31 +52,31 @@ def _unshare(flags: int) -> None:
     try:
         linux.unshare(flags)
     except OSError as error:
-        raise ids.refusal(error) from error
+        raise ids.namespace_error(error) from error
 
 
-def _move_in(folder: str, layout: Layout, rootless: bool, many_users: bool) -> socket.socket:
+def _enter_twin(folder: str, layout: Layout, rootless: bool, has_subids: bool) -> socket.socket:
     network = linux.NEW_NETWORK if layout.own_network else 0
     listener = socket.socket(socket.AF_UNIX)
     control.at_socket(folder, listener.bind)
     _unshare(linux.NEW_MOUNTS | linux.NEW_HOSTNAME | linux.NEW_IPC | network)
     name = os.path.basename(folder)
     socket.sethostname(name)
-    files = _identity(name, layout)
+    files = _network_files(name, layout)
     if layout.own_network:
         netlink.bring_up_loopback()
-    rootfs.enter(folder, layout, rootless, many_users)
+    rootfs.enter(folder, layout, rootless, has_subids)
     if layout.image == HOST:
-        files |= _without_passwords()
+        files |= _locked_shadow_files()
     os.makedirs("/etc", exist_ok=True)
     for path, text in files.items():
         _replace(path, text)
-    linux.limit_children_to((*_CAPABILITIES, _RAW_SOCKETS) if network else _CAPABILITIES)
+    linux.limit_child_capabilities((*_CAPABILITIES, _RAW_SOCKETS) if network else _CAPABILITIES)
     listener.listen(128)
     return listener
 
 
-def _identity(name: str, layout: Layout) -> dict[str, str]:
+def _network_files(name: str, layout: Layout) -> dict[str, str]:
     hosts, resolver = "127.0.0.1 localhost\n::1 localhost\n", f"nameserver {netlink.RESOLVER}\n"
     if not layout.own_network:
         hosts, resolver = _read("/etc/hosts"), _read("/etc/resolv.conf")
@@ -84,7 +84,7 @@ def _identity(name: str, layout: Layout) -> dict[str, str]:
     return {"/etc/hostname": f"{name}\n", "/etc/hosts": hosts, "/etc/resolv.conf": resolver}
 
 
-def _without_passwords() -> dict[str, str]:
+def _locked_shadow_files() -> dict[str, str]:
     """Shadow files that list the host's accounts, all locked."""
     tables = {
         "/etc/shadow": ("/etc/passwd", ":*:::::::\n"),
@@ -96,7 +96,7 @@ def _without_passwords() -> dict[str, str]:
             files[path] = "".join(
                 line.split(":")[0] + rest for line in _read(accounts).splitlines()
             )
-        with suppress(OSError):  # The backup. If it is not ours to delete, it is not ours to read.
+        with suppress(OSError):  # The backup. If we cannot delete it, we cannot read it either.
             os.unlink(f"{path}-")
     return files
 
@@ -115,8 +115,8 @@ def _replace(path: str, text: str) -> None:
         file.write(text)
 
 
-def _forget_the_host(kept: int) -> None:
-    """Hold nothing of the host open, and never import from folders that the twin can write."""
+def _detach_from_host(kept: int) -> None:
+    """Close the host's descriptors, and never import from folders that the twin can write."""
     sys.meta_path.clear()
     null = os.open("/dev/null", os.O_RDWR)
     for fd in (0, 1, 2):

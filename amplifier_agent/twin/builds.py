@@ -1,4 +1,4 @@
-"""What a launch runs on the host: clones, and the builds of wheels."""
+"""The steps of a launch that run on the host: git clones and wheel builds."""
 
 import base64
 import glob
@@ -16,19 +16,19 @@ from amplifier_agent.twin.twins import Report
 _SECONDS = 900
 
 
-def run_on_host(doing: str, argv: Sequence[str], env: Env, cwd: str | None = None) -> None:
+def run_on_host(action: str, argv: Sequence[str], env: Env, cwd: str | None = None) -> None:
     if not shutil.which(argv[0], path=env.get("PATH")):
-        raise AgentError("twin_unavailable", f"Could not {doing}: {argv[0]} is not installed.")
+        raise AgentError("twin_unavailable", f"Could not {action}: {argv[0]} is not installed.")
     with ProcessManager() as children:
         result = children.run(argv, env=env, cwd=cwd, timeout=_SECONDS, merge_stderr=True)
     if result.timed_out:
-        raise AgentError("twin_timeout", f"Could not {doing}: timed out after {_SECONDS} s.")
+        raise AgentError("twin_timeout", f"Could not {action}: timed out after {_SECONDS} s.")
     if result.status:
-        message = f"Could not {doing} (exit code {result.status}):\n{result.stdout.text().strip()}"
+        message = f"Could not {action} (exit code {result.status}):\n{result.stdout.text().strip()}"
         raise AgentError("twin_failed", message)
 
 
-def basic_login(username: str, token: str) -> str:
+def basic_auth(username: str, token: str) -> str:
     return "Basic " + base64.b64encode(os.fsencode(f"{username}:{token}")).decode()
 
 
@@ -36,7 +36,7 @@ def clone(checkout: Checkout, target: str, env: Env) -> None:
     env = {**env, "GIT_TERMINAL_PROMPT": "0"}
     if checkout.token:  # Not in the URL, where `ps`, errors and .git/config would show it.
         number = int(env.get("GIT_CONFIG_COUNT") or 0)
-        login = basic_login(checkout.username, checkout.token)
+        login = basic_auth(checkout.username, checkout.token)
         env["GIT_CONFIG_COUNT"] = str(number + 1)
         env[f"GIT_CONFIG_KEY_{number}"] = f"http.{checkout.repo}.extraHeader"
         env[f"GIT_CONFIG_VALUE_{number}"] = f"Authorization: {login}"
@@ -45,7 +45,9 @@ def clone(checkout: Checkout, target: str, env: Env) -> None:
         run_on_host(f"check out {ref}", ["git", "checkout", "-q", ref, "--"], env, target)
 
 
-def gather_wheels(packages: Sequence[Package], scratch: str, env: Env, report: Report) -> list[str]:
+def collect_wheels(
+    packages: Sequence[Package], scratch: str, env: Env, report: Report
+) -> list[str]:
     """The path of each package's wheel. Clones go under `scratch`."""
     wheels = []
     for number, package in enumerate(packages):

@@ -1,10 +1,10 @@
-"""Giving a twin its proxy, if its profile calls for one."""
+"""Setting up a twin's proxy, if its profile needs one."""
 
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from amplifier_agent.twin import daemons
-from amplifier_agent.twin.building import basic_login
+from amplifier_agent.twin.builds import basic_auth
 from amplifier_agent.twin.machine import Machine
 from amplifier_agent.twin.profiles.model import Profile, Rewrites
 from amplifier_agent.twin.proxy import certificates
@@ -13,7 +13,7 @@ from amplifier_agent.twin.twins import Report
 
 PROXY_PORT, INDEX_PORT = 8080, 8081
 
-# The copy among the local authorities keeps ours in a bundle that the system makes anew.
+# The copy among the local CAs keeps ours in the bundle when the system regenerates it.
 _TRUST = """
 umask 022
 mkdir -p /opt/dtu /etc/ssl/certs
@@ -32,7 +32,7 @@ printf %s $bundle
 def install_proxy(
     machine: Machine, profile: Profile, mocks: list[dict[str, Any]], report: Report
 ) -> dict[str, str]:
-    """Returns the variables that lead the twin's programs to it."""
+    """Returns the variables that point the twin's programs at the proxy."""
     rewrites, packages = profile.rewrites, [package.name for package in profile.packages]
     domains = {domain: mock["host_port"] for mock in reversed(mocks) for domain in mock["domains"]}
     if not (hosts := Routes(domains, rewrites.rules, packages).hosts):
@@ -40,11 +40,11 @@ def install_proxy(
     report("Starting the proxy")
     for port in profile.ports:
         if port["container"] == PROXY_PORT or (packages and port["container"] == INDEX_PORT):
-            report(f"Warning: the proxy holds port {port['container']} in the twin.")
+            report(f"Warning: the proxy uses port {port['container']} in the twin.")
     certificates.issue(machine.record, hosts, machine.env)
-    with open(machine.record.path(certificates.AUTHORITY), "rb") as file:
-        bundle = machine.script("install the twin's authority", _TRUST, stdin=file.read())
-    orders = {
+    with open(machine.record.path(certificates.CA_CERTIFICATE), "rb") as file:
+        bundle = machine.script("install the twin's CA certificate", _TRUST, stdin=file.read())
+    config = {
         "ports": [PROXY_PORT, INDEX_PORT],
         "identity": [machine.record.path(n) for n in (certificates.CERTIFICATE, certificates.KEY)],
         "mocks": domains,
@@ -52,15 +52,15 @@ def install_proxy(
         "logins": {rule.target: _login(rewrites, rule.target) for rule in rewrites.rules},
         "packages": packages,
     }
-    daemons.start_helper(machine.record, "twin.proxy.server", machine.env, orders)
+    daemons.start_helper(machine.record, "twin.proxy.server", machine.env, config)
     return _exports(bundle, rewrites.uv_fast_path, bool(packages))
 
 
 def _login(rewrites: Rewrites, target: str) -> str:
     if rewrites.token:
-        return basic_login(rewrites.username, rewrites.token)
+        return basic_auth(rewrites.username, rewrites.token)
     url = urlsplit(target)
-    return basic_login(unquote(url.username), unquote(url.password or "")) if url.username else ""
+    return basic_auth(unquote(url.username), unquote(url.password or "")) if url.username else ""
 
 
 def _exports(bundle: str, uv_fast_path: bool, with_index: bool) -> dict[str, str]:

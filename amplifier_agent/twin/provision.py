@@ -1,4 +1,4 @@
-"""What we put into a twin: its login files, its wheels, and the effects of a profile's commands."""
+"""Provisioning a twin: its login files, its wheels and the profile's commands."""
 
 import shlex
 from collections.abc import Mapping, Sequence
@@ -8,10 +8,10 @@ from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.text import one_line, truncate_middle
 from amplifier_agent.twin import transfer
 from amplifier_agent.twin.machine import Machine
-from amplifier_agent.twin.profiles.model import Command
+from amplifier_agent.twin.profiles.model import SetupCommand
 from amplifier_agent.twin.proxy.index import WHEELS
 from amplifier_agent.twin.twins import Report
-from amplifier_agent.twin.variables import conceal
+from amplifier_agent.twin.variables import redact_secrets
 
 SNAPSHOT = "/opt/dtu/profile.yaml"
 COMMAND_SECONDS = 600
@@ -29,7 +29,7 @@ _VISUAL_ID = r"""if [ "${BASH_VERSION-}" ] && [ "${DTU_VISUAL_ID-}" ] && [ "${PS
 fi
 """
 # One command for all three, since each costs Incus a tenth of a second.
-_WRITE_OWN_FILES = f"""
+_WRITE_LOGIN_FILES = f"""
 umask 022
 mkdir -p /opt/dtu /etc/profile.d
 cat > /opt/dtu/files
@@ -40,20 +40,25 @@ printf %s "$2" > /etc/profile.d/dtu-visual-id.sh
 """
 
 
-def write_own_files(machine: Machine, snapshot: bytes, exports: Mapping[str, str]) -> None:
+def write_login_files(machine: Machine, snapshot: bytes, exports: Mapping[str, str]) -> None:
     lines = ['export PATH="/root/.cargo/bin:/root/.local/bin:$PATH"\n']
     lines += [f"export {name}={shlex.quote(value)}\n" for name, value in exports.items()]
-    both = snapshot + "".join(lines).encode(errors="surrogateescape")
-    machine.script("set the twin up", _WRITE_OWN_FILES, str(len(snapshot)), _VISUAL_ID, stdin=both)
+    payload = snapshot + "".join(lines).encode(errors="surrogateescape")
+    machine.script(
+        "set up the twin", _WRITE_LOGIN_FILES, str(len(snapshot)), _VISUAL_ID, stdin=payload
+    )
 
 
 def replace_wheels(machine: Machine, wheels: Sequence[str]) -> None:
-    machine.script("drop the old wheels", 'rm -rf -- "$1"', WHEELS)
-    transfer.push(machine, wheels, f"{WHEELS}/", transfer.Options(mode=0o644))
+    machine.script("remove the old wheels", 'rm -rf -- "$1"', WHEELS)
+    transfer.push(machine, wheels, f"{WHEELS}/", transfer.TransferOptions(mode=0o644))
 
 
 def run_commands(
-    machine: Machine, commands: Sequence[Command], report: Report, cancel: CancelToken | None = None
+    machine: Machine,
+    commands: Sequence[SetupCommand],
+    report: Report,
+    cancel: CancelToken | None = None,
 ) -> None:
     for number, command in enumerate(commands, 1):
         report(f"[{number}/{len(commands)}] {one_line(command.shown, 100)}")
@@ -64,7 +69,7 @@ def run_commands(
             )
             message = f"Command failed ({how}): {command.shown.strip()}"
             for name, output in (("stdout", stdout), ("stderr", stderr)):
-                # Concealed before it is clipped, or half a secret might stay.
-                if text := conceal(output.text(), machine.record.secrets).strip():
+                # Redact before truncating, or half of a secret could remain.
+                if text := redact_secrets(output.text(), machine.record.secrets).strip():
                     message += f"\n{name}:\n{truncate_middle(text, 8000)}"
             raise AgentError("twin_command_failed", message)

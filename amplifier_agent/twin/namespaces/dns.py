@@ -1,4 +1,4 @@
-"""Answering a twin's DNS queries with what the host's resolver knows. A twin has IPv4 alone."""
+"""Answering a twin's DNS queries through the host's resolver. A twin has IPv4 only."""
 
 import socket
 import struct
@@ -7,21 +7,21 @@ _ADDRESS = 1
 _FOUND, _TRY_LATER, _NO_SUCH_NAME = 0, 2, 3
 _RECURSIVE_REPLY = 0x8180
 _HEADER = 12
-_MOST_ADDRESSES = 12  # More might not fit in a datagram.
+_MAX_ADDRESSES = 12  # More might not fit in a datagram.
 
 
 def answer(query: bytes) -> bytes:
-    """The reply to a query. Raises `ValueError` if it is none."""
+    """The reply to a query. Raises `ValueError` if it is malformed."""
     labels, at = [], _HEADER
     while at < len(query) and (size := query[at]):
         labels.append(query[at + 1 : at + 1 + size])
         at += 1 + size
     if at + 5 > len(query):
-        raise ValueError("the question is cut short")
+        raise ValueError("the question is truncated")
     wants_address = int.from_bytes(query[at + 1 : at + 3], "big") == _ADDRESS
     code, addresses = _look_up(b".".join(labels)) if wants_address else (_FOUND, [])
     header = query[:2] + struct.pack("!5H", _RECURSIVE_REPLY | code, 1, len(addresses), 0, 0)
-    # The name is a pointer to the question's; then type, class, seconds to keep it, and length.
+    # The name is a pointer to the question's; then type, class, TTL, and length.
     record = struct.pack("!3HIH", 0xC000 | _HEADER, _ADDRESS, 1, 30, 4)
     found = b"".join(record + socket.inet_aton(address) for address in addresses)
     return header + query[_HEADER : at + 5] + found
@@ -32,4 +32,4 @@ def _look_up(name: bytes) -> tuple[int, list[str]]:
         found = socket.getaddrinfo(name, None, socket.AF_INET, socket.SOCK_STREAM)
     except socket.gaierror as error:
         return _TRY_LATER if error.errno == socket.EAI_AGAIN else _NO_SUCH_NAME, []
-    return _FOUND, [str(entry[4][0]) for entry in found[:_MOST_ADDRESSES]]
+    return _FOUND, [str(entry[4][0]) for entry in found[:_MAX_ADDRESSES]]
