@@ -43,8 +43,8 @@ def test_each_package_imports_only_those_below_it():
     assert not upward
 
 
-def test_only_three_libraries_are_used():
+def test_only_the_declared_libraries_are_used():
     used = {name.partition(".")[0] for path in PACKAGE.rglob("*.py") for name in imports(path)}
 
     outside = used - sys.stdlib_module_names - {"amplifier_agent"}
-    assert outside == {"httpx", "yaml", "fastjsonschema"}
+    assert outside == {"httpx", "h11", "yaml", "fastjsonschema"}

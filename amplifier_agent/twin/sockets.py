@@ -21,9 +21,12 @@ def accept_forever(listener: socket.socket, handle: Callable[[socket.socket], ob
     slots = threading.Semaphore(MAX_CONNECTIONS)
 
     def handle_client(client: socket.socket) -> None:
-        with suppress(OSError, AgentError), client:
-            handle(client)
-        slots.release()
+        try:
+            with suppress(OSError, AgentError), client:
+                set_nodelay(client)
+                handle(client)
+        finally:
+            slots.release()
 
     def accept() -> None:
         while slots.acquire():

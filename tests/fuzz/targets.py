@@ -4,6 +4,8 @@ import re
 import warnings
 from contextlib import suppress
 
+import h11
+
 from amplifier_agent.bundle.front_matter import parse_page
 from amplifier_agent.core.framing import lines
 from amplifier_agent.core.gitignore import Rules
@@ -13,7 +15,7 @@ from amplifier_agent.tools import apply_patch
 from amplifier_agent.tools.base import ToolError
 from amplifier_agent.tools.edit_file import Edit
 from amplifier_agent.tools.text_file import is_binary
-from amplifier_agent.twin.proxy import messages
+from tests.twin.messages import read_request, read_response
 
 TARGETS = {}
 
@@ -101,6 +103,6 @@ def front_matter(data):
 )
 def proxy(data):
     """The twin's proxy reads a message, or refuses it as bad."""
-    for parse in (messages.parse_request, messages.parse_response, messages.parse_chunk_size):
-        with suppress(messages.BadMessage):
+    for parse in (read_request, read_response):
+        with suppress(h11.RemoteProtocolError, ConnectionResetError):
             parse(data)

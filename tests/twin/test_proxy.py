@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 
+from amplifier_agent.twin.proxy.connection import MAX_HEAD_BYTES
 from amplifier_agent.twin.proxy.index import HOSTS
-from amplifier_agent.twin.proxy.messages import MAX_HEAD_BYTES
 from tests.twin import origin
 from tests.twin.users import need_root
 from tests.twin.world import ELSEWHERE

@@ -8,8 +8,7 @@ from urllib.parse import urlsplit
 
 from amplifier_agent.twin.documents import YamlNode
 from amplifier_agent.twin.profiles.model import Checkout, Mock, Package, Rewrites
-from amplifier_agent.twin.proxy.messages import parse_url
-from amplifier_agent.twin.proxy.routes import RewriteRule, is_host_name
+from amplifier_agent.twin.proxy.routes import RewriteRule, is_host_name, parse_url
 
 _MODES = ("prefix", "boundary")
 _BUILD, _BUILT = "uv run --with maturin maturin build --release", "target/wheels/*.whl"

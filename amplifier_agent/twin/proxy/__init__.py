@@ -1,5 +1,6 @@
-"""The proxy that fakes a twin's outside world. It runs on the host, and listens in the twin.
+"""The proxy that mocks and redirects a twin's requests.
 
-`installing` is the launch's side and `server` the process. That asks `routes` where a request
-goes, and carries it there as `messages` and `streams`, or answers from the package `index`.
+It runs on the host, and listens in the twin.
+`install` sets it up and `server` is the process. `routes` decides where a request goes; `forward`
+sends it there, unless the package `index` answers it.
 """

@@ -1,92 +1,91 @@
-"""Carrying one request to its server, and the response back, as they stream."""
+"""Forwarding one request to its server and the response back, streaming both bodies."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from urllib.parse import urlsplit
 
+import h11
+
 from amplifier_agent.core import jsonio
-from amplifier_agent.twin.proxy.messages import (
-    BadMessage,
-    Headers,
-    Request,
-    Response,
-    format_head,
-    parse_response,
-)
-from amplifier_agent.twin.proxy.streams import Stream
+from amplifier_agent.twin.proxy.connection import Headers, HttpConnection, replacing, without
 
-_FOR_ONE_HOP = ("connection", "keep-alive", "proxy-connection", "proxy-authorization", "expect")
-_SWITCHING = 101
-_SMALL_REPLY = 1 << 20
+_HOP_BY_HOP = (b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization", b"expect")
+_MAX_REWRITTEN_BYTES = 1 << 20
 
 
-def carry(request: Request, client: Stream, server: Stream, mocked_domain: str) -> bool:
+def forward(
+    request: h11.Request, client: HttpConnection, server: HttpConnection, mocked_domain: str = ""
+) -> bool:
     """Returns whether the client's connection can take another request."""
-    # Slack's clients ask this method where their socket is, and the mock would name itself.
-    names_socket = bool(mocked_domain) and "/apps.connections.open" in request.target
-    sent = _send(request, client, server, names_socket)
+    # Slack's clients get their WebSocket URL from this method, and the mock would name itself.
+    rewrite = bool(mocked_domain) and b"/apps.connections.open" in request.target
+    sent = _send_request(request, client, server, rewrite)
     try:
-        response = _final_response(server, request.method)
-        body = _with_socket_at(mocked_domain, response, server) if names_socket else None
-    except (OSError, BadMessage) as error:
+        response = server.read_response()
+        headers, body = _response_parts(response, server, mocked_domain if rewrite else "")
+    except (OSError, h11.RemoteProtocolError) as error:
         client.reply(502, f"twin proxy: the server gave no HTTP response: {error}\n")
         return False
-    first = f"HTTP/1.1 {response.status} {response.reason}"
-    if response.status == _SWITCHING:
-        client.send(format_head(first, response.headers))
-        client.join(server)
+    status, reason = response.status_code, response.reason
+    if isinstance(response, h11.InformationalResponse):
+        headers = response.headers.raw_items()
+        client.send(h11.InformationalResponse(status_code=status, reason=reason, headers=headers))
+        client.splice(server.socket, server.state.trailing_data[0])
         return False
-    closing = request.version == "HTTP/1.0" or "close" in request.headers.words("connection")
-    reusable = sent and not closing and response.framing != "until-close"
-    headers = response.headers.without(*_FOR_ONE_HOP)
-    if body is not None:
-        headers = headers.without("transfer-encoding").plus("Content-Length", str(len(body)))
-    client.send(format_head(first, headers if reusable else headers.plus("Connection", "close")))
+    if not sent:
+        headers = replacing(headers, b"Connection", "close")
+    client.send(h11.Response(status_code=status, reason=reason, headers=headers))
     try:
-        for piece in server.body(response.framing) if body is None else [body]:
-            client.send(piece)
-    except BadMessage as error:  # Too late for a status: the client must see the cut.
+        for event in body:
+            client.send(event)
+    except h11.RemoteProtocolError as error:  # Too late for a status, so drop the connection.
         raise ConnectionResetError(error) from error
+    if reusable := client.state.our_state is h11.DONE:
+        client.state.start_next_cycle()
     return reusable
 
 
-def _send(request: Request, client: Stream, server: Stream, uncompressed: bool) -> bool:
-    """False if the server stopped listening, as it may to refuse an upload."""
-    headers: Headers = request.headers.without(*_FOR_ONE_HOP)
-    headers = headers.plus("Connection", "Upgrade" if headers.all("upgrade") else "close")
+def _send_request(
+    request: h11.Request, client: HttpConnection, server: HttpConnection, uncompressed: bool
+) -> bool:
+    """False if the server stopped reading, as it may do to refuse an upload."""
+    headers = without(request.headers.raw_items(), *_HOP_BY_HOP)
+    upgrade = b"upgrade" in dict(request.headers)
+    headers = replacing(headers, b"Connection", "Upgrade" if upgrade else "close")
     if uncompressed:
-        headers = headers.without("accept-encoding")
-    if "100-continue" in request.headers.words("expect"):
-        client.send(b"HTTP/1.1 100 Continue\r\n\r\n")
-    listening = _offer(
-        server, format_head(f"{request.method} {request.target} {request.version}", headers)
-    )
-    for piece in client.body(request.framing):
-        listening = listening and _offer(server, piece)
-    return listening
+        headers = without(headers, b"accept-encoding")
+    if client.state.they_are_waiting_for_100_continue:
+        client.send(h11.InformationalResponse(status_code=100, reason="Continue", headers=[]))
+    head = h11.Request(method=request.method, target=request.target, headers=headers)
+    reading = _try_send(server, head)
+    for event in client.read_body():
+        reading = reading and _try_send(server, event)
+    return reading
 
 
-def _offer(server: Stream, data: bytes) -> bool:
+def _try_send(server: HttpConnection, event: h11.Event) -> bool:
     with suppress(OSError):
-        server.send(data)
+        server.send(event)
         return True
     return False
 
 
-def _final_response(server: Stream, method: str) -> Response:
-    while True:
-        response = parse_response(server.head(), method)
-        if response.status >= 200 or response.status == _SWITCHING:
-            return response
-
-
-def _with_socket_at(domain: str, response: Response, server: Stream) -> bytes:
-    body = bytearray()
-    for piece in server.body(response.framing, framed=False):
-        body += piece
-        if len(body) > _SMALL_REPLY:
-            raise BadMessage(f"the reply is larger than {_SMALL_REPLY >> 20} MiB")
+def _response_parts(
+    response: h11.Response | h11.InformationalResponse, server: HttpConnection, socket_domain: str
+) -> tuple[Headers, Iterable[h11.Event]]:
+    """The headers and body to send on. With `socket_domain`, the JSON's `url` is pointed there."""
+    headers = without(response.headers.raw_items(), *_HOP_BY_HOP)
+    if not socket_domain or isinstance(response, h11.InformationalResponse):
+        return headers, server.read_body()
+    body = b""
+    for event in server.read_body():
+        body += event.data if isinstance(event, h11.Data) else b""
+        if len(body) > _MAX_REWRITTEN_BYTES:
+            problem = f"the reply is larger than {_MAX_REWRITTEN_BYTES >> 20} MiB"
+            raise h11.RemoteProtocolError(problem)
     with suppress(ValueError, LookupError, TypeError, AttributeError):
-        reply = jsonio.loads(bytes(body))
-        url = urlsplit(reply["url"])._replace(scheme="wss", netloc=domain).geturl()
-        return jsonio.dumps(reply | {"url": url}).encode()
-    return bytes(body)
+        reply = jsonio.loads(body)
+        url = urlsplit(reply["url"])._replace(scheme="wss", netloc=socket_domain).geturl()
+        body = jsonio.dumps(reply | {"url": url}).encode()
+    headers = replacing(without(headers, b"transfer-encoding"), b"Content-Length", str(len(body)))
+    return headers, [h11.Data(data=body), h11.EndOfMessage()]

@@ -2,12 +2,14 @@
 
 import html
 import re
+from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote
 
 from amplifier_agent.twin.jobs import communicate
 from amplifier_agent.twin.machine import Machine
-from amplifier_agent.twin.proxy.messages import own_head
-from amplifier_agent.twin.proxy.streams import Stream
+
+if TYPE_CHECKING:
+    from amplifier_agent.twin.proxy.connection import HttpConnection
 
 WHEELS = "/opt/dtu/wheels"
 HOSTS = ("pypi.org", "files.pythonhosted.org")
@@ -36,23 +38,22 @@ def requested_project(path: str) -> str | None:
     return None
 
 
-def serve(machine: Machine, client: Stream, method: str, path: str) -> None:
+def serve(machine: Machine, client: "HttpConnection", path: str) -> None:
     lines = machine.script("list the wheels", _LIST, WHEELS).splitlines()
     sizes = {name: int(size) for size, _, name in (line.partition(" ") for line in lines)}
-    project, bodiless = requested_project(path), method == "HEAD"
+    project = requested_project(path)
     wheels = [name for name in sizes if project_of(name) == project]
     match _parts(path):
         case ["simple"]:
             projects = sorted({str(project_of(name)) for name in sizes})
-            client.reply(200, _page("/simple/{}/", projects), "text/html", bodiless)
+            client.reply(200, _page("/simple/{}/", projects), "text/html")
         case ["simple", _] if wheels:
-            client.reply(200, _page("/packages/{}", wheels), "text/html", bodiless)
+            client.reply(200, _page("/packages/{}", wheels), "text/html")
         case ["packages", *_, name] if name in wheels:
-            client.send(own_head(200, "application/octet-stream", sizes[name]))
-            if not bodiless:
-                communicate(machine.start(["cat", name], {}, WHEELS), b"", client.send, len)
+            client.start_reply(200, "application/octet-stream", sizes[name])
+            communicate(machine.start(["cat", name], {}, WHEELS), b"", client.send_body, len)
         case _:
-            client.reply(404, "No such package among the twin's wheels.\n", bodiless=bodiless)
+            client.reply(404, "No such package among the twin's wheels.\n")
 
 
 def _page(link: str, names: list[str]) -> str:

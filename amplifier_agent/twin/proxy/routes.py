@@ -1,4 +1,4 @@
-"""Deciding where a request goes."""
+"""Parsing a request's URL, and deciding where it goes."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -6,7 +6,38 @@ from typing import Literal, NamedTuple
 from urllib.parse import unquote
 
 from amplifier_agent.twin.proxy import index
-from amplifier_agent.twin.proxy.messages import Address, BadMessage, parse_url
+
+_AUTHORITY = re.compile(r"(?:([A-Za-z0-9._-]{1,253})|\[([0-9A-Fa-f:.]{2,45})\])(?::([0-9]{1,5}))?")
+_URL = re.compile(r"(https?|wss?)://(?:[^/?#@]*@)?([^/?#]*)(.*)", re.IGNORECASE | re.ASCII)
+
+
+class BadUrl(ValueError):
+    pass
+
+
+class Address(NamedTuple):
+    secure: bool
+    host: str
+    port: int
+    path: str  # With the query.
+
+    @property
+    def authority(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return host if self.port == (443 if self.secure else 80) else f"{host}:{self.port}"
+
+
+def parse_authority(text: str, secure: bool, path: str = "") -> Address:
+    found = _AUTHORITY.fullmatch(text)
+    if not found or not 0 < (port := int(found[3] or (443 if secure else 80))) < 65536:
+        raise BadUrl("the host or the port is malformed")
+    return Address(secure, (found[1] or found[2]).lower().removesuffix("."), port, path)
+
+
+def parse_url(text: str) -> Address:
+    if not (found := _URL.fullmatch(text)):
+        raise BadUrl("a proxy needs a whole http:// URL")
+    return parse_authority(found[2], found[1].lower() in ("https", "wss"), found[3])
 
 
 class RewriteRule(NamedTuple):
@@ -57,6 +88,6 @@ class Routes:
 def _append(target: Address, rest: str) -> Address:
     # The request will carry the user's token, which is meant for the target and not its parents.
     if ".." in re.split(r"[/\\]", unquote(rest.partition("?")[0])):
-        raise BadMessage("a rewritten path may not contain `..`")
+        raise BadUrl("a rewritten path may not contain `..`")
     start = target.path.removesuffix("/") if rest.startswith("/") else target.path
     return target._replace(path="/" + (start + rest).removeprefix("/"))

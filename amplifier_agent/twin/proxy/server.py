@@ -1,4 +1,4 @@
-"""The proxy's process: it takes a twin's requests and finds each its server."""
+"""The proxy's process: it accepts a twin's requests and routes them."""
 
 import socket
 import ssl
@@ -7,36 +7,38 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
+import h11
+
 from amplifier_agent.twin import egress
 from amplifier_agent.twin.machine import Machine
 from amplifier_agent.twin.proxy import index
-from amplifier_agent.twin.proxy.forward import carry
-from amplifier_agent.twin.proxy.messages import (
+from amplifier_agent.twin.proxy.connection import HttpConnection, replacing
+from amplifier_agent.twin.proxy.forward import forward
+from amplifier_agent.twin.proxy.routes import (
     Address,
-    BadMessage,
-    Request,
+    BadUrl,
+    RewriteRule,
+    Route,
+    Routes,
     parse_authority,
-    parse_request,
     parse_url,
 )
-from amplifier_agent.twin.proxy.routes import RewriteRule, Route, Routes
-from amplifier_agent.twin.proxy.streams import Stream
-from amplifier_agent.twin.sockets import accept_forever
+from amplifier_agent.twin.sockets import accept_forever, set_nodelay
 from amplifier_agent.twin.twins import run_helper
 
 _IDLE_SECONDS = 120
 _TLS_HELLO = b"\x16"
 
 
-class _Refusal(Exception):
-    """A status and its reason."""
+class _ErrorReply(Exception):
+    """Its arguments are the status and the reason."""
 
 
 def main(argv: list[str]) -> int:
-    return run_helper(argv, _open)
+    return run_helper(argv, _start)
 
 
-def _open(machine: Machine, config: dict[str, Any]) -> None:
+def _start(machine: Machine, config: dict[str, Any]) -> None:
     proxy, (proxy_port, index_port) = Proxy(machine, config), config["ports"]
     accept_forever(machine.listen(proxy_port), proxy.handle_client)
     if config["packages"]:
@@ -49,81 +51,83 @@ class Proxy:
         rules = [RewriteRule(*rule) for rule in config["rules"]]
         self._routes = Routes(config["mocks"], rules, config["packages"])
         self._logins: dict[str, str] = config["logins"]
-        self._as_server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        self._as_server.load_cert_chain(*config["identity"])
-        self._as_server.set_alpn_protocols(["http/1.1"])
+        self._server_tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self._server_tls.load_cert_chain(*config["identity"])
+        self._server_tls.set_alpn_protocols(["http/1.1"])
 
     @cached_property
-    def _as_client(self) -> ssl.SSLContext:
+    def _client_tls(self) -> ssl.SSLContext:
         return ssl.create_default_context()
 
     def handle_index_client(self, connection: socket.socket) -> None:
-        with _answering(client := Stream(connection)):
+        with _replying_to_errors(client := HttpConnection(connection, h11.SERVER)):
             request = _next_request(client)
-            index.serve(self._machine, client, request.method, request.target)
+            index.serve(self._machine, client, request.target.decode())
 
     def handle_client(self, connection: socket.socket, tunnel: Address | None = None) -> None:
-        """Answer a client's requests. Inside a `tunnel` they name a path alone."""
-        with _answering(client := Stream(connection)):
-            while (request := _next_request(client)).method != "CONNECT" or tunnel:
-                if tunnel and request.target.startswith("/"):
-                    asked = tunnel._replace(path=request.target)
+        """Answer a client's requests. Inside a `tunnel` their target is only a path."""
+        with _replying_to_errors(client := HttpConnection(connection, h11.SERVER)):
+            while (request := _next_request(client)).method != b"CONNECT" or tunnel:
+                target = request.target.decode()
+                if tunnel and target.startswith("/"):
+                    requested = tunnel._replace(path=target)
                 else:
-                    asked = parse_url(request.target)
-                    asked = asked._replace(path="/" + asked.path.removeprefix("/"))
-                if not self._answer(client, request, asked):
+                    requested = parse_url(target)
+                    requested = requested._replace(path="/" + requested.path.removeprefix("/"))
+                if not self._handle_request(client, request, requested):
                     return
-            self._tunnel(client, parse_authority(request.target, secure=True))
+            self._tunnel(client, parse_authority(request.target.decode(), secure=True))
 
-    def _tunnel(self, client: Stream, wanted: Address) -> None:
-        established = b"HTTP/1.1 200 Connection established\r\n\r\n"
+    def _tunnel(self, client: HttpConnection, wanted: Address) -> None:
         if wanted.host not in self._routes.hosts:
             with self._connect(Route("unchanged", wanted._replace(secure=False))) as server:
-                client.send(established)
-                client.join(Stream(server))
+                client.accept_tunnel()
+                client.splice(server)
             return
-        client.send(established)
+        client.accept_tunnel()
         if client.socket.recv(1, socket.MSG_PEEK) != _TLS_HELLO:  # As for ws://.
             self.handle_client(client.socket, wanted._replace(secure=False))
             return
-        with self._as_server.wrap_socket(client.socket, server_side=True) as secured:
+        with self._server_tls.wrap_socket(client.socket, server_side=True) as secured:
             self.handle_client(secured, wanted)
             secured.settimeout(1)
-            secured.unwrap()  # Says that the end is no cut, on which GnuTLS insists.
+            secured.unwrap()  # Sends close_notify, which GnuTLS requires.
 
-    def _answer(self, client: Stream, request: Request, asked: Address) -> bool:
+    def _handle_request(
+        self, client: HttpConnection, request: h11.Request, requested: Address
+    ) -> bool:
         """Returns whether the client's connection can take another request."""
-        route = self._routes.find(asked)
+        route = self._routes.find(requested)
         if route.kind == "index":
-            index.serve(self._machine, client, request.method, asked.path)
+            index.serve(self._machine, client, requested.path)
             return False
-        headers = request.headers
-        if route.rule or not headers.all("host"):
-            headers = headers.plus("Host", self._as_its_server_knows_it(route, asked).authority)
+        headers = request.headers.raw_items()
+        if route.rule or b"host" not in dict(request.headers):
+            headers = replacing(headers, b"Host", self._server_address(route, requested).authority)
         if route.rule and (login := self._logins[route.rule.target]):
-            headers = headers.plus("Authorization", login)
-        request = request._replace(target=route.address.path, headers=headers)
+            headers = replacing(headers, b"Authorization", login)
+        request = h11.Request(method=request.method, target=route.address.path, headers=headers)
         with self._connect(route) as server:
-            return carry(
-                request, client, Stream(server), asked.host if route.kind == "mock" else ""
-            )
+            mocked = requested.host if route.kind == "mock" else ""
+            return forward(request, client, HttpConnection(server, h11.CLIENT), mocked)
 
-    def _as_its_server_knows_it(self, route: Route, asked: Address) -> Address:
+    def _server_address(self, route: Route, requested: Address) -> Address:
         if not route.rule:
-            return asked
+            return requested
         on_host = route.address.host == self._machine.record.host_address
         return route.address._replace(host="localhost") if on_host else route.address
 
     def _connect(self, route: Route) -> socket.socket:
-        secure, host, port, _ = self._as_its_server_knows_it(route, route.address)
+        secure, host, port, _ = self._server_address(route, route.address)
         try:
-            server = self._dialer(route)(port)
-            return self._as_client.wrap_socket(server, server_hostname=host) if secure else server
+            server = self._connector(route)(port)
+            set_nodelay(server)
+            return self._client_tls.wrap_socket(server, server_hostname=host) if secure else server
         except (OSError, UnicodeError) as error:
             status = 403 if isinstance(error, PermissionError) else 502
-            raise _Refusal(status, f"cannot reach {route.address.authority}: {error}") from error
+            raise _ErrorReply(status, f"cannot reach {route.address.authority}: {error}") from error
 
-    def _dialer(self, route: Route) -> Callable[[int], socket.socket]:
+    def _connector(self, route: Route) -> Callable[[int], socket.socket]:
         record, host = self._machine.record, route.address.host
         if route.kind == "unchanged":
             return lambda port: egress.connect_for(record, host, port)
@@ -135,19 +139,19 @@ class Proxy:
         return lambda port: egress.connect(host, port)
 
 
-def _next_request(client: Stream) -> Request:
+def _next_request(client: HttpConnection) -> h11.Request:
     client.socket.settimeout(_IDLE_SECONDS)
-    head = client.head()
+    request = client.read_request()
     client.socket.settimeout(None)
-    return parse_request(head)
+    return request
 
 
 @contextmanager
-def _answering(client: Stream) -> Iterator[None]:
+def _replying_to_errors(client: HttpConnection) -> Iterator[None]:
     try:
         yield
-    except (BadMessage, _Refusal) as error:
-        status, reason = error.args if isinstance(error, _Refusal) else (400, error)
+    except (h11.ProtocolError, BadUrl, _ErrorReply) as error:
+        status, reason = error.args if isinstance(error, _ErrorReply) else (400, error)
         client.reply(status, f"twin proxy: {reason}\n")
         # Closing on unread bytes would send a reset, which can overtake the reply.
         with suppress(OSError):
