@@ -32,10 +32,10 @@ def _try_namespaces(env: Env) -> str:
 
     machine = launch_sandbox(env, label="trial")
     try:
-        ranges = machine.script("run a command in a twin", "cat /proc/self/uid_map").split()
+        ranges = machine.ids("uid")
     finally:
         destroy(machine)
-    if ranges[2:] == ["1"]:
+    if ranges == [range(1)]:
         return "Twins have one user only. For more, install uidmap and get a range in /etc/subuid."
     return "A test twin started."
 

@@ -3,11 +3,12 @@
 import base64
 import glob
 import os
-import shutil
 from collections.abc import Sequence
+from functools import partial
 
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.processes import ProcessManager
+from amplifier_agent.core.git import run_git
+from amplifier_agent.twin.host_commands import as_twin_errors, run_on_host
 from amplifier_agent.twin.profiles.model import Checkout, Package
 from amplifier_agent.twin.proxy.index import project_name, project_of
 from amplifier_agent.twin.records import Env
@@ -16,33 +17,21 @@ from amplifier_agent.twin.twins import Report
 _SECONDS = 900
 
 
-def run_on_host(action: str, argv: Sequence[str], env: Env, cwd: str | None = None) -> None:
-    if not shutil.which(argv[0], path=env.get("PATH")):
-        raise AgentError("twin_unavailable", f"Could not {action}: {argv[0]} is not installed.")
-    with ProcessManager() as children:
-        result = children.run(argv, env=env, cwd=cwd, timeout=_SECONDS, merge_stderr=True)
-    if result.timed_out:
-        raise AgentError("twin_timeout", f"Could not {action}: timed out after {_SECONDS} s.")
-    if result.status:
-        message = f"Could not {action} (exit code {result.status}):\n{result.stdout.text().strip()}"
-        raise AgentError("twin_failed", message)
-
-
 def basic_auth(username: str, token: str) -> str:
     return "Basic " + base64.b64encode(os.fsencode(f"{username}:{token}")).decode()
 
 
 def clone(checkout: Checkout, target: str, env: Env) -> None:
-    env = {**env, "GIT_TERMINAL_PROMPT": "0"}
+    config = {}
     if checkout.token:  # Not in the URL, where `ps`, errors and .git/config would show it.
-        number = int(env.get("GIT_CONFIG_COUNT") or 0)
         login = basic_auth(checkout.username, checkout.token)
-        env["GIT_CONFIG_COUNT"] = str(number + 1)
-        env[f"GIT_CONFIG_KEY_{number}"] = f"http.{checkout.repo}.extraHeader"
-        env[f"GIT_CONFIG_VALUE_{number}"] = f"Authorization: {login}"
-    run_on_host(f"clone {checkout.repo}", ["git", "clone", "-q", "--", checkout.repo, target], env)
-    if ref := checkout.ref:
-        run_on_host(f"check out {ref}", ["git", "checkout", "-q", ref, "--"], env, target)
+        config[f"http.{checkout.repo}.extraHeader"] = f"Authorization: {login}"
+    git = partial(run_git, env=env, config=config, timeout=_SECONDS)
+    with as_twin_errors():
+        failure = f"Could not clone {checkout.repo}"
+        git(["clone", "-q", "--", checkout.repo, target], cwd=".", failure=failure)
+        if ref := checkout.ref:
+            git(["checkout", "-q", ref, "--"], cwd=target, failure=f"Could not check out {ref}")
 
 
 def collect_wheels(
@@ -55,7 +44,8 @@ def collect_wheels(
         if package.checkout:
             report(f"Building {package.name}")
             clone(package.checkout, folder := f"{scratch}/wheel-{number}", env)
-            run_on_host(f"build {package.name}", ["bash", "-c", package.build], env, folder)
+            failure, argv = f"Could not build {package.name}", ["bash", "-c", package.build]
+            run_on_host(failure, argv, env, _SECONDS, cwd=folder, merge_stderr=True)
             pattern = os.path.join(glob.escape(folder), pattern)
         wanted = project_name(package.name)
         found = [

@@ -1,9 +1,10 @@
 """The calls to Docker that mock services need."""
 
-import subprocess
+import shutil
 from collections.abc import Callable, Mapping
 
 from amplifier_agent.core.errors import AgentError
+from amplifier_agent.twin.host_commands import run_on_host
 from amplifier_agent.twin.records import Env
 
 _BUILD_SECONDS = 900
@@ -11,27 +12,10 @@ _MANAGED = "dtu.managed-by=amplifier-digital-twin"
 
 
 def _call(env: Env, *args: str, timeout: float = 120) -> str:
-    try:
-        result = subprocess.run(
-            ["docker", *args],
-            env=env,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=timeout,
-            encoding="utf-8",
-            errors="replace",
-        )
-    except FileNotFoundError:
+    if not shutil.which("docker", path=env.get("PATH")):
         remedy = "Install it, or give the mock's manifest a `runtime.command`."
-        raise AgentError("twin_unavailable", "Docker is not installed.", remedy) from None
-    except subprocess.TimeoutExpired:
-        message = f"`docker {args[0]}` timed out after {timeout:g} s."
-        raise AgentError("twin_timeout", message) from None
-    if result.returncode:
-        raise AgentError(
-            "twin_failed", f"`docker {args[0]}` failed: {result.stderr[-2000:].strip()}"
-        )
-    return result.stdout.strip()
+        raise AgentError("twin_unavailable", "Docker is not installed.", remedy)
+    return run_on_host(f"`docker {args[0]}` failed", ["docker", *args], env, timeout).strip()
 
 
 def build(image: str, dockerfile: str, folder: str, env: Env) -> None:

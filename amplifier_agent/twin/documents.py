@@ -6,10 +6,18 @@ from typing import Any, NamedTuple
 
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.user_yaml import MAX_BYTES, Document, KeyPath, YamlError, parse_yaml
+from amplifier_agent.core.validation import (
+    Boolean,
+    Choice,
+    Integer,
+    Location,
+    ValidationError,
+    Validator,
+    format_path,
+)
 from amplifier_agent.twin.variables import Variables, references, substitute
 
 MAX_TEXT = 4 << 20
-_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 class YamlFile(NamedTuple):
@@ -60,8 +68,7 @@ class YamlNode:
         return YamlNode(self._file, self.variables, self._warn, (*self._path, step), value)
 
     def _message(self, words: str) -> str:
-        steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in self._path)
-        subject = "".join(steps).removeprefix(".") or "the file"
+        subject = format_path(self._path) or "the file"
         return (
             f"{self._file.name}, line {self._file.document.line_of(self._path)}: {subject} {words}"
         )
@@ -127,23 +134,24 @@ class YamlNode:
             raise self.error(f"needs the variable {name}", f"Pass --var {name}=VALUE.")
         return self.text()
 
+    def _validated(self, validator: Validator, value: object) -> Any:
+        try:
+            return validator.read(value, Location(spellings={}))
+        except ValidationError as error:
+            raise self.error(error.problem) from None
+
     def choice(self, options: tuple[str, ...], default: str) -> str:
-        if (word := self.text(default).strip().lower()) not in options:
-            raise self.error(f"must be {' or '.join(options)}")
-        return word
+        return str(self._validated(Choice(options), self.text(default)))
 
     def boolean(self, default: bool) -> bool:
-        if (word := self.text(str(default)).strip().lower()) not in _FLAGS:
-            raise self.error("must be true or false")
-        return _FLAGS[word]
+        return bool(self._validated(Boolean(), self.text(str(default))))
 
     def number(self, low: int, high: int, default: int | None = None) -> int:
         if not self and default is not None:
             return default
-        digits = self.resolved_text().strip()
-        if not (digits.isdecimal() and len(digits) < 12 and low <= int(digits) <= high):
-            raise self.error(f"must be a whole number from {low} to {high}")
-        return int(digits)
+        text = self.resolved_text().strip()
+        number = int(text) if text.isdecimal() and len(text) < 12 else text
+        return int(self._validated(Integer(low, high), number))
 
     def port(self, default: int | None = None) -> int:
         return self.number(1, 65535, default)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.output_buffer import OutputBuffer
-from amplifier_agent.twin.jobs import Job, Source, communicate
-from amplifier_agent.twin.namespaces.layout import Mount
+from amplifier_agent.core.pipes import InputSource, Job, communicate
+from amplifier_agent.twin.namespaces.layout import Mount, parse_id_map
 from amplifier_agent.twin.records import Env, Record, save
 
 HOME = "/root"
@@ -100,7 +100,7 @@ class Machine(ABC):
         *,
         env: Env | None = None,
         cwd: str = HOME,
-        stdin: Source = b"",
+        stdin: InputSource = b"",
         timeout: float | None = None,
         cancel: CancelToken | None = None,
         limit: int = 2 << 20,
@@ -119,12 +119,17 @@ class Machine(ABC):
         return self.run(argv, stdin=os.fsencode(command) + b"\0", timeout=timeout, cancel=cancel)
 
     def script(
-        self, action: str, script: str, *args: str, stdin: Source = b"", timeout: float = 120
+        self, action: str, script: str, *args: str, stdin: InputSource = b"", timeout: float = 120
     ) -> str:
         """The output of an internal shell script. `args` become "$1", "$2" and so on."""
         result = self.run(["sh", "-ec", script, "sh", *args], cwd="/", stdin=stdin, timeout=timeout)
         check(action, result.status, result.stderr, timeout)
         return result.stdout.text()
+
+    def ids(self, kind: str) -> list[range]:
+        """The "uid" or "gid" values that exist inside. Empty without user namespaces."""
+        script, path = '[ ! -e "$1" ] || cat -- "$1"', f"/proc/self/{kind}_map"
+        return parse_id_map(self.script(f"read the twin's {kind} map", script, path))
 
 
 def check(action: str, status: int | None, stderr: OutputBuffer, timeout: float) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.twin.jobs import ready
+from amplifier_agent.core.pipes import ready
 
 MAX_CONNECTIONS = 256  # For each listener. Further ones are queued.
 _CHUNK = 1 << 16

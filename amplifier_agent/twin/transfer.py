@@ -12,7 +12,7 @@ from typing import IO, NamedTuple
 
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.output_buffer import OutputBuffer
-from amplifier_agent.twin.jobs import communicate
+from amplifier_agent.core.pipes import communicate
 from amplifier_agent.twin.machine import Machine, check
 from amplifier_agent.twin.twins import Report, quiet
 
@@ -41,7 +41,6 @@ cd -- "$1"
 case $(tar --version 2>&1) in *"GNU tar"*) set -- --keep-directory-symlink ;; *) set -- ;; esac
 tar -xpf - --numeric-owner "$@"
 """
-_ID_MAP = '[ ! -e "$1" ] || cat -- "$1"'
 _INSPECT = """
 [ -e "$1" ] || { echo "there is no such file in the twin" >&2; exit 1; }
 stat -L -c %f -- "$1"
@@ -97,7 +96,7 @@ def push(
                 f"{found.st_mode & 0o777 if options.mode is None else options.mode:o}",
                 f"{options.uid}:{options.gid}",
                 str(found.st_size or ""),  # A pipe has none.
-                "yes" * options.create_dirs,
+                "yes" if options.create_dirs else "",
             )
             left = _time_left(deadline)
             machine.script(
@@ -107,11 +106,7 @@ def push(
 
 def _check_id(machine: Machine, kind: str, number: int) -> None:
     """A user namespace has only the ids that are mapped into it, and always root's."""
-    if not number:
-        return
-    table = machine.script(f"look up {kind} {number}", _ID_MAP, f"/proc/self/{kind}_map")
-    rows = [[int(word) for word in line.split()] for line in table.splitlines()]
-    if rows and not any(first <= number < first + count for first, _, count in rows):
+    if number and (ranges := machine.ids(kind)) and not any(number in ids for ids in ranges):
         raise AgentError(
             "twin_invalid",
             f"The twin has no {kind} {number} to give the files to.",
@@ -130,7 +125,7 @@ def _push_trees(
     with tempfile.TemporaryFile() as archive:
         pack(sources, archive, options.mode, options.uid, options.gid)
         archive.seek(0)
-        args, fd = (dest, "yes" * options.create_dirs), archive.fileno()
+        args, fd = (dest, "yes" if options.create_dirs else ""), archive.fileno()
         machine.script(f"push to {dest}", _RECEIVE_TREE, *args, stdin=fd, timeout=options.timeout)
 
 

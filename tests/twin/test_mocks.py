@@ -1,4 +1,4 @@
-"""Mock services. No Docker engine runs in CI, so the calls to it meet a stand-in."""
+"""Mock services. No Docker engine runs in CI, so a fake `docker` command is used."""
 
 from pathlib import Path
 
@@ -13,21 +13,32 @@ from tests.twin.site import site_for
 from tests.twin.users import ORDINARY
 
 MANAGED = "dtu.managed-by=amplifier-digital-twin"
-LIST = ["docker", "ps", "-aq", "--filter", f"label={MANAGED}", "--filter", "label=dtu.env-id=t1"]
 
 
-def start(folder, manifest, settings):
+class FakeDocker:
+    """A `docker` on PATH that logs its arguments and $TOKEN, then runs the given `case` arms."""
+
+    def __init__(self, folder, arms):
+        self._log, self.env = folder / "calls", {"PATH": str(folder)}
+        script = f'#!/bin/sh\necho "$*${{TOKEN:+ [$TOKEN]}}" >>{self._log}\ncase $1 in {arms} esac'
+        (folder / "docker").write_text(script)
+        (folder / "docker").chmod(0o755)
+
+    def calls(self):
+        return self._log.read_text().splitlines()
+
+
+def start(folder, manifest, settings, env):
     (folder / mocks.MANIFEST).write_text(manifest)
     found = mocks.fetch(Mock(str(folder), {}, None), "", {}, pytest.fail)
-    return mocks.start(found, settings, Record("t1", ""), {"PATH": "/bin"})
+    return mocks.start(found, settings, Record("t1", ""), env)
 
 
-def test_a_mock_is_built_labelled_and_published_on_loopback(tmp_path, fp):
-    fp.register(["docker", "build", fp.any()])
-    run = fp.register(["docker", "run", fp.any()], stdout="a1b2c3d4e5f6a7b8\n")
-    fp.register(["docker", "port", "a1b2c3d4e5f6a7b8", "3000/tcp"], stdout="127.0.0.1:38421\n")
+def test_a_mock_is_built_labelled_and_published_on_loopback(tmp_path):
+    fake = FakeDocker(tmp_path, "run) echo a1b2c3d4e5f6a7b8;; port) echo 127.0.0.1:38421;;")
+    manifest = "name: chat\nversion: 1.10\ndomains: [Chat.Test]"
 
-    entry = start(tmp_path, "name: chat\nversion: 1.10\ndomains: [Chat.Test]", {"TOKEN": "s3cret"})
+    entry = start(tmp_path, manifest, {"TOKEN": "s3cret"}, fake.env)
 
     assert entry == {
         "name": "chat",
@@ -35,33 +46,34 @@ def test_a_mock_is_built_labelled_and_published_on_loopback(tmp_path, fp):
         "host_port": 38421,
         "domains": ["chat.test"],
     }
-    assert [" ".join(call) for call in fp.calls][:2] == [
-        f"docker build -t dtu-mock-chat:1.10 -f {tmp_path}/Dockerfile {tmp_path}",
-        f"docker run -d --name dtu-mock-chat-t1 -p 127.0.0.1::3000 --label {MANAGED} --label "
-        "dtu.env-id=t1 --label dtu.mock-name=chat -e TOKEN -- dtu-mock-chat:1.10",
+    assert fake.calls() == [
+        f"build -t dtu-mock-chat:1.10 -f {tmp_path}/Dockerfile {tmp_path}",
+        f"run -d --name dtu-mock-chat-t1 -p 127.0.0.1::3000 --label {MANAGED} --label "
+        "dtu.env-id=t1 --label dtu.mock-name=chat -e TOKEN -- dtu-mock-chat:1.10 [s3cret]",
+        "port a1b2c3d4e5f6a7b8 3000/tcp",
     ]
-    assert run.first_call.kwargs["env"]["TOKEN"] == "s3cret"
 
 
-def test_a_ready_made_image_is_not_built_and_dockers_complaint_is_shown(tmp_path, fp):
-    fp.register(["docker", "run", fp.any()], returncode=125, stderr="no such image")
+def test_a_ready_made_image_is_not_built_and_dockers_error_is_shown(tmp_path):
+    fake = FakeDocker(tmp_path, "run) echo no such image >&2; exit 125;;")
+    manifest = "name: chat\nruntime: {type: docker, image: made:1, port: 80}"
 
     with pytest.raises(AgentError, match="no such image"):
-        start(tmp_path, "name: chat\nruntime: {type: docker, image: made:1, port: 80}", {})
+        start(tmp_path, manifest, {}, fake.env)
 
-    assert [call[-1] for call in fp.calls] == ["made:1"]
-
-
-def test_only_the_twins_containers_are_removed(fp):
-    fp.register(LIST, stdout="aaa\nbbb\n")
-    fp.register(["docker", "rm", "-f", "aaa", "bbb"])
-    docker.remove_containers("t1", {}, pytest.fail)
-    assert len(fp.calls) == 2
+    assert [call.split()[-1] for call in fake.calls()] == ["made:1"]
 
 
-def test_a_docker_that_is_down_gives_a_warning(fp):
-    fp.register(LIST, returncode=1, stderr="Cannot connect")
-    docker.remove_containers("t1", {}, (warnings := []).append)
+def test_only_the_twins_containers_are_removed(tmp_path):
+    fake = FakeDocker(tmp_path, "ps) echo aaa; echo bbb;;")
+    docker.remove_containers("t1", fake.env, pytest.fail)
+    listing = f"ps -aq --filter label={MANAGED} --filter label=dtu.env-id=t1"
+    assert fake.calls() == [listing, "rm -f aaa bbb"]
+
+
+def test_a_docker_that_is_down_gives_a_warning(tmp_path):
+    fake = FakeDocker(tmp_path, "ps) echo Cannot connect >&2; exit 1;;")
+    docker.remove_containers("t1", fake.env, (warnings := []).append)
     assert "may be left" in warnings[0]
 
 

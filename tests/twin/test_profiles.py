@@ -172,7 +172,8 @@ url_rewrites:
     assert profile.rewrites.rules == []
     assert [warning.partition(". ")[0] for warning in warnings] == [
         "Warning: p.yaml, line 2: Provison is unknown and ignored",
-        "Warning: p.yaml, line 5: url_rewrites.rules[0].match also matches names such as /a/b-other",
+        "Warning: p.yaml, line 5: url_rewrites.rules[0].match also matches names such as "
+        "/a/b-other",
         "Warning: p.yaml, line 5: url_rewrites.rules[0].match is a prefix of the rule for /a/b/c",
         "Warning: p.yaml, line 6: url_rewrites.rules[1].target needs --var GONE=VALUE, so all "
         "rewrites are off.",

@@ -11,8 +11,8 @@ from functools import partial
 from amplifier_agent.cli.twin.flags import LABEL_CHARACTERS, MAX_LABEL_LENGTH
 from amplifier_agent.cli.twin.progress import say
 from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.pipes import communicate
 from amplifier_agent.twin import twins
-from amplifier_agent.twin.jobs import communicate
 from amplifier_agent.twin.machine import HOME, Machine
 
 MAX_OUTPUT = 32 << 20

@@ -2,11 +2,11 @@
 
 import json
 import shutil
-import subprocess
 import sys
 from typing import Any
 
 from amplifier_agent.core.errors import AgentError
+from amplifier_agent.twin.host_commands import run_on_host
 from amplifier_agent.twin.records import Env
 
 _ALTERNATIVE = "Or use `image: host`, which needs no daemon." if sys.platform == "linux" else ""
@@ -17,29 +17,11 @@ def is_installed(env: Env) -> bool:
 
 
 def call(env: Env, *args: str, stdin: str = "", timeout: float = 120) -> str:
-    action = f"`incus {' '.join(args[:2])}`"
-    try:
-        result = subprocess.run(
-            ["incus", *args],
-            env=env,
-            input=stdin,
-            capture_output=True,
-            timeout=timeout,
-            encoding="utf-8",
-            errors="replace",
-        )
-    except FileNotFoundError:
+    if not is_installed(env):
         remedy = f"Install Incus and run `incus admin init`. {_ALTERNATIVE}".strip()
-        raise AgentError("twin_unavailable", "Incus is not installed.", remedy) from None
-    except subprocess.TimeoutExpired:
-        raise AgentError("twin_timeout", f"{action} timed out after {timeout:g} s.") from None
-    if result.returncode:
-        raise AgentError("twin_failed", f"{action} failed: {reason(result.stderr)}")
-    return result.stdout
-
-
-def reason(stderr: str) -> str:
-    return stderr.rpartition("Error: ")[2].strip()
+        raise AgentError("twin_unavailable", "Incus is not installed.", remedy)
+    failure, argv = f"`incus {' '.join(args[:2])}` failed", ["incus", *args]
+    return run_on_host(failure, argv, env, timeout, stdin=stdin.encode(), supervise=False)
 
 
 def instances(env: Env, *filters: str) -> list[dict[str, Any]]:

@@ -7,9 +7,9 @@ from contextlib import suppress
 from typing import Any
 
 from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.pipes import Job
 from amplifier_agent.core.process_tree import JOB_VARIABLE
 from amplifier_agent.twin.incus import client
-from amplifier_agent.twin.jobs import Job
 from amplifier_agent.twin.records import Env
 
 # Killing the client leaves the command's children running. They all inherit its job id.
@@ -64,5 +64,5 @@ class IncusJob(Job):
         self._command.end()
 
     def close(self) -> None:
-        os.close(self.stdout)
-        os.close(self.stderr)
+        for fd in filter(None, (self.stdout, self.stderr)):
+            os.close(fd)

@@ -15,10 +15,10 @@ from typing import Any
 
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.files import locked
+from amplifier_agent.core.pipes import Job
 from amplifier_agent.twin import daemons
 from amplifier_agent.twin.incus import client, tags
 from amplifier_agent.twin.incus.commands import IncusExec, IncusJob
-from amplifier_agent.twin.jobs import Job
 from amplifier_agent.twin.machine import HOME, Machine, MachineSpec
 from amplifier_agent.twin.records import EVERY_PORT, Env, Record, name_taken
 
@@ -76,7 +76,7 @@ class IncusMachine(Machine):
         finally:
             child.send_signal(signal.SIGINT)  # Cancels a download that is still running.
         if child.returncode:
-            reason = client.reason(daemons.log_tail(self.record, "incus"))
+            reason = daemons.log_tail(self.record, "incus").rpartition("Error: ")[2]
             raise AgentError("twin_failed", f"`incus launch {argv[2]}` failed: {reason}")
 
     def host_address(self) -> str:

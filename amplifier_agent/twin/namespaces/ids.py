@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.twin.namespaces import linux
+from amplifier_agent.twin.namespaces.layout import own_ids
 
 _REMEDY = (
     "Run as root, or allow user namespaces: sysctl user.max_user_namespaces=15000, and where they "
@@ -32,9 +33,9 @@ def become_root() -> bool:
         linux.unshare(linux.NEW_USERS)
         if mapper:
             mapper.communicate(b"\n")
-        if not _read("/proc/self/uid_map"):
+        if not own_ids("uid"):
             _write("/proc/self/uid_map", f"0 {uid} 1")
-        if not _read("/proc/self/gid_map"):
+        if not own_ids("gid"):
             _write("/proc/self/setgroups", "deny")
             _write("/proc/self/gid_map", f"0 {gid} 1")
     except OSError as error:

@@ -75,5 +75,15 @@ def changes_folder(twin_folder: str, layout: Layout, path: str) -> str:
 
 def owns_the_machine() -> bool:
     """Whether overlays are mounted by the real root, which a container's root may not be."""
-    with open("/proc/self/uid_map") as file:
-        return os.geteuid() == 0 and file.read().split() == ["0", "0", "4294967295"]
+    return os.geteuid() == 0 and own_ids("uid") == [range(2**32 - 1)]
+
+
+def own_ids(kind: Literal["uid", "gid"]) -> list[range]:
+    with open(f"/proc/self/{kind}_map") as file:
+        return parse_id_map(file.read())
+
+
+def parse_id_map(text: str) -> list[range]:
+    """The ids that exist in a user namespace, from its uid_map or gid_map."""
+    rows = (map(int, line.split()) for line in text.splitlines())
+    return [range(first, first + count) for first, _, count in rows]

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.twin.jobs import Job, ready
+from amplifier_agent.core.pipes import Job, ready
 from amplifier_agent.twin.machine import HOME, Machine, MachineSpec, not_running
 from amplifier_agent.twin.namespaces import control, netlink
 from amplifier_agent.twin.namespaces.layout import HOST, Layout, changes_folder, hidden_homes
@@ -168,7 +168,7 @@ class NamespaceMachine(Machine):
 class _Job(Job):
     def __init__(self, connection: socket.socket, stdin: int, stdout: int, stderr: int) -> None:
         self.stdin, self.stdout, self.stderr, self.wake = stdin, stdout, stderr, connection.fileno()
-        self._connection = connection
+        self._connection, self._outputs = connection, (stdout, stderr)
         self._status: int | None = None
 
     def poll(self) -> int | None:
@@ -181,7 +181,7 @@ class _Job(Job):
 
     def close(self) -> None:
         self._connection.close()
-        _close(self.stdout, self.stderr)
+        _close(*self._outputs)
 
 
 def _status(connection: socket.socket) -> int | None:

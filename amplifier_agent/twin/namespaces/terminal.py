@@ -11,7 +11,7 @@ import tty
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from amplifier_agent.twin.jobs import ready
+from amplifier_agent.core.pipes import ready
 
 _END_OF_INPUT = b"\x04"
 

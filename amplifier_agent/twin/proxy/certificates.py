@@ -4,7 +4,7 @@ import ipaddress
 import os
 from collections.abc import Iterable
 
-from amplifier_agent.twin.builds import run_on_host
+from amplifier_agent.twin.host_commands import run_on_host
 from amplifier_agent.twin.records import Env, Record
 
 CA_CERTIFICATE, CERTIFICATE, KEY = "ca.crt", "proxy.crt", "proxy.key"
@@ -44,9 +44,8 @@ def issue(record: Record, hosts: Iterable[str], env: Env) -> None:
         f" {signed} -extfile openssl.cnf -extensions server -out {CERTIFICATE}",
     ]
     for step in steps:
-        run_on_host(
-            "create the twin's certificates", ["openssl", *step.split()], env, record.folder
-        )
+        failure, argv = "Could not create the twin's certificates", ["openssl", *step.split()]
+        run_on_host(failure, argv, env, 60, cwd=record.folder, supervise=False)
     os.unlink(record.path("ca.key"))
 
 

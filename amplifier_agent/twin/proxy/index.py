@@ -5,7 +5,7 @@ import re
 from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote
 
-from amplifier_agent.twin.jobs import communicate
+from amplifier_agent.core.pipes import communicate
 from amplifier_agent.twin.machine import Machine
 
 if TYPE_CHECKING:
