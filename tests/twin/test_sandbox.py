@@ -5,6 +5,7 @@ import os
 import shutil
 import socket
 import subprocess
+import sys
 import textwrap
 
 import pytest
@@ -107,6 +108,19 @@ def test_a_host_folder_is_mounted_writable_at_another_path(caller):
     assert seen == [0, "lib\n"]
     assert os.listdir(caller.home / "copy") == ["lib"]
     assert os.listdir(caller.project) == ["original"]
+
+
+def test_imports_that_a_python_defers_are_loaded_before_init_loses_the_import_system(tmp_path):
+    late = "class Socket:\n    def send(self):\n        import colorsys\n        return 42\n"
+    (tmp_path / "late.py").write_text(late)
+    code = """import late, sys
+from amplifier_agent.twin.namespaces.supervisor import preload_late_imports
+preload_late_imports(late)
+sys.meta_path.clear()
+print(late.Socket().send())"""
+
+    env = {"PYTHONPATH": f"{ROOT}:{tmp_path}"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=env) == b"42\n"
 
 
 def test_the_hosts_loopback_is_reached_only_when_the_network_is_shared(caller):

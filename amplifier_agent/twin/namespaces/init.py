@@ -10,7 +10,6 @@ import select
 import signal
 import socket
 import termios
-import warnings  # noqa: F401  `os.execvpe` imports it, and by then nothing can be imported.
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn

@@ -1,5 +1,6 @@
 """The host process that creates a twin's namespaces. The twin lives exactly as long as it does."""
 
+import contextlib
 import json
 import os
 import select
@@ -7,6 +8,7 @@ import signal
 import socket
 import sys
 from contextlib import suppress
+from types import FunctionType, ModuleType
 
 from amplifier_agent.twin.daemons import report_startup
 from amplifier_agent.twin.namespaces import control, ids, linux, netlink, rootfs
@@ -24,6 +26,7 @@ def main(argv: list[str]) -> int:
     image, mounts, own_network = json.load(sys.stdin)
     layout = Layout(image, [Mount(*mount) for mount in mounts], own_network)
     os.umask(0o022)
+    preload_late_imports(contextlib, json, json.decoder, json.encoder, os, signal, socket)
     try:
         rootless = os.geteuid() != 0
         has_subids = ids.become_root() if rootless else True
@@ -46,6 +49,23 @@ def main(argv: list[str]) -> int:
     _detach_from_host(listener.fileno())
     Init(listener).serve()
     return 0
+
+
+def preload_late_imports(*modules: ModuleType) -> None:
+    """Import what these modules' functions would import when called, as init can import nothing.
+
+    Which imports the standard library defers changes with each Python release, so they are found
+    by looking for module names in the functions' code.
+    """
+    for module in modules:
+        for value in list(vars(module).values()):
+            for member in vars(value).values() if isinstance(value, type) else [value]:
+                if isinstance(member, FunctionType) and member.__globals__ is vars(module):
+                    for name in member.__code__.co_names:
+                        # Reading a global resolves a `lazy import` of Python 3.15.
+                        if getattr(module, name, None) is None and name in sys.stdlib_module_names:
+                            with suppress(ImportError):
+                                __import__(name)
 
 
 def _unshare(flags: int) -> None:
