@@ -1,15 +1,14 @@
 """A project's rules, tags, checks and gates, as its YAML files define them."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from amplifier_agent.awm.errors import INTERNAL_ERROR, INVALID_INPUT, NOT_FOUND, AwmError
 from amplifier_agent.awm.file_schemas import FILES
-from amplifier_agent.awm.paths import SOURCES
+from amplifier_agent.awm.paths import SOURCES, compile_glob
 from amplifier_agent.awm.runner import Invocation
-from amplifier_agent.awm.selection import Selector, Situation
 from amplifier_agent.awm.tags import Tags
 from amplifier_agent.awm.tree import file_state
 from amplifier_agent.awm.values import digest
@@ -17,6 +16,40 @@ from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.validation import Location, ValidationError
 
 DEFAULT_TIMEOUT = 300
+
+
+class Situation(NamedTuple):
+    phase: str
+    tags: Sequence[str]
+    files: Sequence[str]
+
+
+class Selector(NamedTuple):
+    always_run: bool = False
+    phases: Collection[str] = ()
+    tags_any: Collection[str] = ()
+    changed_paths_any: Collection[str] = ()
+
+    def reasons(self, situation: Situation) -> list[str]:
+        """Why this selects the situation. Empty if it does not, or if it has no conditions."""
+        if self.always_run:
+            return ["always_run=true"]
+        reasons = []
+        if self.phases:
+            if situation.phase not in self.phases:
+                return []
+            reasons.append(f"phase={situation.phase}")
+        if self.tags_any:
+            if not (tags := [tag for tag in self.tags_any if tag in situation.tags]):
+                return []
+            reasons.append(f"tags_any matched {', '.join(tags)}")
+        if self.changed_paths_any:
+            globs = map(compile_glob, self.changed_paths_any)
+            hits = (path for glob in globs for path in situation.files if glob.fullmatch(path))
+            if not (path := next(hits, None)):
+                return []
+            reasons.append(f"changed_paths_any matched {path}")
+        return reasons
 
 
 class Rule(NamedTuple):

@@ -6,13 +6,11 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from amplifier_agent.awm.errors import INTERNAL_ERROR, INVALID_INPUT, AwmError
-from amplifier_agent.core.errors import describe_os_error
+from amplifier_agent.core.cancel import CancelToken
+from amplifier_agent.core.errors import AgentError
 
-TIMEOUT_SECONDS = 600
 ABSENT_MODE = "000000"
 
-# Git sets these for its hooks. They would point a call in a submodule at the outer repository.
-_REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
 _DIFF = ("-z", "--no-renames", "--ignore-submodules=none")
 # Running a check writes these, so they must not count even where no .gitignore names them.
 _BYTECODE = re.compile(r"(^\? |/)__pycache__/[^/]+\.pyc$")
@@ -40,15 +38,16 @@ class Status(NamedTuple):
 class Git(NamedTuple):
     root: str
     env: Mapping[str, str]
+    cancel: CancelToken | None = None
 
     def usable(self) -> bool:
         try:
-            return self._ask("rev-parse", "--is-inside-work-tree").strip() == b"true"
+            return self._run("rev-parse", "--is-inside-work-tree").strip() == b"true"
         except GitError:
             return False
 
     def status(self) -> Status:
-        listing = self._ask(
+        listing = self._run(
             "status", "--porcelain=v2", "--branch", "--no-ahead-behind", "-uall", *_DIFF
         )
         headers = {}
@@ -74,7 +73,7 @@ class Git(NamedTuple):
             return {}
         ends = [commit or self._empty_tree() for commit in (old, new)]
         try:
-            listing = self._ask("diff-tree", "-r", "--raw", "--no-abbrev", *_DIFF, *ends, "--")
+            listing = self._run("diff-tree", "-r", "--raw", "--no-abbrev", *_DIFF, *ends, "--")
         except GitError as error:
             raise GitError(
                 f"The work began at commit {old[:12]}, which cannot be compared with HEAD "
@@ -87,45 +86,36 @@ class Git(NamedTuple):
     def changed_in(self, revisions: str) -> list[str]:
         if revisions.startswith("-"):
             raise AwmError(INVALID_INPUT, f"{revisions} is not a range such as main..HEAD.")
-        return _split(self._ask("diff", "--name-only", *_DIFF, revisions, "--"))
+        return _split(self._run("diff", "--name-only", *_DIFF, revisions, "--"))
 
     def last_commit_files(self) -> list[str]:
         options = ("-r", "--root", "--no-commit-id", "--name-only", "--diff-merges=first-parent")
-        return _split(self._ask("diff-tree", *options, *_DIFF, "HEAD", "--"))
+        return _split(self._run("diff-tree", *options, *_DIFF, "HEAD", "--"))
 
     def committed_files(self) -> list[str]:
-        return _split(self._ask("ls-tree", "-r", "-z", "--name-only", "HEAD"))
+        return _split(self._run("ls-tree", "-r", "-z", "--name-only", "HEAD"))
 
     def visible_files(self) -> list[str]:
         """Tracked files, and untracked ones that are not ignored."""
-        return _split(self._ask("ls-files", "-z", "--cached", "--others", "--exclude-standard"))
+        return _split(self._run("ls-files", "-z", "--cached", "--others", "--exclude-standard"))
 
     def _unwatched(self) -> list[str]:
         """Files marked assume-unchanged or skip-worktree, whose edits `git status` hides."""
-        marked = re.findall(rb"\0([a-zS]) ([^\0]+)", b"\0" + self._ask("ls-files", "-v", "-z"))
+        marked = re.findall(rb"\0([a-zS]) ([^\0]+)", b"\0" + self._run("ls-files", "-v", "-z"))
         # A sparse checkout marks as skipped all that it leaves out.
         paths = ((tag in b"Ss", os.fsdecode(path)) for tag, path in marked)
         return [p for skipped, p in paths if not skipped or os.path.lexists(f"{self.root}/{p}")]
 
     def _empty_tree(self) -> str:
-        return self._ask("hash-object", "-t", "tree", "--stdin").decode().strip()
+        return self._run("hash-object", "-t", "tree", "--stdin").decode().strip()
 
-    def _ask(self, *arguments: str) -> bytes:
-        import subprocess
+    def _run(self, *arguments: str) -> bytes:
+        from amplifier_agent.core.git import run_git
 
-        env = {name: value for name, value in self.env.items() if name not in _REDIRECTS}
-        argv = ["git", "--no-optional-locks", "-C", self.root, *arguments]
         try:
-            ran = subprocess.run(
-                argv, env=env, input=b"", capture_output=True, timeout=TIMEOUT_SECONDS
-            )
-        except OSError as error:
-            raise GitError(f"git cannot be run. {describe_os_error(error)}") from error
-        except subprocess.TimeoutExpired as error:
-            raise GitError(f"git {arguments[0]} took over {TIMEOUT_SECONDS} seconds.") from error
-        if ran.returncode:
-            raise GitError(f"git {arguments[0]} failed: {os.fsdecode(ran.stderr).strip()}")
-        return ran.stdout
+            return run_git(arguments, cwd=self.root, env=self.env, cancel=self.cancel).stdout.data()
+        except AgentError as error:
+            raise GitError(error.message) from error
 
 
 def _split(listing: bytes) -> list[str]:

@@ -6,11 +6,10 @@ A gate is judged by the record of what ran, never by a task's status alone, whic
 from contextlib import suppress
 
 from amplifier_agent.awm import plans
-from amplifier_agent.awm.definitions import Check, Definitions, Gate
+from amplifier_agent.awm.definitions import Check, Definitions, Gate, Situation
 from amplifier_agent.awm.paths import MANAGED, clean_path, covered
 from amplifier_agent.awm.plans import VERIFY_TASK
 from amplifier_agent.awm.project import Project
-from amplifier_agent.awm.selection import Situation
 from amplifier_agent.awm.values import digest
 from amplifier_agent.core.jsonio import Json
 

@@ -9,6 +9,7 @@ from amplifier_agent.awm import paths
 from amplifier_agent.awm.errors import INVALID_INPUT, AwmError
 from amplifier_agent.awm.payloads import PROJECT_ID
 from amplifier_agent.awm.values import now, present
+from amplifier_agent.core.booleans import parse_bool
 from amplifier_agent.core.jsonio import Json, dumps
 
 _LEVELS = ("debug", "info", "warn", "error")
@@ -40,7 +41,7 @@ class Settings:
         return self.env.get(name, "").strip() or self.from_file.get(name, "").strip()
 
     def enabled(self, name: str) -> bool:
-        return self.get(name).lower() in ("1", "true", "yes", "on")
+        return bool(parse_bool(self.get(name)))
 
     @property
     def project_id(self) -> str:

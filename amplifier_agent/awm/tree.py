@@ -16,6 +16,7 @@ from amplifier_agent.awm.git import ABSENT_MODE, Blob, Git, GitError
 from amplifier_agent.awm.paths import DATABASE, MANAGED
 from amplifier_agent.awm.settings import Settings
 from amplifier_agent.awm.values import digest
+from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.jsonio import Json
 
 DELETED = ""
@@ -47,10 +48,10 @@ class Tree(Protocol):
 class LocalTree:
     """The project's folder on this machine, with or without git."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, cancel: CancelToken | None = None) -> None:
         self._settings = settings
         self.root = settings.root
-        self.git = Git(self.root, settings.env)
+        self.git = Git(self.root, settings.env, cancel)
         own = os.path.relpath(os.path.realpath(settings.database), os.path.realpath(self.root))
         suffixes = ("", "-wal", "-shm", "-journal")
         self.never_changes = {".env"} | {name + end for name in (DATABASE, own) for end in suffixes}
@@ -113,7 +114,7 @@ class LocalTree:
         state = file_state(full)
         if state != DELETED or not os.path.exists(f"{full}/.git"):
             return state
-        inner = LocalTree(Settings(self._settings.env, full)).baseline()
+        inner = LocalTree(Settings(self._settings.env, full), self.git.cancel).baseline()
         return f"{digest(inner)} repository"
 
     def _holds(self, path: str, state: str, blob: Blob | None) -> bool:

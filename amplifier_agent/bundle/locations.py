@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from typing import Protocol
 
 from amplifier_agent.core.config import HostConfig
+from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.paths import expand_user
 
 SKILL_MARKER = "!amplifier:skill"
@@ -39,3 +41,24 @@ def _distinct(folders: Iterable[str]) -> list[str]:
     for folder in folders:
         first.setdefault(os.path.realpath(folder), folder)
     return list(first.values())
+
+
+class Listed(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def description(self) -> str: ...
+    @property
+    def source(self) -> str: ...
+
+
+def listing(ranked: Iterable[Listed]) -> list[Json]:
+    """An entry for the first of each name, which names those that it hides."""
+    entries: dict[str, Json] = {}
+    for item in ranked:
+        if entry := entries.get(item.name):
+            entry["shadowed"].append({"source": item.source})
+        else:
+            facts = {"name": item.name, "description": item.description, "source": item.source}
+            entries[item.name] = {**facts, "shadowed": []}
+    return [entries[name] for name in sorted(entries)]

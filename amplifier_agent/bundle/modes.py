@@ -7,8 +7,7 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from amplifier_agent.bundle.front_matter import as_text, normal_keys, read_page
-from amplifier_agent.bundle.listing import listing
-from amplifier_agent.bundle.locations import user_mode_roots
+from amplifier_agent.bundle.locations import listing, user_mode_roots
 from amplifier_agent.bundle.manifest import built_in_source, built_in_text, manifest
 from amplifier_agent.core.errors import AgentError, describe_os_error
 from amplifier_agent.core.events import Emit, Warned

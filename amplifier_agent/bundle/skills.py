@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from amplifier_agent.bundle.front_matter import as_text, normal_keys, read_page
-from amplifier_agent.bundle.listing import listing
-from amplifier_agent.bundle.locations import SKILL_MARKER, user_skill_roots
+from amplifier_agent.bundle.locations import SKILL_MARKER, listing, user_skill_roots
 from amplifier_agent.bundle.manifest import built_in_source, built_in_text, manifest
+from amplifier_agent.core.booleans import parse_bool
 from amplifier_agent.core.config import HostConfig
 from amplifier_agent.core.events import Emit, Warned
 from amplifier_agent.core.jsonio import Json
@@ -123,7 +123,7 @@ class Skills:
 
 
 def _skill(folder_name: str, settings: Json, body: str, source: str) -> Skill:
-    hidden = as_text(settings.get("disable-model-invocation")).lower() in ("true", "yes", "on")
+    hidden = parse_bool(settings.get("disable-model-invocation"))
     role, panel = settings.get("model-role"), settings.get("panel")
     name = as_text(settings.get("name")) or folder_name
     description = as_text(settings.get("description"))

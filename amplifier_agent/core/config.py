@@ -5,7 +5,16 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.jsonio import Json, load_file, normalize_keys
+from amplifier_agent.core.jsonio import MAX_FILE_BYTES, Json, load_file, normalize_keys
+from amplifier_agent.core.validation import (
+    Boolean,
+    ListOf,
+    Location,
+    OfType,
+    ValidationError,
+    Validator,
+    format_path,
+)
 from amplifier_agent.core.vendors import VENDORS
 
 CONFIG_VARIABLE = "AMPLIFIER_AGENT_CONFIG"
@@ -15,7 +24,8 @@ APPROVAL_MODES = ("yes", "no", "prompt")
 
 _KEYS = ("provider", "providers", "approval", "mcp", "skills", "debug", "allowProtocolSkew")
 _MCP_KEYS = ("configPath", "servers", "verbose_servers", "max_content_size", "server_log_dir")
-_KINDS = {dict: "an object", list: "a list of strings", str: "a string", bool: "true or false"}
+_OBJECT, _STRING = OfType(dict), OfType(str)
+_STRINGS = ListOf(_STRING, max_items=MAX_FILE_BYTES)
 
 
 class ProviderChoice(NamedTuple):
@@ -23,7 +33,7 @@ class ProviderChoice(NamedTuple):
     config: Mapping[str, Any] = {}
 
     def with_settings(self, **settings: Any) -> "ProviderChoice":
-        """The same, with those of `settings` that are not None laid over the config."""
+        """A copy in which the `settings` that are not None override the config."""
         given = {key: value for key, value in settings.items() if value is not None}
         return self._replace(config={**self.config, **given})
 
@@ -47,7 +57,7 @@ def config_path(flag: str | None, env: Mapping[str, str]) -> str | None:
 
 
 def load_config(flag: str | None, env: Mapping[str, str]) -> HostConfig:
-    """The file that `--config` or the environment names. None is ever found implicitly."""
+    """The file that `--config` or the environment names. No other location is searched."""
     if (path := config_path(flag, env)) is None:
         return HostConfig()
     try:
@@ -75,26 +85,35 @@ def parse_config(document: Any) -> HostConfig:
             "The host config must be a JSON object.",
             'Write it as {"provider": {"module": "anthropic"}}, for example.',
         )
-    _only(root, _KEYS, "", "config_unknown_key")
+    try:
+        return _read_root(root)
+    except ValidationError as error:
+        remedy = f"Correct or remove {format_path(error.path)}."
+        raise AgentError("config_invalid_type", f"In the host config, {error}.", remedy) from None
+
+
+def _read_root(root: Json) -> HostConfig:
+    _reject_unknown(root, _KEYS, "", "config_unknown_key")
     approval, skills, debug, mcp, served = (
-        _get(root, key, dict) for key in ("approval", "skills", "debug", "mcp", "providers")
+        _get(root, _OBJECT, key) or {}
+        for key in ("approval", "skills", "debug", "mcp", "providers")
     )
     approval, mcp = normalize_keys(approval, ("mode", "patterns")), normalize_keys(mcp, _MCP_KEYS)
-    _only(skills, ("skills", "visibility"), "skills.", "config_invalid_type")
-    _only(debug, ("rawLlmPayloads",), "debug.", "config_invalid_type")
-    _get(mcp, "mcp.configPath", str)
+    _reject_unknown(skills, ("skills", "visibility"), "skills.", "config_invalid_type")
+    _reject_unknown(debug, ("rawLlmPayloads",), "debug.", "config_invalid_type")
+    _get(mcp, _STRING, "mcp", "configPath")
     if approval.get("mode") not in (None, *APPROVAL_MODES):
-        raise _wrong_type("approval.mode", '"yes", "no" or "prompt"')
+        raise ValidationError(("approval", "mode"), 'must be "yes", "no" or "prompt"')
     return HostConfig(
         provider=_provider(root.get("provider")),
         providers={name: _served_provider(name, entry) for name, entry in served.items()},
         approval_mode=approval.get("mode"),
-        approval_patterns=tuple(_get(approval, "approval.patterns", list)),
+        approval_patterns=tuple(_get(approval, _STRINGS, "approval", "patterns") or ()),
         mcp=mcp,
-        skill_folders=tuple(_get(skills, "skills.skills", list)),
-        skill_visibility=_get(skills, "skills.visibility", dict),
-        raw_payloads=_get(debug, "debug.rawLlmPayloads", bool),
-        allow_protocol_skew=_get(root, "allowProtocolSkew", bool),
+        skill_folders=tuple(_get(skills, _STRINGS, "skills", "skills") or ()),
+        skill_visibility=_get(skills, _OBJECT, "skills", "visibility") or {},
+        raw_payloads=_boolean(debug, "debug", "rawLlmPayloads"),
+        allow_protocol_skew=_boolean(root, "allowProtocolSkew"),
         document=root,
     )
 
@@ -114,46 +133,38 @@ def _provider(block: Any) -> ProviderChoice:
 
 
 def _served_provider(name: str, entry: Any) -> ProviderChoice:
-    place = f"providers.{name}"
-    if not isinstance(entry, dict):
-        raise _wrong_type(place, _KINDS[dict])
-    _only(entry, ("module", "config"), f"{place}.", "config_unknown_key")
-    module = _module(_get(entry, f"{place}.module", str) or name, f"{place}.module")
-    return ProviderChoice(module, _get(entry, f"{place}.config", dict))
+    path = ("providers", name)
+    _OBJECT.read(entry, Location(path))
+    _reject_unknown(entry, ("module", "config"), f"providers.{name}.", "config_unknown_key")
+    module = _module(_get(entry, _STRING, *path, "module") or name, f"providers.{name}.module")
+    return ProviderChoice(module, _get(entry, _OBJECT, *path, "config") or {})
 
 
-def _module(name: Any, place: str) -> str:
+def _module(name: Any, key: str) -> str:
     if name not in PROVIDER_NAMES:
         raise AgentError(
             "config_invalid_provider_module",
-            f"In the host config, {place} is {name!r}, which is no provider.",
+            f"In the host config, {key} is {name!r}, which is not a known provider.",
             f"Use one of: {', '.join(PROVIDER_NAMES)}.",
         )
     return str(name)
 
 
-def _get(block: Json, place: str, kind: type) -> Any:
-    """The value under the last key of `place`, or an empty one of its kind."""
-    value = block.get(place.rpartition(".")[2])
-    if value is None and kind is not bool:
-        return kind()
-    value = block.get(place.rpartition(".")[2], False)
-    if not isinstance(value, kind) or (
-        isinstance(value, list) and not all(isinstance(item, str) for item in value)
-    ):
-        raise _wrong_type(place, _KINDS[kind])
-    return value
+def _get(block: Json, validator: Validator, *path: str) -> Any:
+    """The validated value under the last key of `path`, or None if it is absent or null."""
+    value = block.get(path[-1])
+    return None if value is None else validator.read(value, Location(path))
 
 
-def _only(block: Json, allowed: Collection[str], prefix: str, code: str) -> None:
+def _boolean(block: Json, *path: str) -> bool:
+    """Here null is an error."""
+    return Boolean().read(block.get(path[-1], False), Location(path))
+
+
+def _reject_unknown(block: Json, allowed: Collection[str], prefix: str, code: str) -> None:
     if unknown := [repr(prefix + key) for key in block if key not in allowed]:
         raise AgentError(
             code,
             f"The host config has no key {', '.join(unknown)}.",
-            f"Remove or respell it. The keys are: {', '.join(prefix + key for key in allowed)}.",
+            f"Remove or correct it. The keys are: {', '.join(prefix + key for key in allowed)}.",
         )
-
-
-def _wrong_type(place: str, expected: str) -> AgentError:
-    message = f"In the host config, {place} must be {expected}."
-    return AgentError("config_invalid_type", message, f"Correct or remove {place}.")

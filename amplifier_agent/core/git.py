@@ -73,7 +73,13 @@ def run_git(
     """
     command, *rest = arguments
     failure = failure or f"git {command} failed"
-    env = _environment(command, env, config or {}) | dict(variables or {})
+    env = git_environment(env, config or {})
+    if command == "ls-remote":
+        env["GIT_DIR"] = os.devnull
+    elif command != "clone":
+        # A partial clone fetches missing objects on demand, with a command that its config names.
+        env["GIT_ALLOW_PROTOCOL"] = "none"
+    env |= variables or {}
     overrides = dict(_SAFE_CONFIG)
 
     def git(
@@ -109,14 +115,10 @@ def run_git(
     return git(cwd, [command, *no_drivers, *rest], stdin, check)
 
 
-def _environment(command: str, env: Mapping[str, str], config: Mapping[str, str]) -> dict[str, str]:
+def git_environment(env: Mapping[str, str], config: Mapping[str, str]) -> dict[str, str]:
+    """`env` with `config` added, for git or for a program such as pip that calls git."""
     env = {name: value for name, value in env.items() if name not in _REDIRECTING_VARIABLES}
     env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": ":", "GIT_SEQUENCE_EDITOR": ":"}
-    if command == "ls-remote":
-        env["GIT_DIR"] = os.devnull
-    elif command != "clone":
-        # A partial clone fetches missing objects on demand, with a command that its config names.
-        env["GIT_ALLOW_PROTOCOL"] = "none"
     for key, value in config.items():
         count = int(env.get("GIT_CONFIG_COUNT") or 0)
         env |= {f"GIT_CONFIG_KEY_{count}": key, f"GIT_CONFIG_VALUE_{count}": value}

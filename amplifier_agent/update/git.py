@@ -5,23 +5,16 @@ import re
 import shutil
 
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.update.programs import run
+from amplifier_agent.core.git import git_environment, run_git
 from amplifier_agent.update.refs import rank
 from amplifier_agent.update.source import public
 
 
 def environment(repository: str) -> dict[str, str]:
-    """Git is given the public URL, and learns of any password through these variables."""
-    env = {**os.environ, "GIT_TERMINAL_PROMPT": "0"}
-    # Set inside a git hook, these would turn our checkout on the user's own repository.
-    for name in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"):
-        env.pop(name, None)
-    if repository != public(repository):
-        count = int(env.get("GIT_CONFIG_COUNT") or 0)
-        env["GIT_CONFIG_COUNT"] = str(count + 1)
-        env[f"GIT_CONFIG_KEY_{count}"] = f"url.{repository}.insteadOf"
-        env[f"GIT_CONFIG_VALUE_{count}"] = public(repository)
-    return env
+    """Git is given the public URL, and gets any password through these variables."""
+    url = public(repository)
+    rewrite = {} if url == repository else {f"url.{repository}.insteadOf": url}
+    return git_environment(os.environ, rewrite)
 
 
 def latest_tag(repository: str) -> str:
@@ -41,11 +34,14 @@ def check_out(repository: str, ref: str, folder: str) -> None:
         ["clone", "--quiet", "--no-checkout", "--", url, folder], repository, f"Cannot clone {url}"
     )
     missing = f"{url} has no tag, branch or commit named {ref}"
-    _git(["-C", folder, "checkout", "--quiet", ref, "--"], repository, missing)
+    _git(["checkout", "--quiet", ref, "--"], repository, missing, cwd=folder)
 
 
-def _git(arguments: list[str], repository: str, failure: str, timeout: float = 900) -> str:
+def _git(
+    arguments: list[str], repository: str, failure: str, timeout: float = 900, cwd: str = "/"
+) -> str:
     if not shutil.which("git"):
-        remedy = "Install git. Only a published release can do without it."
+        remedy = "Install git. Only a published release can be installed without it."
         raise AgentError("runtime", f"git is needed to reach {public(repository)}.", remedy)
-    return run(["git", *arguments], environment(repository), failure, timeout)
+    env = environment(repository)
+    return run_git(arguments, cwd=cwd, env=env, timeout=timeout, failure=failure).stdout.text()

@@ -1,14 +1,21 @@
-"""How this copy was installed, and from where."""
+"""How and from where this copy was installed, and locking and probing an installation."""
 
+import fcntl
 import json
 import os
 import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import metadata
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 import amplifier_agent
+from amplifier_agent.core.commands import run_command
+from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.jsonio import loads
 from amplifier_agent.core.program import archive_path, read_data
+from amplifier_agent.core.text import one_line
 from amplifier_agent.update.source import STAMP, Source, read_record, remote_of
 
 NAME = "amplifier-agent"
@@ -55,3 +62,33 @@ def _method(distribution: metadata.Distribution) -> str:
         if os.path.exists(f"{sys.prefix}/{receipt}"):
             return method if os.path.basename(sys.prefix) == NAME else "other"
     return "pip" if (distribution.read_text("INSTALLER") or "").strip() == "pip" else "other"
+
+
+@contextmanager
+def exclusive(folder: str) -> Iterator[int]:
+    """Lock the folder that an update writes to. A child given the descriptor shares the lock."""
+    if not os.access(folder, os.W_OK):
+        remedy = "Run the update as the user who installed it, or install into another folder."
+        raise AgentError("runtime", f"Cannot write to {folder}: it is read-only for you.", remedy)
+    fd = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            problem = f"Another update is running in {folder}."
+            raise AgentError("runtime", problem, "Wait for it to end.") from None
+        yield fd
+    finally:
+        os.close(fd)
+
+
+def probe(command: Sequence[str], subject: str, cwd: str = "/") -> str:
+    """The version that `command` reports, as a host would ask for it."""
+    failure = f"{subject} does not start"
+    argv = [*command, "version", "--json"]
+    answer = run_command(argv, env=os.environ, timeout=60, cwd=cwd, failure=failure).stdout.text()
+    try:
+        return str(loads(answer)["version"])
+    except (ValueError, KeyError, TypeError) as error:
+        problem = f"{failure}: its answer to `version --json` is '{one_line(answer, 80)}'."
+        raise AgentError("runtime", problem) from error

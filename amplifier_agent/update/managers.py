@@ -11,12 +11,11 @@ import tempfile
 from pathlib import Path
 
 from amplifier_agent import __version__
+from amplifier_agent.core.commands import error_summary
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.program import self_command
 from amplifier_agent.update import git
-from amplifier_agent.update.guard import exclusive
-from amplifier_agent.update.installation import NAME, Installation
-from amplifier_agent.update.programs import last_words, probe
+from amplifier_agent.update.installation import NAME, Installation, exclusive, probe
 from amplifier_agent.update.source import Source, public
 
 
@@ -107,5 +106,5 @@ def _run_to_the_end(argv: list[str], env: dict[str, str], lock: int) -> None:
         )
         if tool.wait():
             log.seek(0)
-            output = last_words(log.read().decode(errors="replace"))
+            output = error_summary(log.read().decode(errors="replace"))
             raise AgentError("runtime", f"`{shlex.join(argv)}` failed: {output}")

@@ -2,12 +2,13 @@
 
 import os
 import re
-import subprocess
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
+from amplifier_agent.core.commands import CommandError
 from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.git import run_git
 from amplifier_agent.core.jsonio import load_file
 
 REPO_VARIABLE = "AMPLIFIER_AGENT_REPO"
@@ -61,9 +62,10 @@ def public(url: str) -> str:
 def remote_of(folder: str) -> str:
     """The repository that a checkout was cloned from, if any."""
     if os.path.exists(f"{folder}/.git"):
-        with suppress(OSError, subprocess.CalledProcessError):
-            query = ["git", "-C", folder, "config", "--get", "remote.origin.url"]
-            return os.fsdecode(subprocess.check_output(query)).strip()
+        with suppress(CommandError):
+            query = ["config", "--get", "remote.origin.url"]
+            found = run_git(query, cwd=folder, env=os.environ, timeout=60)
+            return os.fsdecode(found.stdout.data()).strip()
     return ""
 
 

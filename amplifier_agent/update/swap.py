@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from amplifier_agent.core.commands import run_command
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.files import sync_folder, write_atomic
 from amplifier_agent.core.program import FRONT
 from amplifier_agent.update import git, releases
-from amplifier_agent.update.guard import exclusive
-from amplifier_agent.update.installation import NAME, beside
-from amplifier_agent.update.programs import probe, run
+from amplifier_agent.update.installation import NAME, beside, exclusive, probe
 from amplifier_agent.update.refs import version_of
 from amplifier_agent.update.source import REPO_VARIABLE, Source, public
 
@@ -71,7 +70,8 @@ def _build(source: Source, ref: str, folder: str, say: Callable[[str], None]) ->
     say(f"Building {ref} from {public(repository)}...")
     git.check_out(repository, ref, folder)
     build = [sys.executable, "-E", f"{folder}/build.py"]
-    run(build, git.environment(repository), f"Cannot build {ref}", timeout=1800)
+    env = git.environment(repository)
+    run_command(build, env=env, cwd="/", timeout=1800, failure=f"Cannot build {ref}")
     return Path(folder, "dist", NAME).read_bytes()
 
 

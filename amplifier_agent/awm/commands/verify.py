@@ -4,11 +4,10 @@ import os
 import time
 
 from amplifier_agent.awm import plans
-from amplifier_agent.awm.definitions import Check
+from amplifier_agent.awm.definitions import Check, Situation
 from amplifier_agent.awm.errors import INVALID_INPUT, NOT_FOUND, AwmError
 from amplifier_agent.awm.progress import Progress, receipt_id_in
 from amplifier_agent.awm.project import Project
-from amplifier_agent.awm.selection import Situation
 from amplifier_agent.awm.values import now, present
 from amplifier_agent.core.clock import Stopwatch
 from amplifier_agent.core.jsonio import Json

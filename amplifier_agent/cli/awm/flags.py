@@ -5,11 +5,11 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from amplifier_agent.core.booleans import parse_bool
 from amplifier_agent.core.jsonio import MAX_FILE_BYTES, Json, loads
 from amplifier_agent.core.validation import Boolean, Choice, Field, Integer, ListOf, MapOf, Record
 
 _ACTOR_FLAGS = {"harness": "harness", "model": "model", "session_id": "session"}
-_TRUTH = dict.fromkeys(("true", "t", "1"), True) | dict.fromkeys(("false", "f", "0"), False)
 
 
 class UsageError(Exception):
@@ -19,12 +19,12 @@ class UsageError(Exception):
 def add_switch(parser: argparse.ArgumentParser, flag: str, help: str, **options: Any) -> None:
     """`--flag`, which also takes `--flag=false`."""
 
-    def truth(word: str) -> bool:
-        if word.lower() not in _TRUTH:
+    def boolean(word: str) -> bool:
+        if (value := parse_bool(word)) is None:
             raise argparse.ArgumentTypeError(f"takes true or false, not {word!r}")
-        return _TRUTH[word.lower()]
+        return value
 
-    parser.add_argument(flag, nargs="?", type=truth, metavar="=BOOL", help=help, **options)
+    parser.add_argument(flag, nargs="?", type=boolean, metavar="=BOOL", help=help, **options)
 
 
 def add_payload_flags(parser: argparse.ArgumentParser, payload: Record) -> None:
