@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from amplifier_agent.bundle.manifest import built_in_source, manifest
+from amplifier_agent.bundle.manifest import built_in_source
 from amplifier_agent.cli.parsing import Parser
 from amplifier_agent.core.config import CONFIG_VARIABLE, HostConfig, config_path, load_config
 from amplifier_agent.core.errors import AgentError
@@ -33,7 +33,7 @@ def main(argv: list[str], prog: str) -> int:
     config, origin = _host_config(flag, env)
     home_source = f"env:{HOME_VARIABLE}" if env.get(HOME_VARIABLE, "").strip() else "default"
     payload = {
-        "provider": {"value": manifest()["default_provider"], "source": "bundle.default_provider"},
+        "provider": {"value": HostConfig().provider.module, "source": "bundle.default_provider"},
         "host_config": origin,
         "skills": {
             "skills": _without_keys([built_in_source("skills"), *config.skill_folders]),

@@ -19,3 +19,8 @@ def break_file(program, name, addition=None):
     program.executable = program.write(package.parent / "amplifier-agent", start)
     program.executable.chmod(0o755)
     program.env["PYTHONPATH"] = str(package.parent)
+
+
+def default_provider(name):
+    """An addition to core/config.py that changes the provider of a turn with no host config."""
+    return f"HostConfig.__new__.__defaults__ = (ProviderChoice({name!r}), *HostConfig()[1:])"

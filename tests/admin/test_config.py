@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from tests.admin.broken import break_file, default_provider
+
 
 def show(program, *flags, **options):
     result = program("config", "show", *flags, **options)
@@ -17,6 +19,15 @@ def test_defaults(program):
         "amplifier_agent_home": {"value": str(program.agent_home), "source": "default"},
     }
     assert not program.agent_home.exists()
+
+
+def test_the_default_provider_is_the_one_that_turns_use(program):
+    break_file(program, "core/config.py", default_provider("gemini"))
+
+    assert show(program)["provider"]["value"] == "gemini"
+    assert "default_provider: gemini" in program("doctor").stdout
+    refused = program("run", "-y", "hi")
+    assert "gemini" in (refused.stdout + refused.stderr).lower()
 
 
 def test_the_flag_beats_the_variable(program):

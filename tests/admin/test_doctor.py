@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.admin.broken import break_file
+from tests.admin.broken import break_file, default_provider
 from tests.install.project import put_in_place, without_privileges
 from tests.support.model import KEY
 from tests.support.program import EXECUTABLE, ROOT
@@ -67,7 +67,6 @@ def test_emit_sha_hashes_each_source(program):
     [
         ("python", "__init__.py", "import sys; sys.modules['_sqlite3'] = None"),
         ("program", "__init__.py", "import sys; sys.modules['fastjsonschema'] = None"),
-        ("bundle default_provider", "bundle/manifest.py", "manifest()['default_provider'] = 'x'"),
         ("bundle modules", "tools/apply_patch.py", "syntax error"),
         ("bundle modules", "bundle/agents/builder.md", None),
         ("routing matrix", "bundle/manifest.py", "del manifest()['routing']['anthropic']['fast']"),
@@ -80,6 +79,12 @@ def test_emit_sha_hashes_each_source(program):
 def test_a_broken_part_fails_its_check_alone(program, subject, file, addition):
     break_file(program, file, addition)
     assert subjects(doctor(program)["FAIL"]) == [subject]
+
+
+def test_an_unknown_default_provider_fails(program):
+    break_file(program, "core/config.py", default_provider("nobody"))
+
+    assert "bundle default_provider" in subjects(doctor(program)["FAIL"])
 
 
 def test_a_damaged_file(program):

@@ -7,6 +7,7 @@ from importlib import import_module
 from amplifier_agent import __version__
 from amplifier_agent.bundle.manifest import built_in_source, built_in_text, manifest
 from amplifier_agent.cli.doctor.findings import FAIL, INFO, OK, Env, Findings, explain
+from amplifier_agent.core.config import HostConfig
 from amplifier_agent.core.program import archive_path
 
 # A Python that was compiled without their libraries starts, and lacks these.
@@ -47,7 +48,7 @@ def archive(env: Env) -> Findings:
 def default_provider(env: Env) -> Findings:
     from amplifier_agent.core.vendors import VENDORS
 
-    name = manifest()["default_provider"]
+    name = HostConfig().provider.module
     yield (OK, name) if name in VENDORS else (FAIL, f"{name} is no provider")
 
 
