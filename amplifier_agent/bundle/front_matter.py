@@ -5,6 +5,7 @@ import re
 from typing import Any, NamedTuple
 
 from amplifier_agent.core.jsonio import Json, dumps_readable
+from amplifier_agent.core.user_yaml import YamlError, parse_yaml
 
 MAX_BYTES = 1 << 20
 
@@ -18,8 +19,7 @@ _SETTING = re.compile(
     )""",
     re.MULTILINE | re.VERBOSE,
 )
-# A line that YAML reads as a key and exactly this text.
-_PLAIN = re.compile(r"([A-Za-z][\w-]*): +([A-Za-z][^#\t]*)")
+_REFUSED_BY_YAML = re.compile("[\x7f-\x9f\ufffe\uffff]")
 
 
 class Page(NamedTuple):
@@ -63,27 +63,27 @@ def as_text(value: Any) -> str:
 
 
 def _settings(header: str) -> Any:
-    # Most headers are a few plain lines, and importing PyYAML would slow every turn that has one.
-    lines = [_PLAIN.fullmatch(line.rstrip()) for line in header.split("\n") if line.strip()]
-    plain = {line[1]: line[2] for line in lines if line}
-    if len(plain) == len(lines):
-        return plain
-    from amplifier_agent.core.user_yaml import YamlError, parse_yaml
-
     try:
-        return parse_yaml(header).value
+        document = parse_yaml(header, allow_repeats=True)
     except YamlError:
-        return parse_yaml(_SETTING.sub(_quoted, header)).value
+        document = parse_yaml(_SETTING.sub(_quoted, header), allow_repeats=True)
+    if not isinstance(document.value, dict):
+        return document.value
+    # `name: No` and `description: On` are text.
+    return {
+        key: document.spellings.get((key,), value) if isinstance(value, bool) else value
+        for key, value in document.value.items()
+    }
 
 
 def _quoted(setting: re.Match[str]) -> str:
     """People write `description: Use when: testing`, which YAML refuses."""
-    from amplifier_agent.core.user_yaml import YamlError, parse_yaml
-
     text = setting["text"] or ""
     try:
         parse_yaml(f"key: {text}")
     except YamlError:
-        # The line breaks follow, so that a fault further down is still named by its line.
-        return setting["key"] + dumps_readable(as_text(text)) + "\n" * text.count("\n")
+        quoted = dumps_readable(as_text(text))
+        quoted = _REFUSED_BY_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", quoted)
+        # Keep the line breaks, so that a later error still reports the right line.
+        return setting["key"] + quoted + "\n" * text.count("\n")
     return setting[0]

@@ -31,8 +31,11 @@ class Document(NamedTuple):
         return self.lines.get(path, 1)
 
 
-def parse_yaml(data: bytes | str) -> Document:
-    """One document; an empty one is None. PyYAML itself deals with BOMs and line endings."""
+def parse_yaml(data: bytes | str, allow_repeats: bool = False) -> Document:
+    """One document; an empty one is None. PyYAML itself deals with BOMs and line endings.
+
+    A repeated key is an error. With `allow_repeats`, a top-level scalar may be set again.
+    """
     if len(data) > MAX_BYTES:
         raise YamlError(f"the file is larger than the limit of {MAX_BYTES >> 20} MiB")
     try:
@@ -41,7 +44,7 @@ def parse_yaml(data: bytes | str) -> Document:
         if root is None:
             return Document(None, {}, {})
         document = Document(None, {(): root.start_mark.line + 1}, {})
-        _index(root, (), document)
+        _index(root, (), document, allow_repeats)
         return document._replace(value=loader.construct_document(root))
     except yaml.MarkedYAMLError as error:
         problem = ", ".join(filter(None, (error.context, error.problem)))
@@ -61,7 +64,7 @@ def parse_yaml(data: bytes | str) -> Document:
 
 
 def _as_bytes(data: bytes | str) -> bytes:
-    return data if isinstance(data, bytes) else data.encode(errors="replace")
+    return data if isinstance(data, bytes) else data.encode(errors="rechild")
 
 
 class _Loader(yaml.SafeLoader):
@@ -87,7 +90,7 @@ def _printable_integer(loader: _Loader, node: yaml.ScalarNode) -> int:
 _Loader.add_constructor("tag:yaml.org,2002:int", _printable_integer)
 
 
-def _index(node: yaml.Node, path: KeyPath, document: Document) -> None:
+def _index(node: yaml.Node, path: KeyPath, document: Document, allow_repeats: bool = False) -> None:
     if len(path) > MAX_DEPTH or len(document.lines) > MAX_VALUES:
         limits = f"{MAX_DEPTH} levels or {MAX_VALUES:,} values"
         raise YamlError(f"past the limit of {limits}", node.start_mark.line + 1)
@@ -100,8 +103,8 @@ def _index(node: yaml.Node, path: KeyPath, document: Document) -> None:
         line = key.start_mark.line + 1
         if mapping and not isinstance(key, yaml.ScalarNode):
             raise YamlError("a key must be plain text; quote a value that starts with {", line)
-        place = (*path, key.value if mapping else position)
-        if place in document.lines:
-            raise YamlError(f"{key.value!r} was already set on line {document.lines[place]}", line)
-        document.lines[place] = line
-        _index(value, place, document)
+        child = (*path, key.value if mapping else position)
+        if child in document.lines and not (allow_repeats and child in document.spellings):
+            raise YamlError(f"{key.value!r} was already set on line {document.lines[child]}", line)
+        document.lines[child] = line
+        _index(value, child, document)

@@ -189,6 +189,9 @@ def test_an_unknown_name_or_a_marker_from_a_tool_is_plain_text(agent, model):
     [
         ('"Deploy" the app', '"Deploy" the app'),
         ("'Tis the season", "'Tis the season"),
+        ("No", "No"),
+        ("First\ndescription: Second", "Second"),
+        ("Odd \x7f\x1b bytes", "Odd \x7f\x1b bytes"),
         ("Tests it.\n  Use when: asked\n  to 🚀", "Tests it. Use when: asked to 🚀"),
         ("- or else\tnot", "- or else not"),
         ("|\n  When: asked\n\n  a: b: c", "When: asked a: b: c"),

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 from amplifier_agent.core.program import FLAGS, FRONT
-from tests.support.model import calls, says
+from tests.support.model import says
 
 # Each costs milliseconds, or belongs to a feature that the turn does not use.
 NOT_FOR_A_PLAIN_TURN = """
@@ -40,14 +40,6 @@ def test_a_plain_turn_imports_nothing_that_it_does_not_use(program, model):
 
     assert "httpx" in modules
     assert sorted(modules.intersection(NOT_FOR_A_PLAIN_TURN.split())) == []
-
-
-def test_plain_skills_need_no_yaml_parser(program, model):
-    program.write(".claude/skills/a/SKILL.md", "---\nname: a\ndescription: Do it.\n---\nBody.")
-    model.script(calls("load_skill", skill_name="a"), says("Hi."))
-
-    assert "yaml" not in imported(program, "run", "-y", "--quiet", "hi")
-    assert model.requests[1].results == ["Body."]
 
 
 def test_the_file_is_small(program):
