@@ -9,6 +9,7 @@ from amplifier_agent.awm.errors import INTERNAL_ERROR, INVALID_INPUT, NOT_FOUND,
 from amplifier_agent.awm.file_schemas import FILES
 from amplifier_agent.awm.paths import SOURCES, compile_glob
 from amplifier_agent.awm.runner import Invocation
+from amplifier_agent.awm.settings import Settings
 from amplifier_agent.awm.tags import Tags
 from amplifier_agent.awm.tree import file_state
 from amplifier_agent.awm.values import digest
@@ -98,8 +99,9 @@ class Definitions:
     `files` names another file for any of the kinds "rules", "tags", "tests" and "workflows".
     """
 
-    def __init__(self, root: str, files: Mapping[str, str] | None = None) -> None:
-        self.root = root
+    def __init__(self, settings: Settings, files: Mapping[str, str] | None = None) -> None:
+        self._settings = settings
+        self.root = root = settings.root
         self._named = {
             kind: os.path.relpath(os.path.join(root, path), root)
             for kind, path in (files or {}).items()
@@ -113,7 +115,7 @@ class Definitions:
 
     def afresh(self) -> "Definitions":
         """The same files, as they are now."""
-        return Definitions(self.root, self._named)
+        return Definitions(self._settings, self._named)
 
     def places(self, kind: str) -> tuple[str, ...]:
         return (self._named[kind],) if kind in self._named else SOURCES[kind]
@@ -175,7 +177,7 @@ class Definitions:
     @cached_property
     def _own_tags(self) -> Tags:
         """Naming another tags file must not free a task from a gate that is selected by tag."""
-        return Definitions(self.root).tags if "tags" in self._named else self.tags
+        return Definitions(self._settings).tags if "tags" in self._named else self.tags
 
     def _gate(self, entry: Json, source: str) -> Gate:
         gate = Gate(entry["key"], entry.get("summary", ""), self._selector(entry["select"]), source)
@@ -194,6 +196,9 @@ class Definitions:
     def _read(self, kind: str) -> dict[str, Json]:
         if kind in self._named and not self.sources(kind):
             raise AwmError(NOT_FOUND, f"The {kind} file {self._named[kind]} does not exist.")
+        if kind not in self._named:
+            for source in self.sources(kind):
+                self._settings.require_access(source)
         return {source: _read_file(self.root, source, kind) for source in self.sources(kind)}
 
 

@@ -83,9 +83,11 @@ class Progress:
         """The project's own checks. Another file counts only where it has none."""
         definitions = self.project.definitions
         if verification and "tests_file" in verification:
-            definitions = Definitions(self.project.root)
+            definitions = Definitions(self.project.settings)
             if not definitions.checks:
-                definitions = Definitions(self.project.root, {"tests": verification["tests_file"]})
+                definitions = Definitions(
+                    self.project.settings, {"tests": verification["tests_file"]}
+                )
         return definitions.checks
 
     def _gate_problem(self, gate: Gate) -> str:

@@ -27,7 +27,7 @@ class Project:
         self.settings = settings
         self.root = settings.root
         self.id = project_id or settings.project_id
-        self.definitions = Definitions(self.root, files)
+        self.definitions = Definitions(settings, files)
         self.runner: Runner = LocalRunner(self.root, settings.env)
         self.tree: Tree = LocalTree(settings)
         self.enforces_scope = True
@@ -36,5 +36,6 @@ class Project:
     @contextmanager
     def store(self, write: bool = False) -> Iterator[Store]:
         """One transaction. It holds others up, so run neither git nor a check inside it."""
+        self.settings.check_database_path()  # Each time: a patch may have added a link.
         with transaction(self.settings.database, write) as connection:
             yield Store(connection, self.id)

@@ -12,6 +12,8 @@ from amplifier_agent.awm.values import now, present
 from amplifier_agent.core.booleans import parse_bool
 from amplifier_agent.core.jsonio import Json, dumps
 
+OUTSIDE_VARIABLE = "AWM_ALLOW_OUTSIDE_PATHS"
+
 _LEVELS = ("debug", "info", "warn", "error")
 _HARNESSES = {
     "CLAUDECODE": "claude-code",
@@ -32,7 +34,11 @@ class Settings:
         self.env = env
         self.repository = _enclosing_repository(start)
         self.root = self.repository or start
-        self.from_file = _read_dotenv(os.path.join(self.root, ".env"))
+        self.from_file: dict[str, str] = {}
+        if self.may_access(".env"):
+            self.from_file = _read_dotenv(os.path.join(self.root, ".env"))
+        else:
+            self.log("warn", "dotenv_ignored", reason=_outside_message(".env"))
         self.database = os.path.normpath(
             os.path.join(self.root, self.get("AWM_SQLITE_PATH") or paths.DATABASE)
         )
@@ -42,6 +48,31 @@ class Settings:
 
     def enabled(self, name: str) -> bool:
         return bool(parse_bool(self.get(name)))
+
+    def may_access(self, path: str) -> bool:
+        """Whether a path that the project's own files chose, by name or by a link, may be used.
+
+        A model can write those files, so they must not lead out of the project or into `.git`.
+        """
+        if parse_bool(self.env.get(OUTSIDE_VARIABLE)):  # Never from `.env`.
+            return True
+        root = os.path.realpath(self.root)
+        parts = os.path.relpath(os.path.realpath(os.path.join(root, path)), root).split("/")
+        return parts[0] != ".." and ".git" not in map(str.lower, parts)
+
+    def require_access(self, path: str) -> str:
+        """The absolute path, if `may_access` allows it."""
+        if not self.may_access(path):
+            raise AwmError(INVALID_INPUT, _outside_message(path))
+        return os.path.join(self.root, path)
+
+    def check_database_path(self) -> None:
+        if self.env.get("AWM_SQLITE_PATH", "").strip() or self.may_access(self.database):
+            return
+        named = self.get("AWM_SQLITE_PATH")
+        subject = f"AWM_SQLITE_PATH in .env, {named}," if named else paths.DATABASE
+        advice = "To keep the database there, set AWM_SQLITE_PATH in the environment."
+        raise AwmError(INVALID_INPUT, _outside_message(subject, advice))
 
     @property
     def project_id(self) -> str:
@@ -70,6 +101,11 @@ class Settings:
             print(line, file=sys.stdout if sink == "stdout" else sys.stderr, flush=True)
 
 
+def _outside_message(subject: str, advice: str = "") -> str:
+    advice = advice or f"If you set that up, set {OUTSIDE_VARIABLE}=true in the environment."
+    return f"{subject} leads outside the project or into .git, so it is not used. {advice}"
+
+
 def _enclosing_repository(folder: str) -> str | None:
     while not os.path.exists(os.path.join(folder, ".git")):  # A file in worktrees and submodules.
         if folder == (folder := os.path.dirname(folder)):
@@ -82,5 +118,6 @@ def _read_dotenv(path: str) -> dict[str, str]:
     if not os.path.isfile(path) or not os.access(path, os.R_OK):  # Often a virtual environment.
         return {}
     with open(path, encoding="utf-8-sig", errors="replace") as file:
-        matches = filter(None, (_ASSIGNMENT.fullmatch(line.strip()) for line in file))
+        lines = (line.strip() for line in file if "\0" not in line)
+        matches = filter(None, map(_ASSIGNMENT.fullmatch, lines))
         return {found[1]: found[2] or found[3] or found[4] or "" for found in matches}

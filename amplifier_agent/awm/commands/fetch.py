@@ -109,11 +109,9 @@ class _Reader:
         with self.project.store() as store:
             if not (pointer := store.pointer(address)):
                 return None
-        root = os.path.realpath(self.project.root)
-        path = os.path.realpath(os.path.join(root, pointer["path"]))
+        path = os.path.join(self.project.root, pointer["path"])
         is_rule = pointer["kind"] == "rule"
-        # A link that was checked in must not hand out a file from elsewhere on the machine.
-        if not os.path.isfile(path) or not (is_rule or os.path.commonpath([root, path]) == root):
+        if not self.project.settings.may_access(path) or not os.path.isfile(path):
             return None
         capture = OutputBuffer(MAX_FILE_BYTES)
         with open(path, "rb") as file:

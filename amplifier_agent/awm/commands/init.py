@@ -5,7 +5,6 @@ import os
 import re
 from collections import Counter
 
-from amplifier_agent.awm.definitions import Definitions
 from amplifier_agent.awm.errors import INVALID_INPUT, AwmError
 from amplifier_agent.awm.index import Index
 from amplifier_agent.awm.paths import CANDIDATES, SOURCES
@@ -32,12 +31,14 @@ def perform(project: Project, payload: Json) -> Json:
     if unknown := [name for name in names if name not in TEMPLATES]:
         known = ", ".join(TEMPLATES)
         raise AwmError(INVALID_INPUT, f"Unknown template {unknown[0]}. The templates are {known}.")
-    output = _candidates_file(project.root, payload)
+    output = _candidates_file(project, payload)
     root, index, respect = project.root, Index(project), payload["respect_gitignore"]
-    places = _create_definitions(project.definitions, index.candidates(respect))
+    places = _create_definitions(project, index.candidates(respect))
     _ignore_database(project)
-    _document_variables(root)
-    applied = [{"template_id": name, **TEMPLATES[name].apply(root, places)} for name in names]
+    _document_variables(project)
+    applied = [
+        {"template_id": name, **TEMPLATES[name].apply(project.settings, places)} for name in names
+    ]
 
     project.definitions = project.definitions.afresh()
     candidates = index.candidates(respect)
@@ -55,11 +56,14 @@ def perform(project: Project, payload: Json) -> Json:
     }
 
 
-def _candidates_file(root: str, payload: Json) -> str:
+def _candidates_file(project: Project, payload: Json) -> str:
     """Where the list goes; empty if nowhere. Only an earlier list may be overwritten."""
     if not (name := payload.get("output_candidates_path", "")):
-        return CANDIDATES if payload.get("persist_candidates") else ""
-    path = os.path.join(root, name)
+        if not payload.get("persist_candidates"):
+            return ""
+        project.settings.require_access(CANDIDATES)
+        return CANDIDATES
+    path = os.path.join(project.root, name)
     is_list = os.path.isfile(path) and re.match(_LIST_OR_NOTHING, read_text(path) or "")
     if os.path.exists(path) and not is_list:
         raise AwmError(
@@ -68,8 +72,9 @@ def _candidates_file(root: str, payload: Json) -> str:
     return str(name)
 
 
-def _create_definitions(definitions: Definitions, files: list[str]) -> dict[str, str]:
+def _create_definitions(project: Project, files: list[str]) -> dict[str, str]:
     """Returns the file in use for each kind."""
+    definitions = project.definitions
     empty = {
         "rules": scaffold("rules"),
         "tags": _suggested_tags(files),
@@ -79,7 +84,9 @@ def _create_definitions(definitions: Definitions, files: list[str]) -> dict[str,
     places = {kind: (definitions.sources(kind) or definitions.places(kind))[0] for kind in SOURCES}
     for kind, path in places.items():
         if not definitions.sources(kind):
-            write_text(os.path.join(definitions.root, path), empty[kind])
+            if path in SOURCES[kind]:  # Otherwise the caller named it.
+                project.settings.require_access(path)
+            write_text(os.path.join(project.root, path), empty[kind])
     return places
 
 
@@ -98,14 +105,14 @@ def _suggested_tags(files: list[str]) -> str:
 def _ignore_database(project: Project) -> None:
     database = os.path.relpath(project.settings.database, project.root)
     if not database.startswith("../"):
-        path = os.path.join(project.root, ".gitignore")
+        path = project.settings.require_access(".gitignore")
         listed = {line.strip().lstrip("/") for line in (read_text(path) or "").splitlines()}
         wanted = (database + suffix for suffix in ("", "-shm", "-wal"))
         _append(path, [line for line in wanted if line not in listed])
 
 
-def _document_variables(root: str) -> None:
-    path = os.path.join(root, ".env.example")
+def _document_variables(project: Project) -> None:
+    path = project.settings.require_access(".env.example")
     named = re.findall(r"(AWM_\w+)\s*=", read_text(path) or "")
     _append(path, [f"{k}={value}" for k, value in _EXAMPLE_VARIABLES.items() if k not in named])
 

@@ -42,7 +42,7 @@ def perform(project: Project, payload: Json) -> Json:
             "unbounded": settings.enabled("AWM_UNBOUNDED"),
         },
         "sources": sources,
-        "integrations": [_integration(project.root, *entry) for entry in TEMPLATES.items()],
+        "integrations": [_integration(project, *entry) for entry in TEMPLATES.items()],
         **present(context=preview, missing=missing, warnings=warnings),
     }
 
@@ -100,8 +100,8 @@ def _preview(project: Project, payload: Json) -> Json:
     return preview | {"status": "ok", "resolved_tags": tags, **counts}
 
 
-def _integration(root: str, name: str, template: Template) -> Json:
-    targets = template.targets(root)
+def _integration(project: Project, name: str, template: Template) -> Json:
+    targets = template.targets(project.settings)
     absent = [path for path, installed in targets.items() if not installed]
     return {
         "id": name,

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from amplifier_agent.awm.settings import Settings
 from amplifier_agent.awm.templates.targets import (
     Conflict,
     Entries,
@@ -35,28 +36,31 @@ class Template(NamedTuple):
     files: Sequence[Target]
     next_step: str = ""
 
-    def targets(self, root: str) -> dict[str, bool]:
+    def targets(self, settings: Settings) -> dict[str, bool]:
         """Each file, and whether the project has it."""
         found = {}
         for target in self.files:
-            path = os.path.join(root, target.location({}))
-            text = read_text(path) if os.path.isfile(path) else None
+            path = os.path.join(settings.root, target.location({}))
+            text = read_text(path) if settings.may_access(path) and os.path.isfile(path) else None
             found[target.location({})] = text is not None and target.installed(text)
         return found
 
-    def apply(self, root: str, places: Mapping[str, str]) -> Json:
+    def apply(self, settings: Settings, places: Mapping[str, str]) -> Json:
         report: dict[str, list[Any]] = {}
         for target in self.files:
             name = target.location(places)
             try:
-                report.setdefault(_bring(target, os.path.join(root, name)), []).append(name)
+                report.setdefault(_write(target, settings, name), []).append(name)
             except Conflict as conflict:
                 skipped = {"path": name, "reason": str(conflict)}
                 report.setdefault("skipped_conflicts", []).append(skipped)
         return report
 
 
-def _bring(target: Target, path: str) -> str:
+def _write(target: Target, settings: Settings, name: str) -> str:
+    path = os.path.join(settings.root, name)
+    if not settings.may_access(path):
+        raise Conflict("the path leads outside the project or into .git")
     if os.path.lexists(path) and not os.path.isfile(path):
         raise Conflict("something that is not a file is in its place")
     old = read_text(path)
