@@ -31,3 +31,10 @@ def truncate_middle(text: str, limit: int, advice: str = "") -> str:
     half = limit // 2
     note = f"{len(text) - 2 * half:,} characters left out" + (f". {advice}" if advice else "")
     return f"{text[:half]}\n[... {note} ...]\n{text[len(text) - half :]}"
+
+
+def excerpt(line: str, column: int = 0, width: int = 400) -> str:
+    """The part of a long line around `column`."""
+    start = max(min(column - width // 4, len(line) - width), 0)
+    end = start + width
+    return f"{'...' if start else ''}{line[start:end]}{'...' if end < len(line) else ''}"
