@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from json import JSONDecodeError
 from typing import Any, NamedTuple
 
+from amplifier_agent.core.booleans import parse_bool
 from amplifier_agent.core.errors import describe_os_error
 from amplifier_agent.core.events import Emit, Warned
 from amplifier_agent.core.jsonio import Json, dumps, load_file
@@ -25,7 +26,7 @@ _TYPES = {"stdio": "command", "http": "url", "streamablehttp": "url"}
 
 
 class McpHost(NamedTuple):
-    """The surroundings in which servers run."""
+    """What servers need from the session that runs them."""
 
     options: Mapping[str, Any]  # The `mcp` block of the host config.
     cwd: str
@@ -37,7 +38,7 @@ class McpHost(NamedTuple):
         self.emit(Warned("mcp_unavailable", message))
 
 
-class Entry(NamedTuple):
+class ServerConfig(NamedTuple):
     """A server as declared. It has either `argv` or `url`."""
 
     name: str
@@ -61,7 +62,7 @@ class Entry(NamedTuple):
         summary = f"Start the MCP server {self.name}, from {self.source.path}"
         return Question(f"mcp_{self.name}", summary, detail, is_command=True)
 
-    def expanded(self, host: McpHost) -> "Entry":
+    def expanded(self, host: McpHost) -> "ServerConfig":
         """With variables and `~` filled in. A project's file cannot ask for the provider's key."""
         variables = host.env if self.source.trusted else host.child_env
 
@@ -77,30 +78,30 @@ class Entry(NamedTuple):
             headers={n: _VARIABLE.sub(value_of, text).strip() for n, text in self.headers.items()},
         )
 
-    def without_secrets(self, text: str, host: McpHost) -> str:
-        """For what a server says of itself, which often quotes the key that it was given."""
+    def redacted(self, text: str, host: McpHost) -> str:
+        """For a server's logs and errors, which often quote the key that it was given."""
         settings = (*host.env.items(), *self.env.items(), *self.headers.items())
         keys = (value.rpartition(" ")[2] for name, value in settings if _SECRET_NAME.search(name))
         return redact(text, keys)
 
 
-def read_entries(files: Iterable[McpFile], host: McpHost) -> Iterator[Entry]:
-    """In rising order of rank. Whatever cannot be used is named in a warning."""
+def read_configs(files: Iterable[McpFile], host: McpHost) -> Iterator[ServerConfig]:
+    """In rising order of precedence. Whatever cannot be used is named in a warning."""
     for file in files:
         try:
-            yield from _entries(_servers_in(file.path), file, host)
+            yield from _configs(_servers_in(file.path), file, host)
         except OSError as error:
             host.warn(f"An MCP file was skipped. {describe_os_error(error)}")
         except ValueError as error:
             host.warn(f"The MCP file {file.path} was skipped: {error}.")
     try:
-        yield from _entries(host.options.get("servers"), McpFile("the host config", True), host)
+        yield from _configs(host.options.get("servers"), McpFile("the host config", True), host)
     except ValueError as error:
         host.warn(f"mcp.servers of the host config was skipped: {error}.")
 
 
 def _servers_in(path: str) -> Any:
-    if os.path.exists(path) and not os.path.isfile(path):  # Opening a pipe would wait for ever.
+    if os.path.exists(path) and not os.path.isfile(path):  # Opening a pipe would block forever.
         raise ValueError("it is not a regular file")
     try:
         document = load_file(path)
@@ -115,54 +116,50 @@ def _servers_in(path: str) -> Any:
     return fields.get("mcpservers", fields.get("servers"))
 
 
-def _entries(servers: Any, source: McpFile, host: McpHost) -> Iterator[Entry]:
+def _configs(servers: Any, source: McpFile, host: McpHost) -> Iterator[ServerConfig]:
     if not isinstance(servers, dict | None):
         raise ValueError("the servers must be an object, with a key for each name")
     if len(servers or ()) > MAX_SERVERS:
         raise ValueError(f"it has more servers than the limit of {MAX_SERVERS}")
     for name, fields in (servers or {}).items():
         try:
-            yield _entry(name, fields, source)
+            yield _config(name, fields, source)
         except ValueError as error:
             host.warn(f"The MCP server {name} in {source.path} was skipped: {error}.")
 
 
-def _entry(name: str, declared: Any, source: McpFile) -> Entry:
+def _config(name: str, declared: Any, source: McpFile) -> ServerConfig:
     if not isinstance(declared, dict):
         raise ValueError('it must be an object with a "command" or a "url"')
     fields = _folded(declared)
-    if is_true(fields.get("disabled")):
-        return Entry(name, source, [], "", {}, "", {}, [], disabled=True)
-    way = _way_to_reach(fields)
-    if not (target := _text(fields.get(way), way).strip()):
-        raise ValueError(f'it needs a "{way}"' + ("" if fields.get("type") else ' or a "url"'))
-    if way == "url" and not is_web_address(target):
+    if parse_bool(fields.get("disabled")):
+        return ServerConfig(name, source, [], "", {}, "", {}, [], disabled=True)
+    key = _target_key(fields)
+    if not (target := _text(fields.get(key), key).strip()):
+        raise ValueError(f'it needs a "{key}"' + ("" if fields.get("type") else ' or a "url"'))
+    if key == "url" and not is_web_address(target):
         raise ValueError(f"the url {shown_url(target)} is not an http:// or https:// address")
-    headers = _table(fields, "headers")
-    if odd := [header for header in headers if not _HEADER_NAME.fullmatch(header)]:
-        raise ValueError(f"{odd[0].split(':')[0]!r} cannot be the name of a header")
-    return Entry(
+    headers = _string_map(fields, "headers")
+    if invalid := [header for header in headers if not _HEADER_NAME.fullmatch(header)]:
+        raise ValueError(f"{invalid[0].split(':')[0]!r} cannot be the name of a header")
+    return ServerConfig(
         name,
         source,
-        argv=[target, *_words(fields, "args")] if way == "command" else [],
+        argv=[target, *_strings(fields, "args")] if key == "command" else [],
         cwd=_text(fields.get("cwd"), "cwd"),
-        env=_table(fields, "env"),
-        url=target if way == "url" else "",
+        env=_string_map(fields, "env"),
+        url=target if key == "url" else "",
         headers=headers,
-        disabled_tools=_words(fields, "disabledTools"),
+        disabled_tools=_strings(fields, "disabledTools"),
     )
 
 
-def _way_to_reach(fields: Json) -> str:
+def _target_key(fields: Json) -> str:
     if not (kind := _text(fields.get("type"), "type")):
         return "url" if fields.get("url") and not fields.get("command") else "command"
-    if not (way := _TYPES.get(_fold(kind))):
+    if not (key := _TYPES.get(_fold(kind))):
         raise ValueError(f"the type {kind!r} is not supported; use stdio, or http (streamable)")
-    return way
-
-
-def is_true(value: Any) -> bool:
-    return str(value).strip().lower() in ("true", "1", "yes")
+    return key
 
 
 def _fold(word: str) -> str:
@@ -183,13 +180,13 @@ def _text(value: Any, place: str) -> str:
     return text
 
 
-def _words(fields: Json, key: str) -> list[str]:
-    if not isinstance(words := fields.get(_fold(key)) or [], list):
+def _strings(fields: Json, key: str) -> list[str]:
+    if not isinstance(items := fields.get(_fold(key)) or [], list):
         raise ValueError(f'"{key}" must be a list, such as ["a", "b"]')
-    return [_text(word, f"{key}[{index}]") for index, word in enumerate(words)]
+    return [_text(word, f"{key}[{index}]") for index, word in enumerate(items)]
 
 
-def _table(fields: Json, key: str) -> dict[str, str]:
+def _string_map(fields: Json, key: str) -> dict[str, str]:
     if not isinstance(table := fields.get(key) or {}, dict):
         raise ValueError(f'"{key}" must be an object, such as {{"NAME": "value"}}')
     return {name.strip(): _text(value, f"{key}.{name}") for name, value in table.items()}

@@ -1,4 +1,4 @@
-"""What a server returns, as a model can take it."""
+"""Converting what a server returns into a tool result."""
 
 from binascii import a2b_base64
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from amplifier_agent.core.images import to_image
 from amplifier_agent.core.jsonio import Json, dumps_readable
 from amplifier_agent.core.messages import Image
-from amplifier_agent.mcp.rpc import as_object, as_text, objects
+from amplifier_agent.mcp.protocol import as_object, as_text, objects
 from amplifier_agent.tools.base import ToolResult
 
 MAX_IMAGES = 10

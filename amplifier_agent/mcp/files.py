@@ -1,4 +1,4 @@
-"""Where MCP servers are declared. Every turn asks, so this stands apart from the client."""
+"""Where MCP servers are declared. Every session checks, so this imports none of the client."""
 
 import os
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ class McpFile(NamedTuple):
 
 
 def mcp_files(options: Mapping[str, Any], cwd: str, env: Mapping[str, str]) -> list[McpFile]:
-    """Later ones win. A named file comes even if it is missing, so that it can be reported."""
+    """Later ones take precedence. A named file is listed even if missing, to be reported."""
     own = expand_user("~/.amplifier/mcp.json", env)
     project = os.path.join(cwd, ".amplifier/mcp.json")
     files = [McpFile(own, True)] if os.path.lexists(own) else []

@@ -1,203 +1,241 @@
-"""A server behind streamable HTTP: a POST for each message, answered in JSON or as events."""
+"""The streamable HTTP transport: a POST for each message, answered in JSON or as events."""
 
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
+from http.cookiejar import CookieJar
+from typing import Any
 
 import httpx
 
+from amplifier_agent.core.errors import Cancelled
 from amplifier_agent.core.framing import TooLarge, lines, sse_data
 from amplifier_agent.core.http import HttpClient
-from amplifier_agent.core.jsonio import Json, dumps
+from amplifier_agent.core.jsonio import Json, dumps, loads
+from amplifier_agent.core.jsonrpc import MAX_MESSAGE_BYTES, PARSE_ERROR, RpcError
 from amplifier_agent.core.network import shown_url
 from amplifier_agent.core.text import one_line
-from amplifier_agent.mcp.config import Entry, McpHost
-from amplifier_agent.mcp.rpc import (
-    MAX_MESSAGE_BYTES,
-    Deliver,
-    Expired,
+from amplifier_agent.mcp.config import McpHost, ServerConfig
+from amplifier_agent.mcp.protocol import (
+    VERSION_HEADER,
+    ConnectionLost,
     McpError,
-    Refused,
-    answer_to,
-    is_response,
-    messages_in,
+    RequestOptions,
+    RequestRejected,
+    SessionExpired,
+    client_peer,
 )
 
-FAREWELL_SECONDS = 1.0
-_SESSION, _VERSION = "mcp-session-id", "mcp-protocol-version"
+CLOSE_SECONDS = 1.0
+_NOTIFICATION_SECONDS = 5.0
+_MAX_NOTIFICATIONS = 100
+_SESSION_HEADER = "mcp-session-id"
 _HEADERS = {
     "content-type": "application/json",
     "accept": "application/json, text/event-stream",
     "accept-encoding": "identity",
 }
+_NETWORK_ERRORS = (httpx.HTTPError, httpx.InvalidURL, UnicodeError, RuntimeError)
 
 
 class HttpTransport:
-    def __init__(self, entry: Entry, host: McpHost) -> None:
-        for name, value in entry.headers.items():
+    """Each message has a thread and a client of its own, so one can be aborted alone."""
+
+    def __init__(self, config: ServerConfig, host: McpHost) -> None:
+        for name, value in config.headers.items():
             if not (value.isascii() and value.isprintable()):  # httpx's error would quote it.
                 raise McpError(f"has a character in its header {name} that HTTP does not allow")
-        self._url = entry.url
-        self._client = HttpClient(host.env)
-        self._client.headers.update(entry.headers)
-        self._client.headers.update(_HEADERS)
-        self._session: dict[str, str] = {}  # The headers that name it, once there is one.
+        self.peer = client_peer(self.send, _reject_invalid_json)
+        self.version = ""
+        self._config = config
+        self._env = host.env
+        self._session_id = ""
+        self._cookies = CookieJar()  # A load balancer may route by one.
+        self._clients: list[HttpClient] = []
+        self._idle_clients: list[HttpClient] = []
+        self._notifications: list[threading.Thread] = []
+        self._lock = threading.Lock()
 
-    def send(
-        self, message: Json, headers: Mapping[str, str], seconds: float, deliver: Deliver
-    ) -> None:
-        exchange = _Exchange(message, headers, time.monotonic() + seconds, deliver)
-        threading.Thread(target=self._carry_out, args=[exchange], daemon=True).start()
+    def send(self, message: Any, options: RequestOptions | None = None) -> None:
+        if options:
+            threading.Thread(target=self._request, args=(message, options), daemon=True).start()
+        else:
+            self._notify("POST", message)
 
     def close(self) -> None:
-        if self._session:
-            farewell = threading.Thread(target=self._end_session, daemon=True)
-            farewell.start()
-            farewell.join(FAREWELL_SECONDS)
-        self._client.abort()
-        self._client.close()
+        self.peer.close(ConnectionLost("was stopped"))
+        self._await_notifications(CLOSE_SECONDS)
+        if self._session_id:
+            self._notify("DELETE", None)
+            self._await_notifications(CLOSE_SECONDS)
+        for client in list(self._clients):
+            client.abort()
+            client.close()
 
-    def _end_session(self) -> None:
-        with suppress(httpx.HTTPError, RuntimeError):
-            self._open("DELETE", {}, FAREWELL_SECONDS).close()
-
-    def _carry_out(self, exchange: "_Exchange") -> None:
+    @contextmanager
+    def _client(self) -> Iterator[HttpClient]:
         try:
-            self._post(exchange)
-        except McpError as error:
-            exchange.finish(error)
-        except httpx.TimeoutException:
-            pass  # The caller has just given up too.
-        except (httpx.HTTPError, httpx.InvalidURL, UnicodeError, RuntimeError) as error:
-            exchange.finish(McpError(f"cannot be reached at {shown_url(self._url)} ({error})"))
-        except ValueError as error:
-            exchange.finish(McpError(f"sent a response that cannot be read ({error})"))
+            client = self._idle_clients.pop()
+        except IndexError:
+            client = HttpClient(self._env)
+            client.cookies = self._cookies
+            client.headers.update(self._config.headers)
+            client.headers.update(_HEADERS)
+            self._clients.append(client)
+        try:
+            yield client
+        except BaseException:  # It may have been aborted.
+            self._clients.remove(client)
+            client.close()
+            raise
+        self._idle_clients.append(client)
 
-    def _post(self, exchange: "_Exchange") -> None:
-        headers, message = exchange.headers, exchange.message
-        if self._session and _VERSION in headers:
-            self._session[_VERSION] = headers[_VERSION]
-        with closing(self._open("POST", headers, exchange.seconds_left, message)) as response:
-            if not response.is_success:
-                raise self._failure(response, exchange)
-            if message.get("method") == "initialize" and _SESSION in response.headers:
-                self._session = {_SESSION: response.headers[_SESSION]}
-            if "id" in message and "method" in message:
-                self._read(response, exchange)
-            else:
-                exchange.finish({})
-        # A server may hang up on a long call, and have us come back for the rest of its events.
-        while not exchange.finished and exchange.last_event and exchange.pause():
-            resuming = {**headers, "last-event-id": exchange.last_event}
-            with closing(self._open("GET", resuming, exchange.seconds_left)) as response:
-                if not response.is_success:
+    def _notify(self, method: str, message: Any) -> None:
+        """Send, in the background, something whose response does not matter."""
+        headers = {VERSION_HEADER: self.version} if self.version else {}
+
+        def send() -> None:
+            with suppress(McpError, *_NETWORK_ERRORS), self._client() as client:
+                self._open(client, method, headers, _NOTIFICATION_SECONDS, message).close()
+
+        with self._lock:
+            self._notifications = list(filter(threading.Thread.is_alive, self._notifications))
+            if len(self._notifications) < _MAX_NOTIFICATIONS:
+                thread = threading.Thread(target=send, daemon=True)
+                thread.start()
+                self._notifications.append(thread)
+
+    def _await_notifications(self, seconds: float = _NOTIFICATION_SECONDS) -> None:
+        """Keeps messages in order: `notifications/initialized` must precede the next request."""
+        deadline = time.monotonic() + seconds
+        for thread in list(self._notifications):
+            thread.join(max(deadline - time.monotonic(), 0))
+
+    def _request(self, message: Json, options: RequestOptions) -> None:
+        self._await_notifications()
+        try:
+            with self._client() as client, options.abandoned.on_cancel(client.abort):
+                self._post(client, message, options)
+                options.abandoned.check()
+        except (Cancelled, httpx.TimeoutException):
+            pass  # The caller has stopped waiting too.
+        except McpError as error:
+            self.peer.settle(message["id"], error)
+        except _NETWORK_ERRORS as error:
+            problem = f"cannot be reached at {shown_url(self._config.url)} ({error})"
+            self.peer.settle(message["id"], McpError(problem))
+        except ValueError as error:
+            problem = f"sent a response that cannot be read ({error})"
+            self.peer.settle(message["id"], McpError(problem))
+
+    def _post(self, client: HttpClient, message: Json, options: RequestOptions) -> None:
+        stream = _ResponseStream(options)
+        with closing(
+            self._open(client, "POST", options.headers, options.timeout, message)
+        ) as reply:
+            if not reply.is_success:
+                raise self._error(reply, stream)
+            if message["method"] == "initialize":
+                self._session_id = reply.headers.get(_SESSION_HEADER, "")
+            for document in stream.documents(reply):
+                self.peer.receive(document)
+        # A server may close the stream of a long call, and expect us to resume it.
+        while self.peer.is_pending(message["id"]) and stream.last_event_id:
+            options.abandoned.sleep(min(stream.retry_seconds, options.timeout))
+            self._await_notifications()
+            headers = {**options.headers, "last-event-id": stream.last_event_id}
+            with closing(self._open(client, "GET", headers, options.timeout)) as reply:
+                if not reply.is_success:
                     break
-                self._read(response, exchange)
-        if exchange.seconds_left > 0:
-            exchange.finish(Refused("hung up without an answer; the outcome is unknown"))
+                for document in stream.documents(reply):
+                    self.peer.receive(document)
+        problem = "closed the stream without an answer; the outcome is unknown"
+        self.peer.settle(message["id"], RequestRejected(problem))
 
     def _open(
-        self, method: str, headers: Mapping[str, str], seconds: float, body: Json | None = None
+        self,
+        client: HttpClient,
+        method: str,
+        headers: Mapping[str, str],
+        timeout: float,
+        body: Any = None,
     ) -> httpx.Response:
-        request = self._client.build_request(
+        session = {_SESSION_HEADER: self._session_id} if self._session_id else {}
+        request = client.build_request(
             method,
-            self._url,
+            self._config.url,
             content=dumps(body) if body else None,
-            headers={**self._session, **headers},
-            timeout=max(seconds, 0.01),
+            headers={**session, **headers},
+            timeout=max(timeout, 0.01),
         )
-        response = self._client.send(request, stream=True)
+        response = client.send(request, stream=True)
         # Frameworks add or drop a final slash this way. The headers must not go anywhere else.
         moved = response.next_request
         if moved and response.status_code in (307, 308) and _same_origin(moved.url, request.url):
             response.close()
-            return self._client.send(moved, stream=True)
+            return client.send(moved, stream=True)
         return response
 
-    def _read(self, response: httpx.Response, exchange: "_Exchange") -> None:
-        chunks = exchange.in_time(response.iter_bytes())
-        if "text/event-stream" in response.headers.get("content-type", ""):
-            documents = sse_data(exchange.noting_events(lines(chunks)))
-        else:
-            documents = filter(bytes.strip, [_whole(chunks)])
-        for message in (message for document in documents for message in messages_in(document)):
-            if is_response(message) and str(message.get("id")) == str(exchange.message["id"]):
-                exchange.finish(message)
-            elif answer := answer_to(message):
-                version = {k: v for k, v in exchange.headers.items() if k == _VERSION}
-                self._open("POST", version, exchange.seconds_left, answer).close()
-
-    def _failure(self, response: httpx.Response, exchange: "_Exchange") -> McpError:
+    def _error(self, response: httpx.Response, stream: "_ResponseStream") -> McpError:
         status = f"answered HTTP {response.status_code}"
-        if response.status_code == 404 and self._session:
-            return Expired("has forgotten the session")
+        if response.status_code == 404 and _SESSION_HEADER in response.request.headers:
+            return SessionExpired("no longer knows the session")
         if response.status_code in (401, 403):
             return McpError(f'{status}; check the credentials in its "headers"')
         if response.next_request:
             return McpError(f'has moved to {shown_url(response.next_request.url)}; set its "url"')
-        body = _whole(exchange.in_time(response.iter_bytes()))
+        body = stream.body(response)
         with suppress(ValueError, LookupError, TypeError):
-            error = messages_in(body)[0]["error"]
-            return Refused(f"{status}: {error['message']}", error.get("data"))
+            error = loads(body)["error"]
+            return RequestRejected(f"{status}: {error['message']}", error.get("data"))
         if response.status_code in (404, 405):
-            return Refused(
-                f'{status}; its "url" must be that of streamable HTTP, not the older SSE'
-            )
-        return Refused(f"{status}: {one_line(body.decode(errors='replace'), 200)}")
+            advice = 'its "url" must be that of streamable HTTP, not the older SSE'
+            return RequestRejected(f"{status}; {advice}")
+        return RequestRejected(f"{status}: {one_line(body.decode(errors='replace'), 200)}")
 
 
-class _Exchange:
-    """One message, and how far its answer has come."""
+class _ResponseStream:
+    """Reads the responses to one request, and remembers where to resume."""
 
-    def __init__(
-        self, message: Json, headers: Mapping[str, str], deadline: float, deliver: Deliver
-    ) -> None:
-        self.message = message
-        self.headers = headers
-        self.finished = False
-        self.last_event = ""
-        self._retry_seconds = 1.0
-        self._deadline = deadline
-        self._deliver = deliver
+    def __init__(self, options: RequestOptions) -> None:
+        self.last_event_id = ""
+        self.retry_seconds = 1.0
+        self._abandoned = options.abandoned
+        self._deadline = time.monotonic() + options.timeout
 
-    @property
-    def seconds_left(self) -> float:
-        return self._deadline - time.monotonic()
+    def documents(self, response: httpx.Response) -> Iterable[bytes]:
+        if "text/event-stream" in response.headers.get("content-type", ""):
+            return sse_data(self._track(lines(self._chunks(response))))
+        return filter(bytes.strip, [self.body(response)])
 
-    def finish(self, outcome: Json | McpError) -> None:
-        if not self.finished:
-            self.finished = True
-            self._deliver(outcome)
+    def body(self, response: httpx.Response) -> bytes:
+        body = bytearray()
+        for chunk in self._chunks(response):
+            body += chunk
+            if len(body) > MAX_MESSAGE_BYTES:
+                raise TooLarge(MAX_MESSAGE_BYTES)
+        return bytes(body)
 
-    def pause(self) -> bool:
-        """Wait as long as the server asked. False if no time is left after that."""
-        time.sleep(max(0, min(self._retry_seconds, self.seconds_left)))
-        return self.seconds_left > 0
-
-    def in_time(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        """Hanging up is how a request is cancelled, so keep-alives must not hold us."""
-        for chunk in chunks:
-            if self.seconds_left <= 0:
+    def _chunks(self, response: httpx.Response) -> Iterator[bytes]:
+        self._abandoned.check()
+        for chunk in response.iter_bytes():
+            if time.monotonic() > self._deadline:  # Keep-alives must not extend it.
                 raise httpx.ReadTimeout("")
             yield chunk
 
-    def noting_events(self, body: Iterable[bytes]) -> Iterator[bytes]:
+    def _track(self, body: Iterable[bytes]) -> Iterator[bytes]:
         for line in body:
             if line.startswith(b"id:"):
-                self.last_event = line[3:].strip().decode(errors="replace")
+                self.last_event_id = line[3:].strip().decode(errors="replace")
             elif line.startswith(b"retry:") and line[6:].strip().isdigit():
-                self._retry_seconds = max(float(line[6:]) / 1000, 0.05)
+                self.retry_seconds = max(float(line[6:]) / 1000, 0.05)
             yield line
 
 
-def _whole(chunks: Iterable[bytes]) -> bytes:
-    body = bytearray()
-    for chunk in chunks:
-        body += chunk
-        if len(body) > MAX_MESSAGE_BYTES:
-            raise TooLarge(MAX_MESSAGE_BYTES)
-    return bytes(body)
+def _reject_invalid_json(data: bytes, error: RpcError) -> None:
+    if error.code == PARSE_ERROR:
+        raise ValueError(error.message)
 
 
 def _same_origin(one: httpx.URL, other: httpx.URL) -> bool:

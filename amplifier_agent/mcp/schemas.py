@@ -1,17 +1,20 @@
-"""Making a server's input schema acceptable to every provider.
+"""Making a server's tool names and input schemas acceptable to every provider.
 
-Providers refuse a whole request for one schema that they dislike. Whatever is dropped here only
-loosens the schema, and the server still checks the arguments by its own.
+Providers reject a whole request for one schema that they do not support. What is dropped here
+only loosens the schema, and the server still validates the arguments against its own.
 """
 
-from collections.abc import Callable
+import re
+import zlib
+from collections import Counter
+from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import unquote
 
 from amplifier_agent.core.jsonio import Json
-from amplifier_agent.mcp.names import distinct_names
-from amplifier_agent.mcp.rpc import as_object, as_text, objects
+from amplifier_agent.mcp.protocol import as_object, as_text, objects
 
+MAX_NAME_LENGTH = 64
 _TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 _BRANCHES = ("allOf", "anyOf", "oneOf")
 
@@ -40,19 +43,43 @@ _PLAIN_KEYWORDS: dict[str, Callable[[Any], bool]] = {
 }
 
 
-def portable(schema: Any) -> tuple[Json, dict[str, str]]:
+def safe_name(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)
+
+
+def distinct_names(preferred: Mapping[str, str]) -> dict[str, str]:
+    """A valid name for each key, as close to the preferred name as possible.
+
+    One that is too long, or would clash, ends in a checksum of its key. A counter would move from
+    one tool to another when a server reorders its list.
+    """
+    cleaned = Counter(map(safe_name, preferred.values()))
+    verbatim = Counter(preferred.values())
+    names = {}
+    for key, wanted in preferred.items():
+        name = safe_name(wanted)
+        is_free = cleaned[name] == 1 or (name == wanted and verbatim[wanted] == 1)
+        if not is_free or not 0 < len(name) <= MAX_NAME_LENGTH:
+            name = f"{name[: MAX_NAME_LENGTH - 9]}_{zlib.crc32(ascii(key).encode()):08x}"
+        names[key] = name
+    return names
+
+
+def portable_schema(schema: Any) -> tuple[Json, dict[str, str]]:
     """A plain object schema, and the server's name for each of its properties."""
     root = as_object(schema)
     properties, required = _flatten(root, root, set())
     names = distinct_names({name: name for name in properties})
-    mender = _Mender(root)
+    sanitizer = _SchemaSanitizer(root)
     result: Json = {
         "type": "object",
-        "properties": {names[name]: mender.mend(inner) for name, inner in properties.items()},
+        "properties": {
+            names[name]: sanitizer.sanitize(inner) for name, inner in properties.items()
+        },
     }
     if needed := [names[name] for name in properties if name in required]:
         result["required"] = needed
-    if definitions := mender.definitions():
+    if definitions := sanitizer.definitions():
         result["$defs"] = definitions
     return result, {ours: theirs for theirs, ours in names.items()}
 
@@ -95,46 +122,48 @@ def _target(reference: Any, root: Json) -> Json | None:
     return found if isinstance(found, dict) else None
 
 
-class _Mender:
+class _SchemaSanitizer:
     """Keeps the well-formed keywords that all providers know, and gathers what `$ref`s need."""
 
     def __init__(self, root: Json) -> None:
         self._root = root
         self._names: dict[int, str] = {}  # By identity: references have many spellings.
-        self._unmended: list[tuple[str, Json]] = []
+        self._pending: list[tuple[str, Json]] = []
 
-    def mend(self, value: Any) -> Json:
+    def sanitize(self, value: Any) -> Json:
         schema = as_object(value)
-        mended = {k: v for k, v in schema.items() if k in _PLAIN_KEYWORDS and _PLAIN_KEYWORDS[k](v)}
+        clean = {k: v for k, v in schema.items() if k in _PLAIN_KEYWORDS and _PLAIN_KEYWORDS[k](v)}
         if pattern := as_text(schema.get("pattern")):  # Providers differ on its dialect.
-            mended["description"] = f"{mended.get('description', '')} (matches {pattern})".lstrip()
+            clean["description"] = f"{clean.get('description', '')} (matches {pattern})".lstrip()
         if properties := as_object(schema.get("properties")):
-            mended["properties"] = {name: self.mend(inner) for name, inner in properties.items()}
+            clean["properties"] = {name: self.sanitize(inner) for name, inner in properties.items()}
         if required := [name for name in _required(schema) if name in properties]:
-            mended["required"] = required
+            clean["required"] = required
         if isinstance(schema.get("additionalProperties"), dict):
-            mended["additionalProperties"] = self.mend(schema["additionalProperties"])
+            clean["additionalProperties"] = self.sanitize(schema["additionalProperties"])
         elif "patternProperties" in schema:
-            mended.pop("additionalProperties", None)
-        if "array" in str(mended.get("type")) or "items" in schema:
+            clean.pop("additionalProperties", None)
+        if "array" in str(clean.get("type")) or "items" in schema:
             positions = objects(schema.get("prefixItems")) or objects(schema.get("items"))
-            mended["items"] = self.mend({"anyOf": positions} if positions else schema.get("items"))
+            clean["items"] = self.sanitize(
+                {"anyOf": positions} if positions else schema.get("items")
+            )
         for key in _BRANCHES:
             if branches := objects(schema.get(key)):
-                mended[key.replace("one", "any")] = [self.mend(branch) for branch in branches]
+                clean[key.replace("one", "any")] = [self.sanitize(branch) for branch in branches]
         if (target := _target(schema.get("$ref"), self._root)) is not None:
-            mended["$ref"] = f"#/$defs/{self._name(target)}"
-        return mended
+            clean["$ref"] = f"#/$defs/{self._name(target)}"
+        return clean
 
     def definitions(self) -> Json:
-        mended = {}
-        while self._unmended:
-            name, schema = self._unmended.pop()
-            mended[name] = self.mend(schema)
-        return mended
+        clean = {}
+        while self._pending:
+            name, schema = self._pending.pop()
+            clean[name] = self.sanitize(schema)
+        return clean
 
     def _name(self, target: Json) -> str:
         if id(target) not in self._names:
             self._names[id(target)] = f"d{len(self._names) + 1}"
-            self._unmended.append((self._names[id(target)], target))
+            self._pending.append((self._names[id(target)], target))
         return self._names[id(target)]

@@ -1,4 +1,4 @@
-"""One declared server: connecting to it, again if need be, and learning what it has."""
+"""One declared server: connecting to it, reconnecting, and listing what it provides."""
 
 import threading
 from collections.abc import Mapping
@@ -8,10 +8,16 @@ from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.processes import ProcessManager
 from amplifier_agent.core.text import truncate_middle
-from amplifier_agent.mcp.config import Entry, McpHost
-from amplifier_agent.mcp.http import HttpTransport
-from amplifier_agent.mcp.rpc import Expired, Gone, McpError, Refused, Transport, objects
-from amplifier_agent.mcp.session import Deadline, Session
+from amplifier_agent.mcp.config import McpHost, ServerConfig
+from amplifier_agent.mcp.connection import McpConnection, WaitLimit
+from amplifier_agent.mcp.protocol import (
+    ConnectionLost,
+    McpError,
+    McpTransport,
+    RequestRejected,
+    SessionExpired,
+    objects,
+)
 from amplifier_agent.mcp.stdio import StdioTransport
 from amplifier_agent.tools.base import ToolError
 from amplifier_agent.tools.time_limits import seconds_setting
@@ -22,7 +28,7 @@ MAX_LISTED = 2000
 _MAX_ROUNDS = 10
 
 
-class Inventory(NamedTuple):
+class ServerInventory(NamedTuple):
     version: str
     tools: list[Json]
     resources: list[Json]
@@ -30,52 +36,54 @@ class Inventory(NamedTuple):
     prompts: list[Json]
 
 
-class Server:
-    def __init__(
-        self, entry: Entry, host: McpHost, children: ProcessManager, cancel: CancelToken
-    ) -> None:
-        self.entry = entry.expanded(host)
+class McpServer:
+    def __init__(self, config: ServerConfig, host: McpHost, children: ProcessManager) -> None:
+        self.config = config.expanded(host)
         self._host = host
         self._children = children
-        self._cancel = cancel
-        self._session: Session | None = None
+        self._connection: McpConnection | None = None
         self._connecting = threading.Lock()
         self._closed = False
 
-    def start(self) -> Inventory:
+    def start(self, cancel: CancelToken) -> ServerInventory:
         """Raises `ToolError`, as `call` does."""
-        deadline = self._deadline(START_VARIABLE, START_SECONDS)
+        limit = self._limit(START_VARIABLE, START_SECONDS, cancel)
         try:
-            session = self._connected(deadline)
-            return Inventory(
-                session.version,
-                self._list(session, "tools/list", "tools", deadline),
-                self._list(session, "resources/list", "resources", deadline),
-                self._list(session, "resources/templates/list", "resourceTemplates", deadline),
-                self._list(session, "prompts/list", "prompts", deadline),
+            connection = self._connected(limit)
+            return ServerInventory(
+                connection.version,
+                self._list(connection, "tools/list", "tools", limit),
+                self._list(connection, "resources/list", "resources", limit),
+                self._list(connection, "resources/templates/list", "resourceTemplates", limit),
+                self._list(connection, "prompts/list", "prompts", limit),
             )
         except McpError as error:
             self.close()
             raise ToolError(f"{self._describe(error)}.") from None
 
-    def call(self, method: str, params: Json, mirrored: Mapping[str, str] = {}) -> Json:
-        deadline = self._deadline(CALL_VARIABLE, CALL_SECONDS)
+    def call(
+        self, method: str, params: Json, cancel: CancelToken, mirrored: Mapping[str, str] = {}
+    ) -> Json:
+        """If it is cancelled, the server is told, and keeps running."""
+        limit = self._limit(CALL_VARIABLE, CALL_SECONDS, cancel)
         try:
             for _ in range(_MAX_ROUNDS):
                 try:
-                    result = self._connected(deadline).request(method, params, deadline, mirrored)
-                except Expired:
+                    result = self._connected(limit).request(method, params, limit, mirrored)
+                except SessionExpired:
                     continue
                 if result.get("resultType") != "input_required":
                     return result
                 if result.get("inputRequests"):
-                    raise Refused("asks for input from the user, which this client cannot give")
+                    raise RequestRejected(
+                        "asks for input from the user, which this client cannot give"
+                    )
                 params = {**params, "requestState": result.get("requestState")}
-            raise Refused(f"had no result after {_MAX_ROUNDS} attempts")
-        except Refused as error:
+            raise RequestRejected(f"had no result after {_MAX_ROUNDS} attempts")
+        except RequestRejected as error:
             raise ToolError(self._describe(error)) from None
         except McpError as error:
-            again = " The next call starts it again." if isinstance(error, Gone) else ""
+            again = " The next call starts it again." if isinstance(error, ConnectionLost) else ""
             raise ToolError(
                 f"{self._describe(error)}. What the call did is unknown.{again}"
             ) from None
@@ -85,45 +93,50 @@ class Server:
         self._disconnect()
 
     def _disconnect(self) -> None:
-        session, self._session = self._session, None
-        if session:
-            session.transport.close()
+        connection, self._connection = self._connection, None
+        if connection:
+            connection.transport.close()
 
-    def _connected(self, deadline: Deadline) -> Session:
+    def _connected(self, limit: WaitLimit) -> McpConnection:
         with self._connecting:
-            if self._session and not self._session.is_gone:
-                return self._session
+            if self._connection and not self._connection.transport.peer.closed:
+                return self._connection
             try:
-                return self._connect(deadline, probe=True)
-            except Gone:  # Some older servers crash on a method that they do not know.
-                return self._connect(deadline, probe=False)
+                return self._connect(limit, probe=True)
+            except ConnectionLost:  # Some older servers crash on a method that they do not know.
+                return self._connect(limit, probe=False)
 
-    def _connect(self, deadline: Deadline, probe: bool) -> Session:
+    def _connect(self, limit: WaitLimit, probe: bool) -> McpConnection:
         self._disconnect()
+        limit.cancel.check()
         if self._closed:
             raise McpError("was stopped")
-        session = self._session = Session(self._new_transport(), self._cancel)
+        connection = self._connection = McpConnection(self._new_transport())
         try:
-            session.open(deadline, probe)
-        except McpError:
-            session.is_gone = True
+            connection.open(limit, probe)
+        except BaseException:
+            connection.transport.peer.close(ConnectionLost("did not finish starting"))
             raise
-        return session
+        return connection
 
-    def _new_transport(self) -> Transport:
-        if self.entry.url:
-            return HttpTransport(self.entry, self._host)
-        return StdioTransport(self.entry, self._host, self._children)
+    def _new_transport(self) -> McpTransport:
+        if self.config.url:
+            from amplifier_agent.mcp.http import HttpTransport
 
-    def _list(self, session: Session, method: str, key: str, deadline: Deadline) -> list[Json]:
-        if session.capabilities.get(method.partition("/")[0]) is None:
+            return HttpTransport(self.config, self._host)
+        return StdioTransport(self.config, self._host, self._children)
+
+    def _list(
+        self, connection: McpConnection, method: str, key: str, limit: WaitLimit
+    ) -> list[Json]:
+        if connection.capabilities.get(method.partition("/")[0]) is None:
             return []
         items: list[Json] = []
         cursors: list[object] = []
         while len(items) <= MAX_LISTED and len(cursors) <= MAX_LISTED:
             try:
-                page = session.request(method, {"cursor": cursors[-1]} if cursors else {}, deadline)
-            except Refused as error:
+                page = connection.request(method, {"cursor": cursors[-1]} if cursors else {}, limit)
+            except RequestRejected as error:
                 if key != "resourceTemplates":  # Many servers with resources lack this method.
                     self._host.warn(f"{self._describe(error)} (asked for its {key}).")
                 return items
@@ -132,13 +145,13 @@ class Server:
             if len(items) <= MAX_LISTED and (not cursor or cursor in cursors):
                 return items
             cursors.append(cursor)
-        name = self.entry.name
+        name = self.config.name
         self._host.warn(f"The MCP server {name} lists {key} past the limit of {MAX_LISTED:,}.")
         return items[:MAX_LISTED]
 
-    def _deadline(self, variable: str, default: float) -> Deadline:
-        return Deadline(seconds_setting(self._host.env, variable, default), variable)
+    def _limit(self, variable: str, default: float, cancel: CancelToken) -> WaitLimit:
+        return WaitLimit(seconds_setting(self._host.env, variable, default), cancel, variable)
 
     def _describe(self, error: McpError) -> str:
-        words = truncate_middle(self.entry.without_secrets(str(error), self._host), 4000)
-        return f"The MCP server {self.entry.name} {words}"
+        text = truncate_middle(self.config.redacted(str(error), self._host), 4000)
+        return f"The MCP server {self.config.name} {text}"

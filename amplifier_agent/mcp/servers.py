@@ -1,77 +1,77 @@
-"""All the servers of a turn. They start side by side, and end side by side."""
+"""All the servers of a session. They start in parallel, and stop in parallel."""
 
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.processes import ProcessManager
-from amplifier_agent.mcp.config import MAX_SERVERS, Entry, McpHost, read_entries
+from amplifier_agent.mcp.config import MAX_SERVERS, McpHost, ServerConfig, read_configs
 from amplifier_agent.mcp.files import McpFile
-from amplifier_agent.mcp.offers import Offer, as_tools, offers_of
-from amplifier_agent.mcp.server import Inventory, Server
+from amplifier_agent.mcp.server import McpServer, ServerInventory
+from amplifier_agent.mcp.tools import McpTool, as_tools, list_mcp_tools
 from amplifier_agent.tools.base import Question, Tool, ToolError
-from amplifier_agent.tools.time_limits import WAKE_SECONDS
 
 Allows = Callable[[Question], bool]
 
 
 class McpServers:
     def __init__(self, host: McpHost, cancel: CancelToken, detach: bool = False) -> None:
+        """`cancel` is for start-up only. A call uses the token of its `ToolContext`."""
         self._host = host
-        self._cancel = cancel
+        self._startup_cancel = cancel
         self._children = ProcessManager(detach)
-        self._servers: list[Server] = []
+        self._servers: list[McpServer] = []
 
     def tools(self, files: Iterable[McpFile], allows: Allows) -> list[Tool]:
         """Start the servers of these files and of the host config. One that fails is left out."""
-        entries, declined = choose(read_entries(files, self._host), allows)
-        self._cancel.check()
-        for entry in declined:
+        configs, declined = select_servers(read_configs(files, self._host), allows)
+        self._startup_cancel.check()
+        for config in declined:
             self._host.warn(
-                f"The MCP server {entry.name} was not started: it comes from the project's "
-                f"{entry.source.path}, and needs approval."
+                f"The MCP server {config.name} was not started: it comes from the project's "
+                f"{config.source.path}, and needs approval."
             )
-        offers: list[Offer] = []
-        for server, outcome in self.start(entries):
+        mcp_tools: list[McpTool] = []
+        for server, outcome in self.start(configs):
             if isinstance(outcome, ToolError):
-                self._host.warn(f"{outcome} The turn goes on without it.")
+                self._host.warn(f"{outcome} Continuing without it.")
             else:
-                offers += offers_of(server, outcome)
-        return as_tools(offers, self._host)
+                mcp_tools += list_mcp_tools(server, outcome)
+        return as_tools(mcp_tools, self._host)
 
-    def start(self, entries: Sequence[Entry]) -> list[tuple[Server, Inventory | ToolError]]:
-        servers = [Server(entry, self._host, self._children, self._cancel) for entry in entries]
+    def start(
+        self, configs: Sequence[ServerConfig]
+    ) -> list[tuple[McpServer, ServerInventory | ToolError]]:
+        servers = [McpServer(config, self._host, self._children) for config in configs]
         self._servers += servers
         pool = ThreadPoolExecutor(MAX_SERVERS)
         try:
-            attempts = {pool.submit(_attempt, server): server for server in servers}
-            while wait(attempts, WAKE_SECONDS).not_done:
-                pass
-            return [(server, attempt.result()) for attempt, server in attempts.items()]
+            return list(zip(servers, pool.map(self._try_start, servers), strict=True))
         finally:
-            pool.shutdown(wait=False)  # After a signal, `close` releases the threads.
+            pool.shutdown(wait=False)  # After an exception, `close` releases the threads.
 
     def close(self) -> None:
         with self._children, ThreadPoolExecutor(MAX_SERVERS) as pool:
-            list(pool.map(Server.close, self._servers))
+            list(pool.map(McpServer.close, self._servers))
+
+    def _try_start(self, server: McpServer) -> ServerInventory | ToolError:
+        try:
+            return server.start(self._startup_cancel)
+        except ToolError as error:
+            return error
 
 
-def choose(entries: Iterable[Entry], allows: Allows) -> tuple[list[Entry], list[Entry]]:
-    """The entries to start, and those declined. A declined one leaves its name to the user's."""
-    chosen: dict[str, Entry] = {}
+def select_servers(
+    configs: Iterable[ServerConfig], allows: Allows
+) -> tuple[list[ServerConfig], list[ServerConfig]]:
+    """The entries to start, and those declined. The user's entry replaces a declined one."""
+    chosen: dict[str, ServerConfig] = {}
     declined = []
-    for entry in reversed(list(entries)):
-        if entry.name in chosen:
+    for config in reversed(list(configs)):
+        if config.name in chosen:
             continue
-        if entry.source.trusted or entry.disabled or allows(entry.question()):
-            chosen[entry.name] = entry
+        if config.source.trusted or config.disabled or allows(config.question()):
+            chosen[config.name] = config
         else:
-            declined.append(entry)
-    return [entry for _, entry in sorted(chosen.items()) if not entry.disabled], declined
-
-
-def _attempt(server: Server) -> Inventory | ToolError:
-    try:
-        return server.start()
-    except ToolError as error:
-        return error
+            declined.append(config)
+    return [config for _, config in sorted(chosen.items()) if not config.disabled], declined

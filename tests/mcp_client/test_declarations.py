@@ -3,15 +3,13 @@
 import json
 import os
 import pty
-import subprocess
-import sys
 
 import pytest
 
 from amplifier_agent.core.config import HostConfig
 from amplifier_agent.mcp.check import check_mcp
+from tests.run.test_start_up import imported
 from tests.support.model import KEY, calls, says
-from tests.support.program import ROOT
 
 ACT = "mcp_s_act"
 
@@ -183,26 +181,16 @@ def test_each_broken_server_is_named(mcp):
         assert f"server b{number} " in warning and words in warning
 
 
-@pytest.mark.parametrize(("declared", "outside"), [(False, True), (True, False), (True, True)])
-def test_client_is_imported_only_when_it_is_used(mcp, program, model, declared, outside):
+@pytest.mark.parametrize("declared", [False, True])
+def test_client_is_imported_only_when_it_is_used(mcp, program, model, declared):
     if declared:
         mcp.declare(s=mcp.quirky())
     model.script(says("Done."))
-    script = f"""if True:
-        import os, sys
-        from amplifier_agent.core.config import HostConfig
-        from amplifier_agent.core.messages import user_says
-        from amplifier_agent.engine.turn import TurnRequest, run_turn
-        request = TurnRequest(user_says("Hi"), ".", os.environ, HostConfig(), "yes")
-        run_turn(request._replace(outside_tools={outside}), lambda event: None)
-        print(*sys.modules)"""
-    env = program.env | {"PYTHONPATH": str(ROOT)}
 
-    output = subprocess.check_output([sys.executable, "-c", script], env=env, cwd=program.project)
+    modules = imported(program, "run", "-y", "--quiet", "hi")
 
-    assert (b"amplifier_agent.mcp" in output.split()) == (declared and outside)
-    assert b"amplifier_agent.tools.web" not in output
-    assert ("web_fetch" in model.requests[0].tools) == outside
+    assert ("amplifier_agent.mcp.servers" in modules) == declared
+    assert not {"amplifier_agent.mcp.http", "amplifier_agent.tools.web"} & modules
 
 
 def test_check_tries_the_client_and_the_users_servers_only(mcp, program):

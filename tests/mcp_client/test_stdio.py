@@ -93,14 +93,14 @@ def test_requests_from_the_server_are_answered(mcp):
     assert sampling["error"]["code"] == -32601
 
 
-def test_servers_start_side_by_side(mcp):
+def test_servers_start_in_parallel(mcp):
     names = [f"s{number}" for number in range(10)]
     mcp.declare(**{name: mcp.quirky(meet=[name, names]) for name in names})
 
     assert mcp.turn().tools == [f"mcp_{name}_act" for name in names]
 
 
-def test_calls_that_only_read_run_side_by_side(mcp):
+def test_calls_that_only_read_run_in_parallel(mcp):
     tools = [{"name": "look", "annotations": {"readOnlyHint": True}}]
     mcp.declare(a=mcp.quirky(tools=tools), b=mcp.quirky(tools=tools))
 
@@ -142,7 +142,7 @@ def test_server_that_dies_in_a_call_is_started_again_but_the_call_is_not_repeate
     assert mcp.recorded("method").count("tools/call") == 2
 
 
-def test_call_past_its_time_is_withdrawn(mcp):
+def test_call_past_its_time_is_cancelled(mcp):
     mcp.declare(s=mcp.quirky())
 
     turn = mcp.turn(calls(ACT, hang=True), env={"AMPLIFIER_AGENT_MCP_CALL_SECONDS": 0.2})

@@ -19,7 +19,7 @@ def add_mcp_flags(parser: argparse.ArgumentParser) -> None:
 def mcp(options: argparse.Namespace) -> int:
     from amplifier_agent.awm.mcp import serve
 
-    serve(sys.stdin.buffer, sys.stdout, os.environ)
+    serve(sys.stdin.buffer, sys.stdout.buffer, os.environ)
     return 0
 
 

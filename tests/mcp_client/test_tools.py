@@ -7,7 +7,7 @@ import re
 import pytest
 from jsonschema import Draft202012Validator
 
-from amplifier_agent.mcp.schemas import portable
+from amplifier_agent.mcp.schemas import portable_schema
 from tests.support.model import calls
 
 ACT = "mcp_s_act"
@@ -63,7 +63,7 @@ def test_top_level_any_of_and_odd_properties(mcp):
 
 def test_recursive_schema_keeps_its_meaning():
     node = {"type": "object", "properties": {"n": TEXT, "next": {"$ref": "#/$defs/Node"}}}
-    schema, _ = portable({"$ref": "#/$defs/Node", "$defs": {"Node": node}})
+    schema, _ = portable_schema({"$ref": "#/$defs/Node", "$defs": {"Node": node}})
 
     assert Draft202012Validator(schema).is_valid({"next": {"next": {"n": "x"}}})
     assert not Draft202012Validator(schema).is_valid({"next": {"next": {"n": 1}}})
@@ -84,7 +84,7 @@ def test_any_schema_becomes_a_valid_one():
         return {key: value(depth - 1) for key in dice.sample(keys, 5)}
 
     for _ in range(300):
-        schema, _ = portable({"properties": value(4), "anyOf": value(4)})
+        schema, _ = portable_schema({"properties": value(4), "anyOf": value(4)})
         Draft202012Validator.check_schema(schema)
         assert schema.keys() <= {"type", "properties", "required", "$defs"}
         for name in re.findall(r'"\$ref": "#/\$defs/(\w+)"', json.dumps(schema)):
