@@ -25,25 +25,25 @@ class Environment(Protocol):
         """The absolute path, with `~` and links resolved. Nothing need exist there."""
 
     def info(self, path: str) -> FileInfo | None:
-        """What `path` leads to, if anything."""
+        """What is at `path`, following links, if anything."""
 
     def read(self, path: str, offset: int, size: int) -> bytes:
         """Up to `size` bytes of a regular file."""
 
     def write(self, path: str, data: bytes) -> None:
-        """All of `data` or none of it. Makes folders; keeps links, the mode and the owner."""
+        """All of `data` or none of it. Creates folders; keeps links, the mode and the owner."""
 
     def remove(self, path: str) -> None:
         """Delete a file, or a link but not its target."""
 
     def names(self, path: str) -> list[str]:
-        """What a folder holds, sorted, with a slash after each folder."""
+        """A folder's entries, sorted, with a slash after each folder."""
 
     def run(self, command: str, timeout: float | None, cancel: CancelToken) -> "ProcessResult":
         """Run a shell command with no input. Its stderr is merged into its stdout."""
 
     def search(self, query: Json, cancel: CancelToken) -> Json:
-        """The answer of `tools.search` to a query, worked out where the files are."""
+        """Run the `tools.search` helper where the files are, and return its answer."""
 
     def save(self, data: bytes) -> str:
         """Put `data` in a new scratch file outside the project, and return its path."""

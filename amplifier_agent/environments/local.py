@@ -30,7 +30,7 @@ UNATTENDED = {
 
 
 class LocalEnvironment:
-    """Commands get the variables `env`. `close` ends whatever they left running."""
+    """Commands get the variables `env`. `close` kills whatever they left running."""
 
     def __init__(self, cwd: str, env: Mapping[str, str], detach: bool = False) -> None:
         self._detach = detach
@@ -60,7 +60,7 @@ class LocalEnvironment:
 
     def _absolute(self, path: str) -> str:
         if "\0" in path:
-            raise OSError(errno.EINVAL, "A path cannot hold a NUL character")
+            raise OSError(errno.EINVAL, "A path cannot contain a NUL character")
         return os.path.join(self.cwd, expand_user(path, self._env))
 
     def resolve(self, path: str) -> str:
@@ -108,7 +108,7 @@ class LocalEnvironment:
 
     def names(self, path: str) -> list[str]:
         with os.scandir(self._absolute(path)) as entries:
-            return sorted(entry.name + "/" * entry.is_dir() for entry in entries)
+            return sorted(f"{entry.name}/" if entry.is_dir() else entry.name for entry in entries)
 
     @cached_property
     def _shells(self) -> "Shells":

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 def search_timeout(query: Json) -> float:
-    """When to end the search's process. It stops by itself before that, with what it has."""
+    """When to kill the helper. It stops by itself before that, with partial results."""
     return float(query["seconds"]) + 10
 
 

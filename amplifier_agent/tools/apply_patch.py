@@ -5,11 +5,18 @@ from functools import partial
 
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.text import well_formed
+from amplifier_agent.tools.arguments import choice, define_tool, string, tool_spec
 from amplifier_agent.tools.base import Question, ToolContext, ToolError, ToolResult
-from amplifier_agent.tools.changes import Rewrite, carry_out, question_to_change
-from amplifier_agent.tools.patch_format import parse
-from amplifier_agent.tools.patching import patched
+from amplifier_agent.tools.changes import Rewrite, apply_change, question_to_change
 from amplifier_agent.tools.text_file import TextFile, require_text
+
+SPEC = tool_spec(
+    "apply_patch",
+    "Create, update or delete one file. A diff has hunks that start with @@, of lines that "
+    "start with a space (context), - or +.",
+    required={"type": choice("create_file", "update_file", "delete_file"), "path": string()},
+    optional={"diff": string()},
+)
 
 
 def question(arguments: Json, context: ToolContext) -> Question:
@@ -17,7 +24,7 @@ def question(arguments: Json, context: ToolContext) -> Question:
 
 
 def run(arguments: Json, context: ToolContext) -> ToolResult:
-    result = carry_out(arguments["path"], _rewrite(arguments), context)
+    result = apply_change(arguments["path"], _rewrite(arguments), context)
     before = result.change and result.change.before
     if before and arguments["type"] == "update_file" and _misindented(arguments["diff"], before):
         warning = "The diff is indented differently from the file, so check the new lines."
@@ -26,8 +33,10 @@ def run(arguments: Json, context: ToolContext) -> ToolResult:
 
 
 def _misindented(diff: str, data: bytes) -> bool:
+    from amplifier_agent.tools.patch.parser import parse
+
     file = TextFile(data)
-    quoted = file.meant("\n".join(line for hunk in parse(diff) for line in hunk.side("-")))
+    quoted = file.unescaped("\n".join(line for hunk in parse(diff) for line in hunk.side("-")))
     lines = {line.rstrip() for line in quoted.split("\n")} - {""}
     return bool(lines.difference(map(str.rstrip, file.text.split("\n"))))
 
@@ -38,6 +47,8 @@ def _rewrite(arguments: Json) -> Rewrite:
 
 
 def create(path: str, diff: str, data: bytes | None) -> bytes:
+    from amplifier_agent.tools.patch.parser import parse
+
     if data:
         raise ToolError(f"{path} exists. Use update_file, or replace it with write_file.")
     if not re.match(r"\s*(\+|@@|\*\*\* |diff -|--- |```diff)", diff):
@@ -51,6 +62,9 @@ def create(path: str, diff: str, data: bytes | None) -> bytes:
 
 
 def update(path: str, diff: str, data: bytes | None) -> bytes:
+    from amplifier_agent.tools.patch.applying import patched
+    from amplifier_agent.tools.patch.parser import parse
+
     data = require_text(path, data)
     hunks = parse(diff)
     if all(mark == " " for hunk in hunks for mark, _ in hunk.rows):
@@ -61,3 +75,6 @@ def update(path: str, diff: str, data: bytes | None) -> bytes:
 def delete(path: str, diff: str, data: bytes | None) -> None:
     if data is None:
         raise ToolError(f"There is no file {path} to delete.")
+
+
+TOOL = define_tool(SPEC, run, question, kind="edit")

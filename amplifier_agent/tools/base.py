@@ -1,4 +1,4 @@
-"""What every tool is made of."""
+"""The types of a tool, its context and its result."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
@@ -33,8 +33,8 @@ class Question(NamedTuple):
 class ToolContext(NamedTuple):
     environment: Environment
     cancel: CancelToken
-    env: Mapping[str, str]  # The turn's variables, for a tool's own settings.
-    memory: dict[str, Any]  # What tools keep between the calls of one agent, by tool name.
+    env: Mapping[str, str]  # The session's variables, for a tool's own settings.
+    memory: dict[str, Any]  # State that tools keep for one agent, for the whole session.
     call_id: str = ""
 
 
@@ -44,10 +44,9 @@ ToolKind = Literal["read", "edit", "execute", "fetch", "other"]
 class Tool(NamedTuple):
     spec: ToolSpec
     run: Callable[[Json, ToolContext], ToolResult] | None  # None: the caller of the turn runs it.
-    question: Callable[[Json, ToolContext], Question | None] | None = (
-        None  # None: no approval needed.
-    )
-    parallel: bool = False  # It may run beside its neighbours in a reply.
+    # The approval that a call needs, if any.
+    question: Callable[[Json, ToolContext], Question | None] | None = None
+    parallel: bool = False  # It may run in parallel with adjacent calls of a reply.
     kind: ToolKind = "other"
 
 

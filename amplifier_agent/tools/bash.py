@@ -1,17 +1,27 @@
 """`bash`: run a command."""
 
-import shlex
 from contextlib import suppress
 
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.output_buffer import OutputBuffer
 from amplifier_agent.core.text import truncate_middle
+from amplifier_agent.tools.arguments import boolean, define_tool, integer, string, tool_spec
 from amplifier_agent.tools.base import Question, ToolContext, ToolError, ToolResult
 
 DEFAULT_SECONDS = 120
 MAX_SECONDS = 86_400
 MAX_COMMAND_BYTES = 120_000  # Linux takes 128 KiB in one argument.
 SHOWN_BYTES = 30_000
+
+SPEC = tool_spec(
+    "bash",
+    "Run a shell command in the working directory. Each call is a new shell with no input.",
+    required={"command": string()},
+    optional={
+        "timeout": integer("Seconds, default 120"),
+        "run_in_background": boolean("For servers; returns a log file. Ends with the session"),
+    },
+)
 
 
 def question(arguments: Json, context: ToolContext) -> Question:
@@ -26,16 +36,16 @@ def run(arguments: Json, context: ToolContext) -> ToolResult:
             "Put long text in a file with write_file."
         )
     if arguments.get("run_in_background"):
-        return _start(command, context)
+        return _start_in_background(command, context)
     seconds = min(max(arguments.get("timeout", 0), 0) or DEFAULT_SECONDS, MAX_SECONDS)
     finished = context.environment.run(command, seconds, context.cancel)
     lines = [_shown(finished.stdout, context)]
     if finished.timed_out:
         lines.append(
-            f"[Timed out after {seconds} s and was ended. Raise timeout, or use run_in_background.]"
+            f"[Timed out after {seconds} s and was killed. Raise timeout or use run_in_background.]"
         )
     elif finished.status < 0:
-        lines.append(f"[Ended by signal {-finished.status}]")
+        lines.append(f"[Killed by signal {-finished.status}]")
     elif finished.status:
         lines.append(f"[Exit status {finished.status}]")
     failed = finished.timed_out or finished.status != 0
@@ -56,8 +66,15 @@ def _shown(output: OutputBuffer, context: ToolContext) -> str:
     return f"{text}\n[The output was {output.total:,} bytes. {advice}]"
 
 
-def _start(command: str, context: ToolContext) -> ToolResult:
+def _start_in_background(command: str, context: ToolContext) -> ToolResult:
+    import shlex
+
     log = context.environment.save(b"")
     script = f'"$0" -c {shlex.quote(command)} >{shlex.quote(log)} 2>&1 </dev/null & echo $!'
     pid = context.environment.run(script, DEFAULT_SECONDS, context.cancel).stdout.text().strip()
-    return ToolResult(f"Started as process {pid}. Its output goes to {log}. It ends with the turn.")
+    return ToolResult(
+        f"Started as process {pid}. Its output goes to {log}. It runs until the session ends."
+    )
+
+
+TOOL = define_tool(SPEC, run, question, kind="execute")

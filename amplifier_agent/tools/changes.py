@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from weakref import WeakKeyDictionary
 
 from amplifier_agent.core.diff import hunks
 from amplifier_agent.core.events import FileChange
@@ -13,8 +14,8 @@ MAX_EDIT_BYTES = 20 << 20
 # A function from a file's bytes to its new bytes; None stands for no file.
 Rewrite = Callable[[bytes | None], bytes | None]
 
-# Sub-agents run side by side, and an edit is a read followed by a write.
-_EDITING = threading.Lock()
+# Sub-agents run in parallel in one environment, and an edit is a read followed by a write.
+_EDIT_LOCKS: "WeakKeyDictionary[Environment, threading.Lock]" = WeakKeyDictionary()
 
 
 def plan(path: str, rewrite: Rewrite, environment: Environment) -> FileChange:
@@ -31,8 +32,8 @@ def plan(path: str, rewrite: Rewrite, environment: Environment) -> FileChange:
     return FileChange(target, before, rewrite(before))
 
 
-def carry_out(path: str, rewrite: Rewrite, context: ToolContext) -> ToolResult:
-    with _EDITING:
+def apply_change(path: str, rewrite: Rewrite, context: ToolContext) -> ToolResult:
+    with _EDIT_LOCKS.setdefault(context.environment, threading.Lock()):
         change = plan(path, rewrite, context.environment)
         if change.after is None:
             context.environment.remove(path)
@@ -48,7 +49,7 @@ def question_to_change(tool: str, path: str, rewrite: Rewrite, context: ToolCont
     try:
         change = plan(path, rewrite, context.environment)
     except (ToolError, OSError):
-        # Why it would fail may quote a file that the model has no leave to read.
+        # The error may quote a file that the model is not allowed to read.
         return Question(tool, f"Change {context.environment.resolve(path)}")
     return Question(tool, f"Change {change.path}", diff_of(change))
 

@@ -4,6 +4,7 @@ import posixpath
 import re
 
 from amplifier_agent.core.jsonio import Json
+from amplifier_agent.tools.arguments import define_tool, string, tool_spec
 from amplifier_agent.tools.base import (
     Question,
     ToolContext,
@@ -11,10 +12,16 @@ from amplifier_agent.tools.base import (
     ToolResult,
     question_to_read,
 )
-from amplifier_agent.tools.invalid_utf8 import unspelled
-from amplifier_agent.tools.search_query import search
+from amplifier_agent.tools.invalid_utf8 import unescape_invalid_utf8
 
 MAX_FILES = 500
+
+SPEC = tool_spec(
+    "glob",
+    "Find files by name, e.g. src/**/*.ts. Skips what .gitignore excludes.",
+    required={"pattern": string()},
+    optional={"path": string()},
+)
 
 
 def question(arguments: Json, context: ToolContext) -> Question | None:
@@ -22,6 +29,8 @@ def question(arguments: Json, context: ToolContext) -> Question | None:
 
 
 def run(arguments: Json, context: ToolContext) -> ToolResult:
+    from amplifier_agent.tools.search.query import search
+
     folder, pattern = _split(arguments)
     if re.search(r"(^|[/{,])\.\.[/},]", pattern):
         raise ToolError("A pattern cannot go up after a wildcard. Put the folder in path.")
@@ -32,9 +41,12 @@ def run(arguments: Json, context: ToolContext) -> ToolResult:
 
 def _split(arguments: Json) -> tuple[str, str]:
     """The one folder that the search stays in, and the pattern for what is below it."""
-    pattern = unspelled(arguments["pattern"])
-    cut = re.split(r"[*?[{\\]", pattern)[0].rfind("/") + 1
-    start, rest = pattern[:cut], pattern[cut:]
+    pattern = unescape_invalid_utf8(arguments["pattern"])
+    split_at = re.split(r"[*?[{\\]", pattern)[0].rfind("/") + 1
+    start, rest = pattern[:split_at], pattern[split_at:]
     base = "" if start.startswith("~/") else arguments.get("path", "")
     folder = posixpath.join(base, start) if start else base
-    return folder or ".", rest + "*" * (rest[-1:] in ("", "/"))
+    return folder or ".", f"{rest}*" if rest[-1:] in ("", "/") else rest
+
+
+TOOL = define_tool(SPEC, run, question, kind="read", parallel=True)

@@ -1,12 +1,26 @@
 """`grep`: the lines that match a regular expression."""
 
 from amplifier_agent.core.jsonio import Json
+from amplifier_agent.tools.arguments import boolean, choice, define_tool, integer, string, tool_spec
 from amplifier_agent.tools.base import Question, ToolContext, ToolResult, question_to_read
-from amplifier_agent.tools.invalid_utf8 import unspelled
-from amplifier_agent.tools.search_query import search
+from amplifier_agent.tools.invalid_utf8 import unescape_invalid_utf8
 
 DEFAULT_RESULTS = 200
 MAX_CONTEXT_LINES = 100
+
+SPEC = tool_spec(
+    "grep",
+    "Search file contents with a regular expression. Skips what .gitignore excludes.",
+    required={"pattern": string()},
+    optional={
+        "path": string(),
+        "glob": string("Only such files, e.g. *.py"),
+        "output_mode": choice("content", "files_with_matches", "count"),
+        "-i": boolean("Ignore case"),
+        "-C": integer("Context lines"),
+        "head_limit": integer("Most results"),
+    },
+)
 
 
 def question(arguments: Json, context: ToolContext) -> Question | None:
@@ -14,12 +28,17 @@ def question(arguments: Json, context: ToolContext) -> Question | None:
 
 
 def run(arguments: Json, context: ToolContext) -> ToolResult:
+    from amplifier_agent.tools.search.query import search
+
     query = {
         "mode": arguments.get("output_mode", "content"),
         "pattern": arguments["pattern"],
-        "glob": unspelled(arguments.get("glob", "")),
+        "glob": unescape_invalid_utf8(arguments.get("glob", "")),
         "ignore_case": arguments.get("-i", False),
         "context": min(max(arguments.get("-C", 0), 0), MAX_CONTEXT_LINES),
         "limit": max(arguments.get("head_limit", 0), 0) or DEFAULT_RESULTS,
     }
     return search(query, arguments.get("path") or ".", context)
+
+
+TOOL = define_tool(SPEC, run, question, kind="read", parallel=True)

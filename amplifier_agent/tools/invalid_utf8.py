@@ -5,17 +5,17 @@ We hold them as Python's surrogate escapes. A model reads and writes them as `\x
 
 import re
 
-STRAY = "[\udc80-\udcff]"
-SPELLED = r"\\x([89a-f][0-9a-f])"
+INVALID_BYTE = "[\udc80-\udcff]"
+ESCAPED_BYTE = r"\\x([89a-f][0-9a-f])"
 
 
 def escape_invalid_utf8(text: str) -> str:
     if text.isascii():
         return text
-    return re.sub(STRAY, lambda stray: f"\\x{ord(stray[0]) - 0xDC00:x}", text)
+    return re.sub(INVALID_BYTE, lambda byte: f"\\x{ord(byte[0]) - 0xDC00:x}", text)
 
 
-def unspelled(text: str) -> str:
+def unescape_invalid_utf8(text: str) -> str:
     if "\\x" not in text:
         return text
-    return re.sub(SPELLED, lambda escape: chr(0xDC00 + int(escape[1], 16)), text)
+    return re.sub(ESCAPED_BYTE, lambda escape: chr(0xDC00 + int(escape[1], 16)), text)

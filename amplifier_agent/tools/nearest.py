@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from amplifier_agent.tools.excerpt import excerpt
+from amplifier_agent.core.text import excerpt
 
 # The work is a few passes over the file, however long the quotation and the file's lines are.
 _PROBES = 48
@@ -22,15 +22,15 @@ def occurrences(text: str, part: str, step: int = 1) -> Iterator[int]:
         at = text.find(part, at + step)
 
 
-def name_lines(text: str, places: Iterable[int]) -> str:
+def describe_lines(text: str, places: Iterable[int]) -> str:
     """Such as "lines 3, 17"."""
     first = list(islice(places, _NAMED_LINES + 1))
     numbers = dict.fromkeys(str(text.count("\n", 0, at) + 1) for at in first[:_NAMED_LINES])
-    more = " and later" * (len(first) > _NAMED_LINES)
-    return f"line{'s' * (len(numbers) > 1)} {', '.join(numbers)}{more}"
+    more = " and later" if len(first) > _NAMED_LINES else ""
+    return f"{'lines' if len(numbers) > 1 else 'line'} {', '.join(numbers)}{more}"
 
 
-def nearest(text: str, quoted: str) -> str:
+def nearest_text(text: str, quoted: str) -> str:
     """Advice for a quotation that is not in `text`."""
     if not (span := _likeliest_span(text, quoted)):
         return "Nothing in the file is like it. Read the file again."
@@ -48,7 +48,7 @@ def nearest(text: str, quoted: str) -> str:
         f"{first + n}\t{excerpt(lines[n], 0 if n else column)}"
         for n in range(skipped, min(len(lines), skipped + _SHOWN_LINES))
     ]
-    remark = ", which differs only in white space" * same_words
+    remark = ", which differs only in whitespace" if same_words else ""
     return "\n".join([f"The nearest text{remark}:", *rows])
 
 

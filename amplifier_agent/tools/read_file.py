@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from amplifier_agent.core.images import MAX_IMAGE_BYTES, image_type, to_image
 from amplifier_agent.core.jsonio import Json
+from amplifier_agent.tools.arguments import define_tool, integer, string, tool_spec
 from amplifier_agent.tools.base import (
     Question,
     ToolContext,
@@ -19,6 +20,13 @@ LINE_BYTES = 2000
 MAX_NAMES = 500
 _CHUNK = 1 << 20
 
+SPEC = tool_spec(
+    "read_file",
+    "Read a text file with line numbers, view an image, or list a folder.",
+    required={"file_path": string()},
+    optional={"offset": integer("First line, from 1"), "limit": integer("Lines")},
+)
+
 
 def question(arguments: Json, context: ToolContext) -> Question | None:
     return question_to_read("read_file", arguments["file_path"], context.environment)
@@ -30,7 +38,7 @@ def run(arguments: Json, context: ToolContext) -> ToolResult:
         raise ToolError(f"There is no file {path}. Use glob to look for it.")
     if entry.kind == "folder":
         names = environment.names(path)
-        more = [f"[{len(names) - MAX_NAMES:,} more; use glob.]"] * (len(names) > MAX_NAMES)
+        more = [f"[{len(names) - MAX_NAMES:,} more; use glob.]"] if len(names) > MAX_NAMES else []
         return ToolResult("\n".join([f"{path} is a folder:", *names[:MAX_NAMES], *more]))
     if entry.kind == "other":
         raise ToolError(f"{path} is a device, pipe or socket, not a file.")
@@ -55,11 +63,11 @@ def _page(path: str, first: int, limit: int, context: ToolContext) -> str:
     room = PAGE_CHARACTERS
     for number, line in enumerate(_lines(path, first - 1, context), first):
         if len(rows) == limit or room < 0:
-            rows.append(f"[More follows. Go on with offset={number}.]")
+            rows.append(f"[More follows. Continue with offset={number}.]")
             break
         text = line[:LINE_BYTES].decode(errors="backslashreplace").removesuffix("\r")
-        cut = " [... line cut; read the rest with bash]" * (len(line) > LINE_BYTES)
-        rows.append(f"{number}\t{text.removeprefix(BOM)}{cut}")
+        note = " [... line truncated; read the rest with bash]" if len(line) > LINE_BYTES else ""
+        rows.append(f"{number}\t{text.removeprefix(BOM)}{note}")
         room -= len(rows[-1])
     if not rows:
         raise ToolError(f"{path} has fewer than {first} lines. Use a smaller offset.")
@@ -67,7 +75,7 @@ def _page(path: str, first: int, limit: int, context: ToolContext) -> str:
 
 
 def _lines(path: str, skip: int, context: ToolContext) -> Iterator[bytes]:
-    """The lines after the first `skip`. A very long one is cut, past `LINE_BYTES`."""
+    """The lines after the first `skip`. A very long one is truncated, past `LINE_BYTES`."""
     offset, unfinished = 0, b""
     while chunk := context.environment.read(path, offset, _CHUNK):
         context.cancel.check()
@@ -80,3 +88,6 @@ def _lines(path: str, skip: int, context: ToolContext) -> Iterator[bytes]:
         yield from whole
     if unfinished:
         yield unfinished
+
+
+TOOL = define_tool(SPEC, run, question, kind="read", parallel=True)

@@ -1,4 +1,4 @@
-"""A file as a model sees it, and the way back from a change of that text to the file's bytes."""
+"""A file's text as a model sees it, and how edits of that text map back to the file's bytes."""
 
 import re
 from array import array
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from amplifier_agent.core.text import well_formed
 from amplifier_agent.tools.base import ToolError
-from amplifier_agent.tools.invalid_utf8 import SPELLED, STRAY, unspelled
+from amplifier_agent.tools.invalid_utf8 import ESCAPED_BYTE, INVALID_BYTE, unescape_invalid_utf8
 
 BOM = "\ufeff"
 _MAX_ALIGNED_LINES = 2000  # difflib's time can grow with the square of this.
@@ -29,13 +29,15 @@ def is_binary(data: bytes) -> bool:
 
 def require_text(path: str, data: bytes | None) -> bytes:
     if data is None:
-        raise ToolError(f"There is no file {path}. Look with glob, or make it with write_file.")
+        raise ToolError(
+            f"There is no file {path}. Find it with glob, or create it with write_file."
+        )
     if is_binary(data):
         raise ToolError(f"{path} is binary or UTF-16. Change it with bash.")
     return data
 
 
-def plain(text: str) -> str:
+def normalize_text(text: str) -> str:
     """A model's text in the form of `TextFile.text`."""
     return well_formed(text).removeprefix(BOM).replace("\r\n", "\n")
 
@@ -45,30 +47,30 @@ class TextFile:
 
     def __init__(self, data: bytes) -> None:
         whole = data.decode(errors="surrogateescape")
-        self._bom = BOM * whole.startswith(BOM)
+        self._bom = BOM if whole.startswith(BOM) else ""
         self._raw = whole.removeprefix(BOM)
         self.text = self._raw.replace("\r\n", "\n")
-        self._has_strays = not whole.isascii() and bool(re.search(STRAY, whole))
+        self._has_invalid_bytes = not whole.isascii() and bool(re.search(INVALID_BYTE, whole))
         # Where `text` has an LF that stands for CRLF.
         pairs = enumerate(re.finditer("\r\n", self._raw))
         self._crlf = array("I", (pair.start() - earlier for earlier, pair in pairs))
         self._last_break = self.text.rfind("\n")
-        self._line = (0, -1)  # A stretch of `text` that runs up to the next LF.
+        self._line = (0, -1)  # A span of `text` that runs up to the next LF.
 
-    def meant(self, text: str) -> str:
+    def unescaped(self, text: str) -> str:
         r"""`text` with a byte for each `\xe9`, if that is how this file was shown."""
-        if not self._has_strays:
+        if not self._has_invalid_bytes:
             return text
-        escapes = {found[0] for found in re.finditer(SPELLED, text)}
+        escapes = {found[0] for found in re.finditer(ESCAPED_BYTE, text)}
         for escape in escapes:
             # Source code has escapes of its own, such as "\xff" in C.
-            if escape not in self.text or unspelled(escape) in self.text:
-                text = text.replace(escape, unspelled(escape))
+            if escape not in self.text or unescape_invalid_utf8(escape) in self.text:
+                text = text.replace(escape, unescape_invalid_utf8(escape))
         return text
 
-    def refuse_second_encoding(self, new: str) -> None:
+    def reject_mixed_encoding(self, new: str) -> None:
         beyond_ascii = "[^\0-\x7f\udc80-\udcff]"
-        added = self._has_strays and re.search(beyond_ascii, new)
+        added = self._has_invalid_bytes and re.search(beyond_ascii, new)
         if added and not re.search(beyond_ascii, self.text):
             raise ToolError(
                 f"The file is not UTF-8, and {added[0]} would mix two encodings in it. Write each "
@@ -102,11 +104,11 @@ class TextFile:
         if raw.count("\r\n") in (0, raw.count("\n")):
             return splice.new.replace("\n", self.ending_at(splice.start))
         old, new = self.text[splice.start : splice.end].split("\n"), splice.new.split("\n")
-        endings = _inherited(old[:-1], re.findall("\r?\n", raw), new[:-1])
+        endings = _inherited_endings(old[:-1], re.findall("\r?\n", raw), new[:-1])
         return "".join(map(str.__add__, new, [*endings, ""]))
 
 
-def _inherited(old: list[str], endings: list[str], new: list[str]) -> list[str]:
+def _inherited_endings(old: list[str], endings: list[str], new: list[str]) -> list[str]:
     """An ending for each new line: that of the old line which it is, or which it replaces."""
     from difflib import SequenceMatcher
 

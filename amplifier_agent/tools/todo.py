@@ -3,9 +3,18 @@
 from typing import Any
 
 from amplifier_agent.core.jsonio import Json
+from amplifier_agent.tools.arguments import choice, define_tool, string, tool_spec
 from amplifier_agent.tools.base import ToolContext, ToolError, ToolResult
 
 _BOXES = {"pending": "[ ]", "in_progress": "[>]", "completed": "[x]"}
+_ITEM = {"type": "object", "properties": {"content": string(), "status": choice(*_BOXES)}}
+
+SPEC = tool_spec(
+    "todo",
+    "Keep a checklist for work of many steps. create and update replace the whole list.",
+    required={"action": choice("create", "update", "list")},
+    optional={"todos": {"type": "array", "items": _ITEM}},
+)
 
 
 def run(arguments: Json, context: ToolContext) -> ToolResult:
@@ -22,3 +31,6 @@ def _line(item: Any) -> str:
     if not entry.get("content") or status not in _BOXES:
         raise ToolError(f"Each item needs content and a status, one of: {', '.join(_BOXES)}.")
     return f"{_BOXES[status]} {entry['content']}"
+
+
+TOOL = define_tool(SPEC, run, kind="other")

@@ -1,22 +1,30 @@
 """`web_fetch`: a web page as text, a part at a time."""
 
 from contextlib import suppress
-
-import httpx
+from typing import TYPE_CHECKING
 
 from amplifier_agent.core.images import image_type, to_image
 from amplifier_agent.core.jsonio import Json
-from amplifier_agent.core.network import shown_url
 from amplifier_agent.core.text import one_line
+from amplifier_agent.tools.arguments import define_tool, integer, string, tool_spec
 from amplifier_agent.tools.base import Question, ToolContext, ToolError, ToolResult
-from amplifier_agent.tools.web.download import MAX_BYTES, Page, download, web_url
-from amplifier_agent.tools.web.guard import Guard
-from amplifier_agent.tools.web.readable import readable_text
+
+if TYPE_CHECKING:
+    import httpx
+
+    from amplifier_agent.tools.web.download import WebPage
 
 DEFAULT_CHARACTERS = 20_000
 MAX_CHARACTERS = 100_000
-_KEPT_PAGES = 4
+_CACHED_PAGES = 4
 _ACCEPT = "text/markdown, text/html;q=0.9, text/plain;q=0.8, */*;q=0.5"
+
+SPEC = tool_spec(
+    "web_fetch",
+    "Read a web page as text.",
+    required={"url": string()},
+    optional={"offset": integer("First character"), "limit": integer("Characters")},
+)
 
 
 def question(arguments: Json, context: ToolContext) -> Question:
@@ -24,22 +32,27 @@ def question(arguments: Json, context: ToolContext) -> Question:
 
 
 def run(arguments: Json, context: ToolContext) -> ToolResult:
+    from amplifier_agent.tools.web.download import download
+    from amplifier_agent.tools.web.guard import AddressGuard
+
     url = _url(arguments)
     offset = max(arguments.get("offset", 0), 0)
     limit = min(max(arguments.get("limit", 0), 0) or DEFAULT_CHARACTERS, MAX_CHARACTERS)
     # Later parts come from the same copy as the first, or the offsets would not line up.
-    kept: dict[httpx.URL, str] = context.memory.setdefault("web_fetch", {})
-    if not offset or (text := kept.get(url)) is None:
-        page = download(url, _ACCEPT, Guard(context.env), context)
+    cache: dict[httpx.URL, str] = context.memory.setdefault("web_fetch", {})
+    if not offset or (text := cache.get(url)) is None:
+        page = download(url, _ACCEPT, AddressGuard(context.env), context)
         if page.status < 300 and image_type(page.body):
-            return _picture(page)
-        text = kept[url] = _text(page, url)
-        for oldest in list(kept)[:-_KEPT_PAGES]:
-            kept.pop(oldest, None)
+            return _image(page)
+        text = cache[url] = _text(page, url)
+        for oldest in list(cache)[:-_CACHED_PAGES]:
+            cache.pop(oldest, None)
     return ToolResult(_part(text, offset, limit))
 
 
-def _url(arguments: Json) -> httpx.URL:
+def _url(arguments: Json) -> "httpx.URL":
+    from amplifier_agent.tools.web.download import web_url
+
     text = arguments["url"].strip()
     with suppress(ToolError):
         if "://" not in text:
@@ -47,29 +60,32 @@ def _url(arguments: Json) -> httpx.URL:
     return web_url(text)
 
 
-def _picture(page: Page) -> ToolResult:
+def _image(page: "WebPage") -> ToolResult:
     try:
-        return ToolResult(f"The image at {shown_url(page.url)}.", images=(to_image(page.body),))
+        return ToolResult(f"The image at {page.shown_url}.", images=(to_image(page.body),))
     except ValueError as error:
-        raise ToolError(f"Cannot show {shown_url(page.url)}: {error}.") from None
+        raise ToolError(f"Cannot show {page.shown_url}: {error}.") from None
 
 
-def _text(page: Page, asked: httpx.URL) -> str:
+def _text(page: "WebPage", requested: "httpx.URL") -> str:
+    from amplifier_agent.tools.web.download import MAX_BYTES
+    from amplifier_agent.tools.web.readable import readable_text
+
     text = page.text
     start = text[:8192].lstrip().lower()
     is_binary = "\0" in start or start.startswith("%pdf-")
     if "html" in page.media_type or (not page.media_type and start.startswith("<")):
         text = readable_text(text, str(page.url.copy_with(userinfo=b"")))
     if page.status >= 300:
-        words = "" if is_binary else one_line(text, 500)
-        raise ToolError(f"{shown_url(page.url)} answered HTTP {page.status}. {words}".strip())
+        detail = "" if is_binary else one_line(text, 500)
+        raise ToolError(f"{page.shown_url} answered HTTP {page.status}. {detail}".strip())
     if is_binary:
         kind = page.media_type or "binary data"
-        raise ToolError(f"{shown_url(page.url)} is {kind}, which cannot be read as text.")
+        raise ToolError(f"{page.shown_url} is {kind}, which cannot be read as text.")
     sections = [
-        f"[Redirected to {page.url.copy_with(userinfo=b'')}]" if page.url != asked else "",
+        f"[Redirected to {page.url.copy_with(userinfo=b'')}]" if page.url != requested else "",
         text if text.strip() else "[The page has no text. It may need JavaScript.]",
-        f"[Only the first {MAX_BYTES >> 20} MiB were fetched.]" if page.is_cut else "",
+        f"[Only the first {MAX_BYTES >> 20} MiB were fetched.]" if page.is_truncated else "",
     ]
     return "\n\n".join(filter(None, sections))
 
@@ -80,4 +96,7 @@ def _part(text: str, offset: int, limit: int) -> str:
     end = offset + limit
     if end >= len(text):
         return text[offset:]
-    return f"{text[offset:end]}\n[{len(text) - end:,} more characters. Go on with offset={end}.]"
+    return f"{text[offset:end]}\n[{len(text) - end:,} more characters. Continue with offset={end}.]"
+
+
+TOOL = define_tool(SPEC, run, question, kind="fetch", parallel=True)

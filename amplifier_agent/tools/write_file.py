@@ -3,9 +3,16 @@
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.secrets import REDACTED
 from amplifier_agent.core.text import well_formed
+from amplifier_agent.tools.arguments import define_tool, string, tool_spec
 from amplifier_agent.tools.base import Question, ToolContext, ToolError, ToolResult
-from amplifier_agent.tools.changes import Rewrite, carry_out, question_to_change
+from amplifier_agent.tools.changes import Rewrite, apply_change, question_to_change
 from amplifier_agent.tools.text_file import BOM, Splice, TextFile, is_binary
+
+SPEC = tool_spec(
+    "write_file",
+    "Create a file or replace all of it. Folders are made as needed.",
+    required={"file_path": string(), "content": string()},
+)
 
 
 def question(arguments: Json, context: ToolContext) -> Question:
@@ -14,7 +21,7 @@ def question(arguments: Json, context: ToolContext) -> Question:
 
 def run(arguments: Json, context: ToolContext) -> ToolResult:
     content = well_formed(arguments["content"])
-    result = carry_out(arguments["file_path"], _rewrite(arguments), context)
+    result = apply_change(arguments["file_path"], _rewrite(arguments), context)
     if result.change and result.change.after != content.encode():
         return result._replace(text=f"{result.text} It keeps its line endings and encoding.")
     return result
@@ -29,12 +36,15 @@ def _rewrite(arguments: Json) -> Rewrite:
                 f"{REDACTED} replaces a key that you were not shown, and writing it would destroy "
                 "that key. Change the other lines with edit_file."
             )
-        # read_file shows neither CRLF nor a BOM, so content without them is no wish to drop them.
+        # read_file shows neither CRLF nor a BOM, so content without them should not remove them.
         if not data or not content or is_binary(data) or "\r\n" in content or content[0] == BOM:
             return content.encode()
         file = TextFile(data)
-        if (meant := file.meant(content)) != content:
-            file.refuse_second_encoding(content)
-        return file.spliced([Splice(0, len(file.text), meant)])
+        if (unescaped := file.unescaped(content)) != content:
+            file.reject_mixed_encoding(content)
+        return file.spliced([Splice(0, len(file.text), unescaped)])
 
     return rewrite
+
+
+TOOL = define_tool(SPEC, run, question, kind="edit")

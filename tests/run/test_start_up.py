@@ -14,7 +14,8 @@ mimetypes pathlib random shutil sqlite3 subprocess tempfile urllib.request uuid 
 amplifier_agent.api amplifier_agent.awm amplifier_agent.server amplifier_agent.twin
 amplifier_agent.update amplifier_agent.bundle.modes
 amplifier_agent.engine.compaction amplifier_agent.providers.adapters.chat_completions
-amplifier_agent.tools.bash amplifier_agent.mcp.servers amplifier_agent.tools.web
+amplifier_agent.tools.patch amplifier_agent.tools.search
+amplifier_agent.mcp.servers amplifier_agent.tools.web
 """
 
 

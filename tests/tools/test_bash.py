@@ -17,7 +17,7 @@ def test_output_and_status(program, answers):
         bash("cd /"),
         bash("pwd"),
         bash("kill -9 $$"),
-    ) == ["out\nerr\n[Exit status 3]", "(no output)", str(program.project), "[Ended by signal 9]"]
+    ) == ["out\nerr\n[Exit status 3]", "(no output)", str(program.project), "[Killed by signal 9]"]
 
 
 def test_nothing_waits_for_a_person_or_for_the_background(answers):
@@ -50,17 +50,17 @@ def test_floods_take_bounded_memory(answers):
     assert max(map(len, (line, endless, noise))) < 31_000
 
 
-def test_clipped_output_can_be_read_in_full(agent):
+def test_truncated_output_can_be_read_in_full(agent):
     def look(request):
         path = re.search(r"All of it is in (\S+);", request.results[0])[1]
         return calls("grep", pattern="^10000$", path=path)
 
-    clipped, found = agent.results(bash("seq 20000"), look)
-    assert "\n10000\n" not in clipped
+    truncated, found = agent.results(bash("seq 20000"), look)
+    assert "\n10000\n" not in truncated
     assert found.endswith(":10000:10000")
 
 
-def test_a_background_command_logs_and_ends_with_the_turn(agent, model):
+def test_a_background_command_logs_and_ends_with_the_session(agent, model):
     def look(request):
         with open(re.search(r"goes to (\S+)\. ", request.results[0])[1]) as log:
             wait_for(lambda: log.read() == "up\n")

@@ -121,7 +121,7 @@ def test_a_failed_edit_shows_the_nearest_text(program, answers):
         edit("a", "QQQQQQ", "x"),
     )
     rows = "\n1201\tdef total(items):\n1202\t\treturn sum(items)"
-    assert f"differs only in white space:{rows}" in spaces
+    assert f"differs only in whitespace:{rows}" in spaces
     assert f"The nearest text:{rows}" in typo
     assert "Leave out the line numbers" in numbered
     assert "there already, at line 1201" in done

@@ -43,7 +43,7 @@ APPLIED = {
 REFUSED = {
     "Hunk 2 has context": "@@ class A:\n-    pass\n+    x\n@@\n-class Bee:\n+y",
     "nearest text:\n4\tclass B:": "@@\n-class B(Base):\n+y",
-    "fits at lines 3, 6": "@@\n-    pass\n+    x",
+    "matches at lines 3, 6": "@@\n-    pass\n+    x",
     "after @@ that is not": "@@ class C:\n-    pass\n+    x",
     "Line 2 of the diff": "@@\nclass A:\n+x",
     "changes nothing": "@@\n class A:",

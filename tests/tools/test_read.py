@@ -22,7 +22,7 @@ def test_pages(program, answers):
         read("a", offset=200_001),
     )
     assert first.startswith("1\tline 1\n2\tline 2\n")
-    assert first.endswith("2000\tline 2000\n[More follows. Go on with offset=2001.]")
+    assert first.endswith("2000\tline 2000\n[More follows. Continue with offset=2001.]")
     assert middle.startswith("150000\tline 150000\n150001\tline 150001\n[More")
     assert last == "200000\tline 200000"
     assert "fewer than 200001 lines" in beyond
@@ -40,8 +40,8 @@ def test_whatever_is_at_the_path_gets_a_short_answer(program, answers):
         "folder": "folder is a folder:\nempty",
         "folder/empty": "is empty",
         "binary": "is binary",
-        "line": "line cut; read the rest with bash]\n2\tend",
-        "wide": "Go on with offset=51",
+        "line": "line truncated; read the rest with bash]\n2\tend",
+        "wide": "Continue with offset=51",
         "big.png": "scale it down",
         "gigabyte": "offset=2001",
         "pipe": "device, pipe or socket",

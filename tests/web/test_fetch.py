@@ -148,6 +148,14 @@ def test_the_limit_on_a_tag_is_the_same_anywhere_in_a_page(start, size, seen):
     assert readable_text(f"{' ' * start}{tag}after", "http://a.test/") == f"{seen}after"
 
 
+@pytest.mark.parametrize("kilobytes", [50, 250, 350, 450, 700])
+@pytest.mark.parametrize("wrapper", ["<style>%s</style>", "<script>%s</script>", "<!--%s-->"])
+def test_text_after_a_long_inline_style_or_script_is_kept(wrapper, kilobytes):
+    page = f"<title>T</title>{wrapper % ('a{b:c}    ' * 100 * kilobytes)}<p>The end"
+
+    assert readable_text(page, "http://a.test/") == "Title: T\n\nThe end"
+
+
 def test_links_past_their_limit_keep_their_text():
     address = "http://a.test/".ljust(9_999, "x")
 

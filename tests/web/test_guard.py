@@ -3,15 +3,17 @@
 import socket
 import ssl
 import subprocess
+import threading
 from ipaddress import ip_address
 
 import httpx
 import pytest
 
+from amplifier_agent.core.errors import Cancelled
 from amplifier_agent.core.network import is_web_address
 from amplifier_agent.tools import web_fetch
 from amplifier_agent.tools.base import ToolError
-from amplifier_agent.tools.web.guard import ALLOW_VARIABLE, Guard, is_public
+from amplifier_agent.tools.web.guard import ALLOW_VARIABLE, AddressGuard, is_public
 from tests.support.model import Raw, calls
 from tests.support.program import need
 
@@ -53,9 +55,9 @@ def test_one_private_address_among_public_ones_is_enough(names):
     names["a.test"] = [[("8.8.8.8", 0)], [("8.8.8.8", 0), ("10.0.0.1", 0)]]
     url = httpx.URL("http://a.test/")
 
-    assert Guard({}).addresses(url, has_proxy=False) == ["8.8.8.8"]
+    assert AddressGuard({}).addresses(url, has_proxy=False) == ["8.8.8.8"]
     with pytest.raises(ToolError, match=r"10\.0\.0\.1, which is not a public address"):
-        Guard({}).addresses(url, has_proxy=False)
+        AddressGuard({}).addresses(url, has_proxy=False)
 
 
 def test_loopback_is_refused_in_every_spelling(agent, serve):
@@ -136,3 +138,19 @@ def test_proxy_gets_public_names_only(serve, names, context):
 def test_unknown_name(names, context):
     with pytest.raises(ToolError, match=r"Cannot find the host a\.test"):
         web_fetch.run({"url": "http://a.test/"}, context)
+
+
+def test_cancel_ends_a_lookup_that_hangs(context, monkeypatch):
+    release = threading.Event()
+
+    def hang(*arguments, **options):
+        context.cancel.cancel()
+        release.wait()
+        raise socket.gaierror(socket.EAI_AGAIN, "Try again")
+
+    monkeypatch.setattr(socket, "getaddrinfo", hang)
+    context.env["AMPLIFIER_AGENT_WEB_SECONDS"] = "600"
+
+    with pytest.raises(Cancelled):
+        web_fetch.run({"url": "http://a.test/"}, context)
+    release.set()

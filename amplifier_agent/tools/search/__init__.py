@@ -1,6 +1,6 @@
 """Searching files, in a process of its own.
 
-A regular expression can run for ever, and a thread cannot be stopped; a process can, and can also
+A regular expression can run forever, and a thread cannot be stopped; a process can, and can also
 be started inside a sandbox. Every search pays for this package's imports, so they are few.
 
 The one argument is a query in JSON:
@@ -20,29 +20,29 @@ import signal
 from typing import Any
 
 from amplifier_agent.core.wildcards import Glob, TooManyAlternatives
-from amplifier_agent.tools.search.report import BadQuery, Full, Report
-from amplifier_agent.tools.search.walk import Walk
+from amplifier_agent.tools.search.report import InvalidQuery, ReportFull, SearchReport
+from amplifier_agent.tools.search.walk import FileWalker
 
 
-class _OutOfTime(BaseException):
+class _TimeLimitReached(BaseException):
     pass
 
 
 def main(argv: list[str]) -> int:
     def stop(number: int, frame: object) -> None:
-        raise _OutOfTime  # `re` looks for signals while it matches.
+        raise _TimeLimitReached  # `re` looks for signals while it matches.
 
     query = json.loads(argv[0])
-    report = Report(query["limit"])
+    report = SearchReport(query["limit"])
     signal.signal(signal.SIGALRM, stop)
     signal.setitimer(signal.ITIMER_REAL, query["seconds"])
     try:
         _search(query, report)
         signal.setitimer(signal.ITIMER_REAL, 0)
         failed = False
-    except (BadQuery, TooManyAlternatives) as error:
+    except (InvalidQuery, TooManyAlternatives) as error:
         report.rows, failed = [str(error)], True
-    except _OutOfTime:
+    except _TimeLimitReached:
         advice = "Search a smaller folder, or simplify the pattern."
         report.note(f"Stopped after {query['seconds']} s, so this is incomplete. {advice}")
         failed = True
@@ -50,8 +50,8 @@ def main(argv: list[str]) -> int:
     return 0
 
 
-def _search(query: dict[str, Any], report: Report) -> None:
-    walk = Walk(query["root"], query["cwd"])
+def _search(query: dict[str, Any], report: SearchReport) -> None:
+    walk = FileWalker(query["root"], query["cwd"])
     if query["mode"] == "names":
         _list_names(query["glob"], walk, report)
     else:
@@ -64,15 +64,15 @@ def _search(query: dict[str, Any], report: Report) -> None:
         report.note(f"Could not read {len(walk.unreadable):,}, such as {walk.unreadable[0]}.")
 
 
-def _list_names(pattern: str, walk: Walk, report: Report) -> None:
+def _list_names(pattern: str, walk: FileWalker, report: SearchReport) -> None:
     glob = Glob(pattern)
     found = (name for name in walk.files(glob.depth, links=True) if glob.matches(name))
     try:
         for name in found:
             report.add(walk.prefix + name)
-    except Full:
+    except ReportFull:
         total = report.results + 1 + sum(1 for _ in found)
         report.note(f"{report.results:,} of {total:,} files. Narrow the pattern or the path.")
     if not report.results:
-        deeper = f" To look in subfolders too, use **/{pattern}." * ("**" not in pattern)
+        deeper = f" To look in subfolders too, use **/{pattern}." if "**" not in pattern else ""
         report.rows.append(f"No files match.{deeper}")

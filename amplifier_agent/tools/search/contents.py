@@ -7,19 +7,19 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
+from amplifier_agent.core.text import excerpt
 from amplifier_agent.core.wildcards import POSIX_CLASSES, Glob
-from amplifier_agent.tools.excerpt import excerpt
 from amplifier_agent.tools.search.literals import required_literals
-from amplifier_agent.tools.search.report import BadQuery, Full, Report
+from amplifier_agent.tools.search.report import InvalidQuery, ReportFull, SearchReport
 from amplifier_agent.tools.search.ripgrep import narrowed
-from amplifier_agent.tools.search.walk import Walk
+from amplifier_agent.tools.search.walk import FileWalker
 
 MAX_LINE_BYTES = 16 << 20  # A longer line is searched in pieces.
 _FIRST_BYTES = 8192
 _BLOCK_BYTES = 1 << 18
 
 
-def search_contents(query: dict[str, Any], walk: Walk, report: Report) -> None:
+def search_contents(query: dict[str, Any], walk: FileWalker, report: SearchReport) -> None:
     regex = _compiled(query["pattern"], query["ignore_case"])
     ignore_case = bool(regex.flags & re.IGNORECASE)
     literals = required_literals(regex.pattern, ignore_case)
@@ -28,13 +28,15 @@ def search_contents(query: dict[str, Any], walk: Walk, report: Report) -> None:
         query["mode"], finder.show_name
     )
     try:
-        for name in narrowed(_chosen(walk, query["glob"]), walk.folder, literals, ignore_case):
+        for name in narrowed(
+            _matching_files(walk, query["glob"]), walk.folder, literals, ignore_case
+        ):
             try:
                 show(walk.folder + name, walk.prefix + name)
             except OSError:
                 walk.unreadable.append(walk.prefix + name)
-    except Full:
-        more = ", or raise head_limit" * (report.results == report.limit)
+    except ReportFull:
+        more = ", or raise head_limit" if report.results == report.limit else ""
         report.note(f"More follows these {report.results:,}. Narrow pattern, path or glob{more}.")
         return
     if not report.results:
@@ -49,7 +51,7 @@ def _compiled(pattern: str, ignore_case: bool) -> re.Pattern[str]:
             warnings.simplefilter("ignore")
             return re.compile(known, re.IGNORECASE if ignore_case else 0)
     except (re.error, RecursionError, OverflowError, ValueError) as error:
-        raise BadQuery(
+        raise InvalidQuery(
             f"The pattern is not a Python regular expression: {error}. "
             "Put a backslash before ( ) [ { . * + ? to find the character itself."
         ) from None
@@ -58,10 +60,10 @@ def _compiled(pattern: str, ignore_case: bool) -> re.Pattern[str]:
 def _hint(pattern: str) -> str:
     if "\\|" in pattern:
         return r" For alternatives write a|b; \| finds a bar."
-    return " Lines are searched one at a time." * ("\n" in pattern or "\\n" in pattern)
+    return " Lines are searched one at a time." if "\n" in pattern or "\\n" in pattern else ""
 
 
-def _chosen(walk: Walk, pattern: str) -> Iterator[str]:
+def _matching_files(walk: FileWalker, pattern: str) -> Iterator[str]:
     if not pattern or walk.only_file:
         return walk.files()
     unwanted = pattern.startswith("!")
@@ -99,7 +101,7 @@ def _blocks(path: str) -> Iterator[str]:
 
 class _Finder:
     def __init__(
-        self, regex: re.Pattern[str], literals: list[str], context: int, report: Report
+        self, regex: re.Pattern[str], literals: list[str], context: int, report: SearchReport
     ) -> None:
         self._search = regex.search
         flags = regex.flags & re.IGNORECASE
@@ -122,10 +124,10 @@ class _Finder:
     def show_lines(self, path: str, shown: str) -> None:
         context, report = self._context, self._report
         before: deque[tuple[int, str]] = deque(maxlen=context)
-        first, owed, last_shown = 1, 0, -1
+        first, after_left, last_shown = 1, 0, -1
         for block in _blocks(path):
             start, first = first, first + block.count("\n")
-            if not owed and not self._may_match(block):
+            if not after_left and not self._may_match(block):
                 if context:
                     tail = block.removesuffix("\n").rsplit("\n", context)[-context:]
                     before.extend(enumerate(tail, first - len(tail)))
@@ -133,16 +135,16 @@ class _Finder:
             for number, line in enumerate(block.removesuffix("\n").split("\n"), start):
                 if match := self._search(line):
                     if report.results == report.limit:
-                        raise Full
+                        raise ReportFull
                     if context and report.rows and number - len(before) != last_shown + 1:
                         report.add("--", is_result=False)
                     for earlier, text in before:
                         report.add(f"{shown}-{earlier}-{excerpt(text)}", is_result=False)
                     before.clear()
                     report.add(f"{shown}:{number}:{excerpt(line, match.start())}")
-                    owed, last_shown = context, number
-                elif owed:
+                    after_left, last_shown = context, number
+                elif after_left:
                     report.add(f"{shown}-{number}-{excerpt(line)}", is_result=False)
-                    owed, last_shown = owed - 1, number
+                    after_left, last_shown = after_left - 1, number
                 elif context:
                     before.append((number, line))

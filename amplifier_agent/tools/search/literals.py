@@ -36,9 +36,9 @@ def _of_sequence(items: Any, ignore_case: bool) -> list[str]:
             branches = [_of_sequence(branch, ignore_case) for branch in value[1]]
             if all(branches):
                 candidates.append([text for branch in branches for text in branch])
-    best = max([*candidates, [run]], key=_worth)
-    return best if _worth(best) >= _MIN_LENGTH else []
+    best = max([*candidates, [run]], key=_selectivity)
+    return best if _selectivity(best) >= _MIN_LENGTH else []
 
 
-def _worth(choices: list[str]) -> int:
+def _selectivity(choices: list[str]) -> int:
     return min(map(len, choices)) if 0 < len(choices) <= _MAX_CHOICES else 0

@@ -3,15 +3,15 @@
 MAX_CHARACTERS = 40_000
 
 
-class BadQuery(Exception):
+class InvalidQuery(Exception):
     """The text says what to change."""
 
 
-class Full(Exception):
+class ReportFull(Exception):
     """There is a further result, and no room for it."""
 
 
-class Report:
+class SearchReport:
     def __init__(self, limit: int) -> None:
         self.rows: list[str] = []
         self.results = 0
@@ -20,7 +20,7 @@ class Report:
 
     def add(self, row: str, is_result: bool = True) -> None:
         if self._room < 0 or (is_result and self.results == self.limit):
-            raise Full
+            raise ReportFull
         self.rows.append(row)
         self.results += is_result
         self._room -= len(row) + 1

@@ -7,7 +7,7 @@ from operator import attrgetter
 from amplifier_agent.core.gitignore import Rules, is_ignored, rules_in
 
 
-class Walk:
+class FileWalker:
     """Never follows a link, so it never leaves `root`."""
 
     def __init__(self, root: str, cwd: str) -> None:
@@ -68,5 +68,5 @@ class Walk:
         for n in range(top, len(chain) - 1):
             rules = rules_in(chain[n], rules, n in tops)
             if is_ignored(rules, chain[n + 1][:-1], names[n + 1], True):
-                rules = []  # Whoever names an ignored folder wants to see into it.
+                rules = []  # An ignored folder that is named explicitly is searched.
         return rules

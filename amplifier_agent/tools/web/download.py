@@ -12,8 +12,8 @@ import httpx
 from amplifier_agent.core.http import HttpClient
 from amplifier_agent.core.network import is_web_address, proxy_for, shown_url
 from amplifier_agent.tools.base import ToolContext, ToolError
-from amplifier_agent.tools.time_limits import seconds_setting, take
-from amplifier_agent.tools.web.guard import Guard
+from amplifier_agent.tools.time_limits import seconds_setting
+from amplifier_agent.tools.web.guard import AddressGuard
 
 SECONDS_VARIABLE, DEFAULT_SECONDS = "AMPLIFIER_AGENT_WEB_SECONDS", 30
 MAX_BYTES = 5 << 20
@@ -21,14 +21,18 @@ MAX_REDIRECTS = 10
 _SECONDS_TO_NEXT_ADDRESS = 4
 
 
-class Page(NamedTuple):
+class WebPage(NamedTuple):
     url: httpx.URL  # After the redirects.
     status: int
     media_type: str
     encoding: str
     body: bytes
-    is_cut: bool
+    is_truncated: bool
     location: str | None
+
+    @property
+    def shown_url(self) -> str:
+        return shown_url(self.url)
 
     @property
     def text(self) -> str:
@@ -42,10 +46,10 @@ def web_url(text: str, base: httpx.URL | None = None) -> httpx.URL:
     raise ToolError(f"{shown_url(text)[:200]!r} is not an http:// or https:// address.")
 
 
-def download(url: httpx.URL, accept: str, guard: Guard, context: ToolContext) -> Page:
-    """Works on a thread, because a name look-up can be neither timed nor interrupted."""
+def download(url: httpx.URL, accept: str, guard: AddressGuard, context: ToolContext) -> WebPage:
+    """Runs on a thread, because a DNS lookup has no timeout and cannot be interrupted."""
     seconds = seconds_setting(context.env, SECONDS_VARIABLE, DEFAULT_SECONDS)
-    outcomes: queue.SimpleQueue[Page | Exception] = queue.SimpleQueue()
+    outcomes: queue.SimpleQueue[WebPage | Exception | None] = queue.SimpleQueue()
     transfer = _Transfer(accept, guard, context.env, seconds)
 
     def work() -> None:
@@ -54,9 +58,12 @@ def download(url: httpx.URL, accept: str, guard: Guard, context: ToolContext) ->
         except Exception as error:
             outcomes.put(error)
 
-    with closing(transfer):
+    outcome = None
+    with closing(transfer), context.cancel.on_cancel(lambda: outcomes.put(None)):
         threading.Thread(target=work, daemon=True).start()
-        outcome = take(outcomes, seconds, context.cancel)
+        with suppress(queue.Empty):
+            outcome = outcomes.get(timeout=seconds)
+    context.cancel.check()
     if outcome is None or isinstance(outcome, httpx.TimeoutException):
         raise ToolError(f"{shown_url(url)} took more than {seconds:g} s ({SECONDS_VARIABLE}).")
     if isinstance(outcome, httpx.HTTPError | httpx.InvalidURL | UnicodeError | zlib.error):
@@ -67,7 +74,9 @@ def download(url: httpx.URL, accept: str, guard: Guard, context: ToolContext) ->
 
 
 class _Transfer:
-    def __init__(self, accept: str, guard: Guard, env: Mapping[str, str], seconds: float) -> None:
+    def __init__(
+        self, accept: str, guard: AddressGuard, env: Mapping[str, str], seconds: float
+    ) -> None:
         self._headers = {"accept": accept, "accept-encoding": "gzip"}
         self._guard = guard
         self._env = env
@@ -75,7 +84,7 @@ class _Transfer:
         self._client: HttpClient | None = None
         self._closed = False
 
-    def follow(self, url: httpx.URL) -> Page:
+    def follow(self, url: httpx.URL) -> WebPage:
         for _ in range(MAX_REDIRECTS + 1):
             page = self._get(url)
             if not page.location:
@@ -88,7 +97,7 @@ class _Transfer:
         if self._client:
             self._client.abort()
 
-    def _get(self, url: httpx.URL) -> Page:
+    def _get(self, url: httpx.URL) -> WebPage:
         has_proxy = bool(proxy_for(url, self._env))
         addresses = self._guard.addresses(url, has_proxy)
         if has_proxy:
@@ -104,7 +113,7 @@ class _Transfer:
 
     def _request(
         self, url: httpx.URL, target: httpx.URL, env: Mapping[str, str], connect_seconds: float
-    ) -> Page:
+    ) -> WebPage:
         """A new client each time, or two names at one address would share a TLS connection."""
         with HttpClient(env) as self._client:
             if self._closed:
@@ -119,18 +128,26 @@ class _Transfer:
                 location = response.headers["location"] if response.has_redirect_location else None
                 body = b"" if location else self._body(response)
         media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
-        encoding, is_cut = response.encoding or "utf-8", len(body) > MAX_BYTES
-        return Page(
-            url, response.status_code, media_type, encoding, body[:MAX_BYTES], is_cut, location
+        encoding, is_truncated = response.encoding or "utf-8", len(body) > MAX_BYTES
+        return WebPage(
+            url,
+            response.status_code,
+            media_type,
+            encoding,
+            body[:MAX_BYTES],
+            is_truncated,
+            location,
         )
 
     def _body(self, response: httpx.Response) -> bytes:
-        """Up to just past the limit. httpx would unpack a chunk to whatever size it has."""
-        packed = response.headers.get("content-encoding", "").lower() not in ("", "identity")
-        unpacker = zlib.decompressobj(zlib.MAX_WBITS | 32)
+        """Up to just past the limit. httpx would decompress a chunk to whatever size it has."""
+        compressed = response.headers.get("content-encoding", "").lower() not in ("", "identity")
+        decompressor = zlib.decompressobj(zlib.MAX_WBITS | 32)
         body = bytearray()
         for chunk in response.iter_raw():
-            body += unpacker.decompress(chunk, MAX_BYTES + 1 - len(body)) if packed else chunk
-            if len(body) > MAX_BYTES or unpacker.eof or self._closed:
+            body += (
+                decompressor.decompress(chunk, MAX_BYTES + 1 - len(body)) if compressed else chunk
+            )
+            if len(body) > MAX_BYTES or decompressor.eof or self._closed:
                 break
         return bytes(body)

@@ -7,6 +7,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
 import httpx
 
+from amplifier_agent.core.booleans import parse_bool
 from amplifier_agent.tools.base import ToolError
 
 ALLOW_VARIABLE = "AMPLIFIER_AGENT_WEB_ALLOW_PRIVATE"
@@ -31,11 +32,11 @@ def is_public(address: Address) -> bool:
     return address in _GLOBAL_UNICAST and address.is_global
 
 
-class Guard:
+class AddressGuard:
     def __init__(self, env: Mapping[str, str], *also_allowed: str) -> None:
         allowed = env.get(ALLOW_VARIABLE, "").lower().replace(",", " ").split()
         self._allowed = {*allowed, *also_allowed}
-        self._allows_all = bool(self._allowed & {"1", "true", "yes", "all", "*"})
+        self._allows_all = any(parse_bool(word) or word in ("all", "*") for word in allowed)
         self._networks = []
         for entry in allowed:
             with suppress(ValueError):  # It is a name.

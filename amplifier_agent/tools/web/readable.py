@@ -16,8 +16,8 @@ def _tags(names: str) -> frozenset[str]:
     return frozenset(names.split())
 
 
-_UNSEEN = _tags("script style template svg nav select iframe")
-_EMPTY = _tags("area base br col embed hr img input link meta source track wbr")
+_INVISIBLE = _tags("script style template svg nav select iframe")
+_VOID = _tags("area base br col embed hr img input link meta source track wbr")
 _END_OPTIONAL = _tags("html head body p li dt dd tr td th option")
 _HEADINGS = _tags("h1 h2 h3 h4 h5 h6")
 _PARAGRAPHS = _HEADINGS | _tags("p pre table blockquote dl hr figure section article main")
@@ -35,22 +35,29 @@ class TolerantParser(HTMLParser):
             # Matching a tag takes hundreds of bytes for each attribute, so the parser never holds
             # more of one than the limit, and the rest of a longer one is skipped.
             end = position + _MAX_TAG - unfinished_tag
-            self.feed(html[position:end])
+            self._parse(html[position:end])
             position = end
             in_tag = not self.cdata_elem and _TAG_START.match(self.rawdata)
             unfinished_tag = len(self.rawdata) if in_tag else 0
             if unfinished_tag >= _MAX_TAG:
                 self.rawdata, unfinished_tag = "", 0
                 position = html.find(">", position) + 1 or len(html)
-        # `close` rescans an unfinished tag from each of its characters. A last tag flushes as well.
-        self.feed("<wbr>")
+        if self.cdata_elem:
+            self.close()
+        else:  # `close` would rescan an unfinished tag from each character. A tag flushes too.
+            self._parse("<wbr>")
+
+    def _parse(self, text: str) -> None:
+        """Like `feed`, which in current Pythons may hold text back until much more has come."""
+        self.rawdata += text
+        self.goahead(False)
 
     def parse_marked_section(self, i: int, report: int = 1) -> int:
         """As browsers do. Older Pythons raise on a section whose keyword they do not know."""
         return self.parse_bogus_comment(i)
 
 
-class _Open(NamedTuple):
+class _OpenElement(NamedTuple):
     tag: str
     closing: str = ""  # What its end adds to the text.
     hides: bool = False
@@ -67,15 +74,15 @@ class _Reader(TolerantParser):
     def __init__(self, url: str) -> None:
         super().__init__()
         self._base = url
-        self._room_for_links = _MAX_LINK_CHARACTERS
+        self._link_budget = _MAX_LINK_CHARACTERS
         self._title = ""
         self._pieces: list[str] = []
         self._main: list[str] = []
-        self._stack: list[_Open] = []
+        self._stack: list[_OpenElement] = []
         self._inside: Counter[str] = Counter()
         self._hidden = 0
         self._numbers: list[int | None] = []  # For each open list, that of its last item.
-        self._breaks = 0  # Line ends and a marker are owed until some text follows them.
+        self._breaks = 0  # Line ends and a marker are deferred until some text follows them.
         self._marker = ""
 
     def text(self) -> str:
@@ -87,10 +94,10 @@ class _Reader(TolerantParser):
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         attributes = {name: value or "" for name, value in attrs}
         marked = "hidden" in attributes or attributes.get("aria-hidden") == "true"
-        hides = tag in _UNSEEN or (marked and tag not in _END_OPTIONAL)
+        hides = tag in _INVISIBLE or (marked and tag not in _END_OPTIONAL)
         closing = "" if hides or self._hidden else self._begin(tag, attributes)
-        if tag not in _EMPTY:
-            self._stack.append(_Open(tag, closing, hides, len(self._pieces)))
+        if tag not in _VOID:
+            self._stack.append(_OpenElement(tag, closing, hides, len(self._pieces)))
             self._inside[tag] += 1
             self._hidden += hides
             if tag in ("ul", "ol"):
@@ -174,9 +181,9 @@ class _Reader(TolerantParser):
     def _absolute(self, link: str) -> str:
         """Empty for a link that leads to no other page."""
         link = link.strip()
-        self._room_for_links -= len(self._base) + len(link)
+        self._link_budget -= len(self._base) + len(link)
         with suppress(ValueError):
-            if link and not link.startswith("#") and self._room_for_links >= 0:
+            if link and not link.startswith("#") and self._link_budget >= 0:
                 link = urljoin(self._base, link)
                 return link if link.startswith(("http://", "https://", "mailto:")) else ""
         return ""

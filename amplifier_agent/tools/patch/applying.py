@@ -7,8 +7,8 @@ from functools import cached_property
 from itertools import accumulate, groupby, islice, pairwise
 
 from amplifier_agent.tools.base import ToolError
-from amplifier_agent.tools.nearest import name_lines, nearest, occurrences
-from amplifier_agent.tools.patch_format import Hunk
+from amplifier_agent.tools.nearest import describe_lines, nearest_text, occurrences
+from amplifier_agent.tools.patch.parser import Hunk
 from amplifier_agent.tools.text_file import BOM, Splice, TextFile
 
 
@@ -16,13 +16,13 @@ def patched(data: bytes, hunks: list[Hunk]) -> bytes:
     """Raises `ToolError`."""
     file = TextFile(data)
     final_newline = file.text[-1:] in ("", "\n")
-    if not final_newline:  # For the while, every line has an ending.
+    if not final_newline:  # Give the last line an ending for now.
         ending = "\r\n" if data.endswith(b"\r") else file.ending_at(len(file.text))
         file = TextFile(data + ending.encode())
-    file.refuse_second_encoding("".join(line for hunk in hunks for line in hunk.side("+")))
+    file.reject_mixed_encoding("".join(line for hunk in hunks for line in hunk.side("+")))
     data = file.spliced(_splices(file, hunks))
-    said = [hunk.final_newline for hunk in hunks if hunk.final_newline is not None]
-    if said[-1] if said else final_newline:
+    stated = [hunk.final_newline for hunk in hunks if hunk.final_newline is not None]
+    if stated[-1] if stated else final_newline:
         return data
     return data[:-2] if data.endswith(b"\r\n") else data.removesuffix(b"\n")
 
@@ -32,11 +32,11 @@ def _splices(file: TextFile, hunks: list[Hunk]) -> list[Splice]:
     splices: list[Splice] = []
     cursor = drift = 0
     for number, hunk in enumerate(hunks, 1):
-        old = file.meant("\n".join(hunk.side("-"))).split("\n") if hunk.side("-") else []
+        old = file.unescaped("\n".join(hunk.side("-"))).split("\n") if hunk.side("-") else []
         try:
-            at = lines.place(hunk, old, cursor, drift)
+            at = lines.locate(hunk, old, cursor, drift)
             if number == 1:
-                lines.refuse_guess(hunks, old)
+                lines.require_unique_match(hunks, old)
         except ToolError as error:
             raise ToolError(f"Nothing was changed. Hunk {number} {error}") from None
         drift = drift if hunk.start is None else at - hunk.start
@@ -45,7 +45,7 @@ def _splices(file: TextFile, hunks: list[Hunk]) -> list[Splice]:
             run = Hunk(rows=list(group))
             start, at = at, at + len(run.side("-"))
             if not is_context:
-                new = file.meant("".join(f"{line}\n" for line in run.side("+")))
+                new = file.unescaped("".join(f"{line}\n" for line in run.side("+")))
                 splices.append(Splice(lines.offset(start), lines.offset(at), new))
         cursor = at
     splices.sort(key=lambda splice: splice[:2])
@@ -55,10 +55,10 @@ def _splices(file: TextFile, hunks: list[Hunk]) -> list[Splice]:
 
 
 class _View:
-    """A file's lines in one form, joined so that `str.find` can look for a run of them."""
+    """A file's lines, normalized, joined so that `str.find` can look for a run of them."""
 
-    def __init__(self, text: str, form: Callable[[str], str]) -> None:
-        self._source, self._form = text, form
+    def __init__(self, text: str, normalize: Callable[[str], str]) -> None:
+        self._source, self._normalize = text, normalize
 
     @cached_property
     def text(self) -> str:
@@ -70,7 +70,7 @@ class _View:
         return array("I", accumulate(lengths, initial=0))
 
     def joined(self, lines: list[str]) -> str:
-        return "\n".join(["", *map(self._form, lines), ""])
+        return "\n".join(["", *map(self._normalize, lines), ""])
 
     def after(self, lines: list[str], first: int) -> int | None:
         at = self.text.find(self.joined(lines), self.starts[first])
@@ -90,7 +90,7 @@ class _View:
 
 
 class _Lines:
-    """Lines are counted from 0. An exact match beats one that differs in white space."""
+    """Lines are counted from 0. An exact match is preferred to one that differs in whitespace."""
 
     def __init__(self, text: str) -> None:
         self._text = text
@@ -102,29 +102,29 @@ class _Lines:
     def offset(self, line: int) -> int:
         return self._offsets.starts[line]
 
-    def place(self, hunk: Hunk, old: list[str], cursor: int, drift: int) -> int:
+    def locate(self, hunk: Hunk, old: list[str], cursor: int, drift: int) -> int:
         for anchor in hunk.anchors:
             cursor = self._anchor(anchor, cursor)
-        said = None if hunk.start is None else min(max(hunk.start + drift, 0), self._count)
+        stated = None if hunk.start is None else min(max(hunk.start + drift, 0), self._count)
         if not old:
             unnumbered = cursor + 1 if hunk.anchors and not hunk.at_end else self._count
-            return unnumbered if said is None else said
-        for at in self._candidates(hunk, old, cursor, said):
+            return unnumbered if stated is None else stated
+        for at in self._candidates(hunk, old, cursor, stated):
             if at is not None:
                 return at
         under = f" after {hunk.anchors[-1][:200]!r}" if hunk.anchors else ""
-        advice = nearest(self._text, "\n".join(old))
+        advice = nearest_text(self._text, "\n".join(old))
         raise ToolError(f"has context or - lines that are not in the file{under}. {advice}")
 
     def _candidates(
-        self, hunk: Hunk, old: list[str], cursor: int, said: int | None
+        self, hunk: Hunk, old: list[str], cursor: int, stated: int | None
     ) -> Iterator[int | None]:
         if hunk.at_end:
             yield from (view.after(old, max(self._count - len(old), 0)) for view in self._views)
         if hunk.final_newline is not None:
             return
-        if said is not None:
-            yield from (view.around(old, said) for view in self._views)
+        if stated is not None:
+            yield from (view.around(old, stated) for view in self._views)
             return
         yield from (view.after(old, cursor) for view in self._views)
         if not hunk.anchors:  # The hunks may be out of order.
@@ -138,11 +138,11 @@ class _Lines:
                 return bisect_right(view.starts, at) - 1
             if wanted in view.text:
                 return max(cursor - 1, 0)
-        advice = nearest(self._text, anchor)
+        advice = nearest_text(self._text, anchor)
         raise ToolError(f"has a line after @@ that is not in the file. {advice}")
 
-    def refuse_guess(self, hunks: list[Hunk], old: list[str]) -> None:
-        """Later hunks follow the one before, but the first has only its own lines to go by."""
+    def require_unique_match(self, hunks: list[Hunk], old: list[str]) -> None:
+        """Later hunks follow the one before, but the first is located by its own lines alone."""
         first = hunks[0]
         if first.anchors or first.at_end or first.start is not None or not old:
             return
@@ -150,5 +150,5 @@ class _Lines:
         alike = sum(hunk.side("-") == first.side("-") for hunk in hunks)
         places = list(islice(occurrences(view.text, view.joined(old)), alike + 20))
         if len(places) > alike:
-            where = name_lines(view.text[1:], places)
-            raise ToolError(f"fits at {where}. Add context, or name a line above it after @@.")
+            where = describe_lines(view.text[1:], places)
+            raise ToolError(f"matches at {where}. Add context, or name a line above it after @@.")

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from amplifier_agent.tools.base import ToolError
-from amplifier_agent.tools.text_file import BOM, plain
+from amplifier_agent.tools.text_file import BOM, normalize_text
 
 MAX_HUNKS = 1000
 
@@ -19,8 +19,8 @@ _ONE_FILE = "The diff covers more than one file. Make one call for each."
 @dataclass
 class Hunk:
     anchors: list[str] = field(default_factory=list)  # V4A: lines that come before it, in order.
-    start: int | None = None  # Unified: how many lines are said to come before it,
-    length: int = 0  # and how many old lines it is said to have.
+    start: int | None = None  # Unified: how many lines the header puts before it,
+    length: int = 0  # and how many old lines it gives the hunk.
     rows: list[tuple[str, str]] = field(default_factory=list)  # " ", "-" or "+", and a line.
     at_end: bool = False
     final_newline: bool | None = None  # None: as the file has it.
@@ -31,8 +31,8 @@ class Hunk:
 
 
 def parse(diff: str) -> list[Hunk]:
-    """Raises `ToolError`. A model's line counts are often wrong, so they only settle doubts."""
-    lines = plain(diff).strip("\n").split("\n")
+    """Raises `ToolError`. A model's line counts are often wrong, so they only break ties."""
+    lines = normalize_text(diff).strip("\n").split("\n")
     hunks = [Hunk()]
     files = blanks = 0
     numbered = iter(enumerate(lines))

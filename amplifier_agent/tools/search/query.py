@@ -18,6 +18,6 @@ def search(query: Json, path: str, context: ToolContext) -> ToolResult:
         raise ToolError(f"{path} is a device, pipe or socket, and cannot be searched.")
     if entry.kind == "file" and is_binary(environment.read(path, 0, 8192)):
         raise ToolError(f"{path} is binary or UTF-16. Search it with bash.")
-    place = {"root": environment.resolve(path), "cwd": environment.cwd, "seconds": SEARCH_SECONDS}
-    answer = environment.search(query | place, context.cancel)
+    scope = {"root": environment.resolve(path), "cwd": environment.cwd, "seconds": SEARCH_SECONDS}
+    answer = environment.search(query | scope, context.cancel)
     return ToolResult(answer["text"], answer["failed"])
