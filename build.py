@@ -22,7 +22,6 @@ if sys.version_info < (3, 10):  # noqa: UP036
 
 from amplifier_agent import __version__
 from amplifier_agent.core.program import FLAGS, FRONT
-from amplifier_agent.slimming import defer_imports
 from amplifier_agent.update.source import STAMP, Source, public, remote_of
 
 ROOT = Path(__file__).resolve().parent
@@ -31,9 +30,8 @@ LOCKS = ROOT / ".locks"
 DIST = ROOT / "dist"
 EXECUTABLE = DIST / "amplifier-agent"
 
-# Parts of the dependencies that nothing in the file imports.
-UNUSED = ["*.dist-info", "bin", "__pycache__", "*.so", "_yaml", "cyaml.py", "py.typed"]
-UNUSED += ["__main__.py", "_main.py", "launcher.py", "slimming.py"]
+# What pip adds to a library, and optional C extensions, which cannot be loaded from an archive.
+NOT_SHIPPED = (".*", "bin", "__pycache__", "INSTALLER", "REQUESTED", "*.so")
 
 
 def call(*argv: str | Path, **variables: str) -> None:
@@ -74,6 +72,14 @@ def tools(name: str) -> Path:
     return set_up(name, install) / "bin"
 
 
+def copy_libraries(libraries: Path, site: Path) -> None:
+    """Copy each library's files unchanged, with its metadata and licence."""
+    shutil.copytree(libraries, site, ignore=shutil.ignore_patterns(*NOT_SHIPPED))
+    for record in site.glob("*.dist-info/RECORD"):
+        rows = record.read_text().splitlines(keepends=True)
+        record.write_text("".join(r for r in rows if (site / r.partition(",")[0]).exists()))
+
+
 def assemble(scratch: Path, repository: str) -> dict[str, bytes]:
     """Have shiv gather the package and its dependencies; return the archive's members."""
     python = tools("build") / "python"
@@ -81,15 +87,10 @@ def assemble(scratch: Path, repository: str) -> dict[str, bytes]:
         "runtime", lambda folder, lock: pip_install(python, lock, "--target", folder)
     )
     site, archive = scratch / "site", scratch / "shiv.pyz"
-    ignore = shutil.ignore_patterns(".*", *UNUSED)
-    shutil.copytree(libraries, site, ignore=ignore)
-    defer_imports(site)
+    copy_libraries(libraries, site)
+    ignore = shutil.ignore_patterns(".*", "__pycache__", "__main__.py", "launcher.py")
     shutil.copytree(ROOT / "amplifier_agent", site / "amplifier_agent", ignore=ignore)
     (site / "amplifier_agent" / STAMP).write_bytes(os.fsencode(repository))
-    for notice in sorted(libraries.glob("*.dist-info/**/LICENSE*")):
-        package = notice.relative_to(libraries).parts[0].partition("-")[0]
-        (site / "licenses").mkdir(exist_ok=True)
-        shutil.copy(notice, site / "licenses" / f"{package}.txt")
     options = ("--reproducible", "--uncompressed", "-e", "amplifier_agent.cli:main")
     call(python, "-I", "-m", "shiv", "--site-packages", site, "-o", archive, *options)
     with zipfile.ZipFile(archive) as made:
@@ -117,7 +118,7 @@ def write_executable(members: dict[str, bytes], target: Path) -> None:
             archive.comment = f"{__version__}/{build_id[:16]}".encode()
             archive.writestr(zipfile.ZipInfo("__main__.py"), launcher)
             for name, data in sorted(members.items()):
-                archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+                archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED, 9)
     target.chmod(0o755)
 
 

@@ -66,7 +66,7 @@ check_tag() {
 
 find_python() {
     have python3 || fail "$NAME needs Python 3.10 or later, as python3 on PATH."
-    for python in python3 python3.{14..10}; do
+    for python in python3 python3.{20..10}; do
         if "$python" -ISc 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null; then
             return
         fi

@@ -7,7 +7,7 @@ source .ci/lib.sh
 apt_install curl git util-linux
 conda_install linters actionlint shellcheck
 # 3.9 is there to be refused.
-for version in 3.9 3.10 3.11 3.12 3.13; do
+for version in 3.9 3.10 3.11 3.12 3.13 3.14 3.15; do
     conda_install "python$version" "python=$version"
 done
 

@@ -8,15 +8,19 @@ import os
 import sys
 import zlib
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
 import amplifier_agent
 from amplifier_agent.core.paths import agent_home
 from amplifier_agent.core.program import archive_path
 
+if TYPE_CHECKING:
+    from amplifier_agent.boot.launcher import Importer
+
 _FORMAT = 1
-# In the built file, this is the launcher's `Importer`.
-_IMPORTER: Any = amplifier_agent.__spec__ and amplifier_agent.__spec__.loader
+_IMPORTER = cast("Importer", __spec__.loader) if archive_path() else None
+# The same, where this Python cannot use the bytecode in the file.
+_FOREIGN = _IMPORTER if _IMPORTER and not _IMPORTER.native else None
 
 
 def cache_root(env: Mapping[str, str]) -> str:
@@ -31,7 +35,7 @@ def warm_if_missing(env: Mapping[str, str]) -> None:
     """Build the cache on a first start. A run works without it, so nothing here may fail one."""
     try:
         # The launcher has already tried the bytecode.
-        if _has_manifest(cache_folder(env)) and (not _needs_bytecode() or _IMPORTER.bytecode):
+        if _has_manifest(cache_folder(env)) and (not _FOREIGN or _FOREIGN.bytecode):
             return
         warm(env, timeout=0)
     except Exception:
@@ -41,11 +45,11 @@ def warm_if_missing(env: Mapping[str, str]) -> None:
 def is_warm(env: Mapping[str, str]) -> bool:
     """Whether all of the cache is there and undamaged."""
     folder = cache_folder(env)
-    return _has_manifest(folder) and (not _needs_bytecode() or _has_bytecode(folder))
+    return _has_manifest(folder) and (not _FOREIGN or _has_bytecode(_FOREIGN, folder))
 
 
 def warm(env: Mapping[str, str], timeout: float | None = None) -> None:
-    """Build what is missing or damaged, waiting `timeout` seconds for whoever else is at it."""
+    """Build what is missing or damaged, waiting `timeout` seconds for another process."""
     from amplifier_agent.core.files import locked, make_private_folder, write_atomic
 
     folder = cache_folder(env)
@@ -58,9 +62,9 @@ def warm(env: Mapping[str, str], timeout: float | None = None) -> None:
         if not _has_manifest(folder):
             _remove(f"{folder}/manifest.json")
             write_atomic(f"{folder}/manifest.json", _manifest(), mode=None)
-        if _needs_bytecode() and not _has_bytecode(folder):
+        if _FOREIGN and not _has_bytecode(_FOREIGN, folder):
             _remove(_bytecode_path(folder))
-            write_atomic(_bytecode_path(folder), _compile_archive(), mode=None)
+            write_atomic(_bytecode_path(folder), _compile_archive(_FOREIGN), mode=None)
 
 
 def clear(env: Mapping[str, str]) -> bool:
@@ -71,14 +75,10 @@ def clear(env: Mapping[str, str]) -> bool:
 
 
 def _build() -> str:
-    if archive_path():
-        return str(_IMPORTER.archive.build)
-    place = os.fsencode(f"{sys.prefix}:{amplifier_agent.__file__}")
-    return f"{amplifier_agent.__version__}/{zlib.crc32(place):08x}{zlib.adler32(place):08x}"
-
-
-def _needs_bytecode() -> bool:
-    return bool(archive_path()) and not _IMPORTER.native
+    if _IMPORTER:
+        return _IMPORTER.archive.build
+    location = os.fsencode(f"{sys.prefix}:{amplifier_agent.__file__}")
+    return f"{amplifier_agent.__version__}/{zlib.crc32(location):08x}{zlib.adler32(location):08x}"
 
 
 def _manifest() -> bytes:
@@ -97,30 +97,27 @@ def _bytecode_path(folder: str) -> str:
     return f"{folder}/{sys.implementation.cache_tag}.zip"
 
 
-def _sources() -> list[str]:
-    import zipfile
+def _sources(importer: "Importer") -> list[str]:
+    from amplifier_agent.boot.archive_files import open_archive
 
-    # Through the launcher's descriptor: an update may have put another file under our name.
-    with open(_IMPORTER.archive.fd, "rb", closefd=False) as file, zipfile.ZipFile(file) as archive:
-        return [name[:-1] for name in archive.namelist() if name.endswith(".pyc")]
+    return [name[:-1] for name in open_archive(importer).namelist() if name.endswith(".pyc")]
 
 
-def _has_bytecode(folder: str) -> bool:
+def _has_bytecode(importer: "Importer", folder: str) -> bool:
     from importlib.util import MAGIC_NUMBER
 
+    # The launcher's own reader, so that we accept exactly what a start can use.
+    if not (cache := importer.open_cache(_bytecode_path(folder))):
+        return False
     try:
-        # The launcher's own reader, so that we accept exactly what a start can use.
-        cache = type(_IMPORTER.archive)(_bytecode_path(folder))
-        try:
-            fits = all(cache.read(f"{name}c")[:4] == MAGIC_NUMBER for name in _sources())
-            return fits and cache.build == _build()
-        finally:
-            os.close(cache.fd)
+        return all(cache.read(f"{name}c")[:4] == MAGIC_NUMBER for name in _sources(importer))
     except (OSError, ValueError, zlib.error):
         return False
+    finally:
+        os.close(cache.fd)
 
 
-def _compile_archive() -> bytes:
+def _compile_archive(importer: "Importer") -> bytes:
     import io
     import marshal
     import zipfile
@@ -130,8 +127,8 @@ def _compile_archive() -> bytes:
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as cache:
         cache.comment = _build().encode()
-        for name in _sources():
-            code = compile(_IMPORTER.archive.read(name), name, "exec", dont_inherit=True)
+        for name in _sources(importer):
+            code = compile(importer.archive.read(name), name, "exec", dont_inherit=True)
             cache.writestr(zipfile.ZipInfo(f"{name}c"), header + marshal.dumps(code))
     return packed.getvalue()
 

@@ -11,7 +11,7 @@ if sys.version_info < (3, 10):  # noqa: UP036
     import os
     import shutil
 
-    for python in filter(None, (shutil.which("python3." + str(n)) for n in range(14, 9, -1))):
+    for python in filter(None, (shutil.which("python3." + str(n)) for n in range(20, 9, -1))):
         os.execv(python, [python, "-IS", *sys.argv])
     sys.exit("amplifier-agent needs Python 3.10 or later. Install one and put it on PATH.")
 
@@ -30,12 +30,14 @@ from _frozen_importlib_external import MAGIC_NUMBER
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from importlib.metadata import Distribution, DistributionFinder
     from types import CodeType, ModuleType
 
 ROOT = "site-packages/"
 
 
-def number(data: bytes, at: int, size: int = 4) -> int:
+def read_int(data: bytes, at: int, size: int = 4) -> int:
     return int.from_bytes(data[at : at + size], "little")
 
 
@@ -47,56 +49,61 @@ class Archive:
         tail = posix.pread(self.fd, 256, max(posix.fstat(self.fd).st_size - 256, 0))
         end = tail[tail.rindex(b"PK\5\6") :]
         self.build = end[22:].decode()
-        self.directory = posix.pread(self.fd, min(number(end, 12), 1 << 22), number(end, 16))
+        size = min(read_int(end, 12), 1 << 22)
+        self.directory = posix.pread(self.fd, size, read_int(end, 16)) + b"PK\1\2"
 
     def entry(self, name: str) -> bytes:
-        # Entries have no extra fields, so a name is followed by the next entry, or by the end.
-        at = (self.directory + b"PK\1\2").find(name.encode() + b"PK\1\2")
+        # Entries have no extra fields, so a name is followed by the next signature.
+        at = self.directory.find(name.encode() + b"PK\1\2")
         return self.directory[at - 46 : at] if at >= 46 else b""
 
     def read(self, name: str) -> bytes:
         entry = self.entry(name)
         if not entry:
             raise FileNotFoundError(2, "No such file in the archive", name)
-        data = posix.pread(self.fd, number(entry, 20), number(entry, 42) + 30 + len(name))
-        data = zlib.decompress(data, -15) if number(entry, 10, 2) else data
-        if zlib.crc32(data) != number(entry, 16):
+        data = posix.pread(self.fd, read_int(entry, 20), read_int(entry, 42) + 30 + len(name))
+        data = zlib.decompress(data, -15) if read_int(entry, 10, 2) else data
+        if zlib.crc32(data) != read_int(entry, 16):
             raise OSError(5, "Damaged file in the archive", name)
         return data
 
 
 class Importer:
     def __init__(self, path: str) -> None:
-        self.path = path
+        self.archive_path = path
         self.archive = Archive(path)
         self.native = self.archive.read(ROOT + "amplifier_agent/__init__.pyc")[:4] == MAGIC_NUMBER
-        self.bytecode = self.archive if self.native else self.prepared()
+        self.bytecode = self.archive if self.native else self.find_cache()
 
-    def prepared(self) -> "Archive | None":
+    def find_cache(self) -> "Archive | None":
         """The bytecode that `prepare` made for this Python, which did not build the file."""
         import os
 
         home = os.environ.get("AMPLIFIER_AGENT_HOME", "").strip() or "~/.amplifier-agent"
         path = f"{home}/cache/prepared/{self.archive.build}/{sys.implementation.cache_tag}.zip"
+        # A user who has no home has `/`, and not a folder named ~ in the project.
+        return self.open_cache(os.path.expanduser(path).removeprefix("~"))
+
+    def open_cache(self, path: str) -> "Archive | None":
         try:
-            # A user who has no home has `/`, and not a folder named ~ in the project.
-            cache = Archive(os.path.expanduser(path).removeprefix("~"))
+            cache = Archive(path)
         except (OSError, ValueError):
             return None
         return cache if cache.build == self.archive.build else None
 
-    def find_spec(self, name: str, path: object, target: object = None) -> "ModuleSpec | None":
-        if name.partition(".")[0] in sys.stdlib_module_names:
-            return None
+    def member(self, name: str) -> str:
+        """The archive's source file for a module, or "" if it has none."""
         stem = ROOT + name.replace(".", "/")
-        for member in (stem + ".py", stem + "/__init__.py"):
-            if self.archive.entry(member):
-                spec = ModuleSpec(name, self, origin=f"{self.path}/{member}", loader_state=member)  # type: ignore[arg-type]
-                spec.has_location = True
-                if member != stem + ".py":
-                    spec.submodule_search_locations = []
-                return spec
-        return None
+        return next(filter(self.archive.entry, (stem + ".py", stem + "/__init__.py")), "")
+
+    def find_spec(self, name: str, path: object, target: object = None) -> "ModuleSpec | None":
+        member = "" if name.partition(".")[0] in sys.stdlib_module_names else self.member(name)
+        if not member:
+            return None
+        origin, is_package = f"{self.archive_path}/{member}", member.endswith("/__init__.py")
+        spec = ModuleSpec(name, self, origin=origin, loader_state=member, is_package=is_package)  # type: ignore[arg-type]
+        spec.has_location = True
+        return spec
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
@@ -111,11 +118,26 @@ class Importer:
             compiled = b""
         if compiled[:4] == MAGIC_NUMBER:
             return marshal.loads(compiled[16:])  # type: ignore[no-any-return]
-        self.bytecode = None  # A damaged cache is a miss, which `run` mends.
+        self.bytecode = None  # A damaged cache is a miss, which `run` rebuilds.
         return compile(self.archive.read(member), member, "exec", dont_inherit=True)
 
     def get_data(self, path: str) -> bytes:
-        return self.archive.read(path[len(self.path) + 1 :])
+        return self.archive.read(path[len(self.archive_path) + 1 :])
+
+    def get_source(self, name: str) -> str:
+        from importlib.util import decode_source
+
+        return decode_source(self.archive.read(self.member(name)))
+
+    def get_resource_reader(self, name: str) -> object:
+        from amplifier_agent.boot.archive_files import ResourceReader
+
+        return ResourceReader(self, self.member(name).rpartition("/")[0])
+
+    def find_distributions(self, context: "DistributionFinder.Context") -> "Iterator[Distribution]":
+        from amplifier_agent.boot.archive_files import distributions
+
+        return distributions(self, context.name)
 
 
 def start() -> None:

@@ -178,7 +178,7 @@ def _report(command: str) -> None:
 
 def _masked(credential: Credential) -> str:
     if credential.vendor.needs == "url":
-        from amplifier_agent.core.network import shown_url
+        from amplifier_agent.core.network_policy import shown_url
 
         return shown_url(credential.url or credential.vendor.base_url) or "-"
     if len(key := credential.key) >= 20:

@@ -6,18 +6,17 @@ from typing import Any
 
 import amplifier_agent
 
-# The built file's first lines hand this to Python. It runs the launcher, which stands between two
+# The built file's first lines hand this to Python. It runs the launcher, which is between two
 # rows of hashes near the start of the file, without the cost of `runpy` and `zipimport`.
 FRONT = "import sys;del sys.argv[0];exec(open(sys.argv[0],'rb').read(9999).split(b'#'*9)[1])"
 FLAGS = ["-IS", "-Xutf8", "-c"]
 
 _PACKAGE = os.path.dirname(amplifier_agent.__file__)
-_LOADER: Any = amplifier_agent.__spec__ and amplifier_agent.__spec__.loader
 
 
 def archive_path() -> str | None:
     """The executable file that is running; None in an installed package or a checkout."""
-    return str(_LOADER.path) if hasattr(_LOADER, "bytecode") else None
+    return getattr(__spec__.loader, "archive_path", None)
 
 
 def read_data(name: str, package: str = "amplifier_agent") -> bytes:

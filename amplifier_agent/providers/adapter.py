@@ -84,9 +84,9 @@ class ApiAdapter(ABC):
         """Change later requests so that they avoid `failure`; False if there is no way."""
         return False
 
-    def models(self) -> list[ModelInfo]:
+    def models(self, cancel: CancelToken) -> list[ModelInfo]:
         infos = []
-        for entry in self.fetch_json("/models")["data"] or ():
+        for entry in self.fetch_json("/models", cancel)["data"] or ():
             stated = ("max_model_len", "max_input_tokens", "context_length")
             window = max(token_count(entry, key) for key in stated) or token_count(
                 entry.get("meta"), "n_ctx"
@@ -98,16 +98,21 @@ class ApiAdapter(ABC):
             )
         return infos
 
-    def fetch_json(self, path: str, **request: Any) -> Any:
-        return fetch_json(self.network, self.root + path, self.headers(), **request)
+    def fetch_json(self, path: str, cancel: CancelToken, **request: Any) -> Any:
+        return fetch_json(self.network, self.root + path, self.headers(), cancel, **request)
 
     def fetch_pages(
-        self, field: str, query: Json, cursor_name: str, cursor_of: Callable[[Json], Any]
+        self,
+        cancel: CancelToken,
+        field: str,
+        query: Json,
+        cursor_name: str,
+        cursor_of: Callable[[Json], Any],
     ) -> list[Json]:
         """The entries on all pages of the list of models."""
         entries: list[Json] = []
         for _ in range(MAX_PAGES):
-            page = self.fetch_json("/models", params=query)
+            page = self.fetch_json("/models", cancel, params=query)
             entries += page[field]
             if not (cursor := cursor_of(page)):
                 return entries

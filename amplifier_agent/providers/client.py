@@ -1,21 +1,21 @@
 """The HTTP client for providers: streams one reply, or fetches one JSON document."""
 
 import json
+import zlib
 from abc import ABC, abstractmethod
-from binascii import b2a_base64
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
-from functools import lru_cache
+from contextlib import contextmanager, suppress
 from typing import Any, Literal, NamedTuple
+from urllib.parse import urlencode
 
-import httpx
-
+from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.events import TextDelta, ThinkingDelta
 from amplifier_agent.core.framing import MAX_EVENT_BYTES, TooLarge, lines, sse_data
 from amplifier_agent.core.jsonio import Json, loads
 from amplifier_agent.core.messages import Part, Usage
-from amplifier_agent.core.network import USER_AGENT, Network
+from amplifier_agent.core.network import Network, NetworkError, Response
+from amplifier_agent.core.network_policy import NetworkConfigError
 from amplifier_agent.core.text import well_formed
 from amplifier_agent.providers.errors import (
     PARSE_ERRORS,
@@ -24,10 +24,8 @@ from amplifier_agent.providers.errors import (
     parsing,
 )
 
-CONNECT_SECONDS = 20
 _MAX_ERROR_BYTES = 1 << 16
 _HEADERS = {
-    "user-agent": USER_AGENT,
     "accept": "*/*",
     "accept-encoding": "identity",  # A compressed stream comes in bursts, and unpacks to any size.
 }
@@ -82,6 +80,7 @@ def stream_reply(
     request: HttpRequest,
     reader: ReplyReader,
     idle_seconds: float,
+    cancel: CancelToken,
     record: Callable[[str, bytes], None] | None = None,
 ) -> None:
     """Send `request` and feed `reader` until its reply is complete, or raise `ProviderError`."""
@@ -91,11 +90,11 @@ def stream_reply(
         record("request", content)
     headers = {"content-type": "application/json", **request.headers}
     try:
-        with _send(network, request.url, headers, idle_seconds, content=content) as response:
-            chunks = _copying(response.iter_bytes(), received) if record else response.iter_bytes()
+        with _send(network, request.url, headers, content, idle_seconds, cancel) as response:
+            chunks = _copying(_body(response), received) if record else _body(response)
             _check_status(response, chunks)
             _read(documents(chunks, response.headers.get("content-type", "")), reader)
-            network.drain(response, chunks)
+            response.drain()
     except ProviderError as failure:
         if failure.status or not reader.stop:  # A connection may break once the reply is complete.
             raise
@@ -107,58 +106,73 @@ def stream_reply(
 
 
 def fetch_json(
-    network: Network, url: str, headers: Mapping[str, str], seconds: float = 30, **request: Any
+    network: Network,
+    url: str,
+    headers: Mapping[str, str],
+    cancel: CancelToken,
+    *,
+    params: Json | None = None,
+    json: Json | None = None,
+    form: Mapping[str, str] | None = None,
+    seconds: float = 30,
 ) -> Any:
-    """One JSON document, or `ProviderError`. `request` is httpx's `params`, `json` or `data`."""
-    with _send(network, url, headers, seconds, **request) as response:
-        _check_status(response, chunks := response.iter_bytes())
+    """One JSON document, or `ProviderError`. With `json` or `form` it is a POST."""
+    content = None
+    if json is not None:
+        content, headers = encode_body(json), {"content-type": "application/json", **headers}
+    elif form is not None:
+        content = urlencode(form).encode()
+        headers = {"content-type": "application/x-www-form-urlencoded", **headers}
+    url = f"{url}?{urlencode(params)}" if params else url
+    with _send(network, url, headers, content, seconds, cancel) as response:
+        _check_status(response, chunks := _body(response))
         if len(body := _read_up_to(chunks, MAX_EVENT_BYTES)) > MAX_EVENT_BYTES:
             raise TooLarge(MAX_EVENT_BYTES)
+    cancel.check()
     with parsing("a response"):
         return loads(body)
 
 
 @contextmanager
 def _send(
-    network: Network, address: str, headers: Mapping[str, str], idle_seconds: float, **request: Any
-) -> Iterator[httpx.Response]:
-    """The response to a POST, or with no body a GET. Errors leave the block as ours."""
-    timeout = httpx.Timeout(idle_seconds, connect=CONNECT_SECONDS).as_dict()
-    method = "POST" if request.keys() - {"params"} else "GET"
+    network: Network,
+    url: str,
+    headers: Mapping[str, str],
+    content: bytes | None,
+    idle_seconds: float,
+    cancel: CancelToken,
+) -> Iterator[Response]:
+    """`Network.request`, with its errors turned into `ProviderError` and `AgentError`."""
     try:
-        url, login = _parsed(address)
-        request.update(headers={**_HEADERS, **headers, **login}, extensions={"timeout": timeout})
-        with closing(network.handle_request(httpx.Request(method, url, **request))) as response:
-            yield response
-    except (httpx.InvalidURL, httpx.UnsupportedProtocol, UnicodeError) as error:
-        message = f"Cannot send a request: {error}"
+        with network.request(url, {**_HEADERS, **headers}, content, idle_seconds, cancel) as sent:
+            yield sent
+    except NetworkConfigError as error:
+        message = f"Cannot send a request: {error}."
         remedy = "Check the provider's address, and the proxy and certificate variables."
         raise AgentError("provider_init_failed", message, remedy) from None
     except TooLarge as error:
         message = f"The provider's response was dropped: {error}."
         raise AgentError("provider_error", message, "Check the provider's address.") from None
-    except httpx.HTTPError as error:
-        raise ProviderError(0, _explain(error, idle_seconds), headers=_advice(error)) from None
+    except NetworkError as error:
+        advice = {} if error.retryable else {"x-should-retry": "false"}
+        raise ProviderError(0, str(error), headers=advice) from None
+    except zlib.error:
+        raise ProviderError(502, "a compressed response that we cannot read") from None
 
 
-@lru_cache(64)
-def _parsed(address: str) -> tuple[httpx.URL, dict[str, str]]:
-    """The URL, and the header for a name and password in it."""
-    url = httpx.URL(address)
-    if (url.port or 0) > 65535:
-        raise httpx.InvalidURL(f"{url.port} is not a port")
-    if not url.userinfo:
-        return url, {}
-    login = b2a_base64(f"{url.username}:{url.password}".encode(), newline=False).decode()
-    return url, {"authorization": f"Basic {login}"}
+def _body(response: Response) -> Iterator[bytes]:
+    """Some gateways compress although we ask them not to."""
+    if response.headers.get("content-encoding") in ("gzip", "deflate"):
+        return map(zlib.decompressobj(zlib.MAX_WBITS | 32).decompress, response.chunks())
+    return response.chunks()
 
 
-def _check_status(response: httpx.Response, chunks: Iterable[bytes]) -> None:
-    if response.status_code >= 300:
+def _check_status(response: Response, chunks: Iterable[bytes]) -> None:
+    if response.status >= 300:
         body = b""
-        with suppress(httpx.HTTPError):  # The status says enough.
+        with suppress(NetworkError):  # The status says enough.
             body = _read_up_to(chunks, _MAX_ERROR_BYTES)
-        raise error_from_response(response.status_code, response.headers, body)
+        raise error_from_response(response.status, response.headers, body)
 
 
 def _read(body: Iterator[bytes], reader: ReplyReader) -> None:
@@ -188,20 +202,6 @@ def _read_up_to(chunks: Iterable[bytes], enough: int) -> bytes:
         if len(body) > enough:
             break
     return bytes(body)
-
-
-def _explain(error: httpx.HTTPError, idle_seconds: float) -> str:
-    if isinstance(error, httpx.ReadTimeout):
-        return f"the server sent nothing for {idle_seconds:g} s"
-    if isinstance(error, httpx.LocalProtocolError):  # Its text would quote the header.
-        return "a request header holds a character that HTTP does not allow"
-    stage = "cannot connect" if isinstance(error, httpx.ConnectError) else "the connection failed"
-    return f"{stage} ({error or type(error).__name__})"
-
-
-def _advice(error: httpx.HTTPError) -> dict[str, str]:
-    permanent = isinstance(error, httpx.LocalProtocolError) or "CERTIFICATE_VERIFY" in str(error)
-    return {"x-should-retry": "false"} if permanent else {}
 
 
 def documents(chunks: Iterable[bytes], content_type: str) -> Iterator[bytes]:

@@ -137,6 +137,8 @@ class ProviderError(Exception):
             remedy = "Check that the server is running, and its address, proxy and certificate."
             if self.mentions("sent nothing"):
                 remedy = "For a slow model, raise provider.config.timeout."
+            elif self.mentions("verify the server"):
+                remedy = "If a private authority signed it, name its certificate in SSL_CERT_FILE."
             return AgentError("provider_unreachable", f"{who}: {self.message}", remedy)
         message = f"{who} answered {self.status}: {self.message}"
         if self.overflow:

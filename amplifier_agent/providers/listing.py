@@ -4,10 +4,12 @@ import re
 import threading
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
+from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.config import ProviderChoice
-from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.errors import AgentError, Cancelled
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.network import Network
 from amplifier_agent.core.vendors import VENDORS
@@ -38,8 +40,11 @@ def list_models(
     late = AgentError("provider_unreachable", f"No answer in {seconds:g} s.", "Try again later.")
     listings = [Listing(choice.module, "error", error=late) for choice in choices]
 
+    cancel = CancelToken()
+
     def ask(index: int) -> None:
-        listings[index] = _listing(choices[index], network, env)
+        with suppress(Cancelled):
+            listings[index] = _listing(choices[index], network, env, cancel)
 
     with Network(env) as network:
         threads = [threading.Thread(target=ask, args=[n], daemon=True) for n in range(len(choices))]
@@ -49,7 +54,7 @@ def list_models(
         for thread in threads:
             thread.join(max(deadline - time.monotonic(), 0))
         answered = list(listings)
-        network.abort()
+        cancel.cancel()
     return answered
 
 
@@ -80,10 +85,12 @@ def as_json(info: ModelInfo) -> Json:
     return {**info._asdict(), "capabilities": list(info.capabilities), "defaults": defaults}
 
 
-def _listing(choice: ProviderChoice, network: Network, env: Mapping[str, str]) -> Listing:
+def _listing(
+    choice: ProviderChoice, network: Network, env: Mapping[str, str], cancel: CancelToken
+) -> Listing:
     try:
         choice = choice.with_settings(login_on_mount=False)
-        models = _chat_models(load_adapter(resolve_endpoint(choice, env), network, env))
+        models = _chat_models(load_adapter(resolve_endpoint(choice, env), network, env), cancel)
     except Exception as problem:
         error = AgentError.wrap(problem)
         missing = error.code == "provider_not_configured"
@@ -91,11 +98,13 @@ def _listing(choice: ProviderChoice, network: Network, env: Mapping[str, str]) -
     return Listing(choice.module, "ok", models)
 
 
-def _chat_models(adapter: ApiAdapter) -> list[ModelInfo]:
+def _chat_models(adapter: ApiAdapter, cancel: CancelToken) -> list[ModelInfo]:
     while True:
         try:
             with parsing("a list of models"):
-                return [info for info in adapter.models() if not _NOT_FOR_CHAT.search(info.id)]
+                return [
+                    info for info in adapter.models(cancel) if not _NOT_FOR_CHAT.search(info.id)
+                ]
         except ProviderError as failure:
             if failure.status != 401 or not adapter.adapt(failure):
                 raise adapter.error(failure) from None

@@ -1,9 +1,10 @@
 """A model as the engine sees it: a prompt goes in; deltas, usage and one reply come out."""
 
 import os
+import sys
 import threading
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -58,7 +59,7 @@ class Model:
         self._jitter = options.text("retry_jitter").lower() not in ("false", "0", "0.0")
         self._overload_factor = options.number("overloaded_delay_multiplier") or 1
         at_once = options.integer("max_concurrent_requests")
-        self._slot = threading.Semaphore(at_once) if at_once else nullcontext()
+        self._slots = threading.Semaphore(at_once or sys.maxsize)
         self._adapter_lock = threading.Lock()  # Held while the adapter prepares or adapts.
         self._adaptations = 0
         self._warning = endpoint.credential.warning
@@ -68,7 +69,7 @@ class Model:
         self._retries_before_fallback = min(
             options.integer("fallback_retry_count") or 0, self._retries
         )
-        self._is_overloaded = False
+        self._overloaded_turn: CancelToken | None = None  # The next turn tries this model again.
 
     def complete(self, prompt: Prompt, emit: Emit, cancel: CancelToken) -> Reply:
         """Raises `ContextOverflowError` if the prompt is too long, else `AgentError`."""
@@ -79,17 +80,19 @@ class Model:
         self, prompt: Prompt, deltas: "_DeltaFilter", emit: Emit, cancel: CancelToken
     ) -> Reply:
         retries = 0
-        while not (self._is_overloaded and self._fallback_model):
+        while not (self._overloaded_turn is cancel and self._fallback_model):
             adaptations = self._adaptations
             try:
-                with self._slot, cancel.on_cancel(self._network.abort):
-                    return self._attempt(self._build_request(prompt, emit, cancel), deltas, emit)
+                with _holding(self._slots, cancel):
+                    return self._attempt(
+                        self._build_request(prompt, emit, cancel), deltas, emit, cancel
+                    )
             except ProviderError as failure:
                 cancel.check()
                 deltas.restart()
                 if failure.refuses_signatures and prompt.cache and prompt.cache.drop_signatures():
                     continue
-                with self._adapter_lock:
+                with _holding(self._adapter_lock, cancel):
                     self._adaptations += self._adapt(failure, prompt, emit)
                 if self._adaptations != adaptations:  # Another thread's change may help too.
                     continue
@@ -99,7 +102,7 @@ class Model:
                     and failure.status == 529
                     and retries >= self._retries_before_fallback
                 ):
-                    self._is_overloaded = True
+                    self._overloaded_turn = cancel
                     outlook = f"continuing with {self._fallback_model.endpoint.model}"
                     emit(Warned(error.code, f"{error.message} ({outlook})"))
                     continue
@@ -112,7 +115,7 @@ class Model:
 
     def _build_request(self, prompt: Prompt, emit: Emit, cancel: CancelToken) -> HttpRequest:
         adapter = self._adapter
-        with self._adapter_lock:
+        with _holding(self._adapter_lock, cancel):
             if self._warning:
                 emit(Warned("credentials", self._warning))
                 self._warning = ""
@@ -127,7 +130,9 @@ class Model:
         _merge(request.body, self._extra)
         return request
 
-    def _attempt(self, request: HttpRequest, deltas: "_DeltaFilter", emit: Emit) -> Reply:
+    def _attempt(
+        self, request: HttpRequest, deltas: "_DeltaFilter", emit: Emit, cancel: CancelToken
+    ) -> Reply:
         endpoint = self.endpoint
         reader = self._adapter.reader(deltas)
         watch = Stopwatch()
@@ -137,7 +142,12 @@ class Model:
 
         try:
             stream_reply(
-                self._network, request, reader, self._idle_seconds, record if self._raw else None
+                self._network,
+                request,
+                reader,
+                self._idle_seconds,
+                cancel,
+                record if self._raw else None,
             )
         finally:
             usage = self._priced(reader)
@@ -178,6 +188,16 @@ class Model:
         first = self._first_delay * (self._overload_factor if failure.status == 529 else 1)
         delay = min(first * 2.0 ** min(retries, 30), self._longest_delay)
         return delay * (1 - os.urandom(1)[0] / 1024) if self._jitter else delay
+
+
+@contextmanager
+def _holding(lock: "threading.Lock | threading.Semaphore", cancel: CancelToken) -> Iterator[None]:
+    while not lock.acquire(timeout=0.05):
+        cancel.check()
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def _merge(body: Json, extra: Json) -> None:

@@ -3,11 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from amplifier_agent.core.booleans import parse_bool
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import Json, loads
-
-_WORDS = dict.fromkeys(("true", "yes", "on", "1"), True)
-_WORDS |= dict.fromkeys(("false", "no", "off", "0"), False)
 
 
 class ProviderOptions:
@@ -37,11 +35,11 @@ class ProviderOptions:
         return "" if value is None else str(value).strip()
 
     def flag(self, key: str, default: bool = False) -> bool:
-        if not (word := self.text(key).lower()):
+        if not (word := self.text(key)):
             return default
-        if word not in _WORDS:
+        if (value := parse_bool(word)) is None:
             raise invalid(key, "true or false")
-        return _WORDS[word]
+        return value
 
     def number(self, *keys: str) -> float | None:
         key, value = self._find(keys)

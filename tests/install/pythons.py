@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.program import ROOT
 
-SUPPORTED = ["3.10", "3.11", "3.12", "3.13"]
+SUPPORTED = ["3.10", "3.11", "3.12", "3.13", "3.14", "3.15"]
 # Any that did not build the file.
 FOREIGN = "3.12" if sys.version_info[:2] != (3, 12) else "3.13"
 

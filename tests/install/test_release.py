@@ -1,9 +1,7 @@
+import base64
 import hashlib
-import shutil
 import subprocess
 import zipfile
-from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
 
@@ -27,19 +25,21 @@ def test_two_builds_of_one_commit_are_identical(project, tmp_path):
     assert [name for name, data in project.release(CURRENT).items() if again[name] != data] == []
 
 
-@pytest.mark.parametrize("version", SUPPORTED)
-def test_the_sources_in_the_file_are_the_same_whichever_python_builds_it(version, tmp_path):
-    for name in ("httpx", "httpcore", "h11"):
-        shutil.copytree(Path(find_spec(name).origin).parent, tmp_path / name)
-    script = "from amplifier_agent.slimming import *; defer_imports(Path(input()))"
-
-    subprocess.run([python(version), "-Bc", script], input=bytes(tmp_path), cwd=ROOT, check=True)
-
-    made = {f"site-packages/{p.relative_to(tmp_path)}": p for p in tmp_path.rglob("*.py")}
+def test_every_library_is_shipped_as_released_with_its_licence():
     with zipfile.ZipFile(EXECUTABLE) as file:
-        shipped = made.keys() & file.namelist()
-        assert "site-packages/httpx/_urls.py" in shipped
-        assert [name for name in shipped if file.read(name) != made[name].read_bytes()] == []
+        shipped = {name.removeprefix("site-packages/"): file.read(name) for name in file.namelist()}
+    records = [name for name in shipped if name.endswith(".dist-info/RECORD")]
+    rows = [row.split(",") for name in records for row in shipped[name].decode().splitlines()]
+    released = {name: digest for name, digest, _ in rows if digest}
+
+    for name, digest in released.items():
+        actual = base64.urlsafe_b64encode(hashlib.sha256(shipped[name]).digest()).rstrip(b"=")
+        assert f"sha256={actual.decode()}" == digest, name
+    sources = {name for name in shipped if name.endswith(".py") and "/" in name}
+    assert all(name in released or name.startswith("amplifier_agent/") for name in sources)
+    assert "httpx/_client.py" in released
+    for folder in (name.removesuffix("RECORD") for name in records):
+        assert any(name.startswith(folder) and "LICENSE" in name for name in released), folder
 
 
 @pytest.mark.parametrize("version", SUPPORTED)
@@ -64,7 +64,9 @@ def test_the_stamp_holds_no_password(project, program):
 
 
 def test_the_installer_passes_shellcheck():
-    subprocess.run([need("shellcheck"), "install.sh", ".ci/setup/install.sh"], cwd=ROOT, check=True)
+    subprocess.run(
+        [need("shellcheck"), "install.sh", ".ci/run", ".ci/setup/install.sh"], cwd=ROOT, check=True
+    )
 
 
 def test_the_workflows_pass_actionlint():

@@ -2,6 +2,7 @@
 
 import re
 
+from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.events import TextDelta, ThinkingDelta
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.messages import Image, Message, Part, Text, Thinking, ToolCall, Usage
@@ -141,8 +142,9 @@ class AnthropicMessagesAdapter(ApiAdapter):
             return True
         return False
 
-    def models(self) -> list[ModelInfo]:
+    def models(self, cancel: CancelToken) -> list[ModelInfo]:
         entries = self.fetch_pages(
+            cancel,
             "data",
             {"limit": 1000},
             "after_id",

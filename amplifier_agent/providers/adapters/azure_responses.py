@@ -2,6 +2,7 @@
 
 import re
 
+from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.providers.adapter import ModelInfo
 from amplifier_agent.providers.adapters.openai_responses import ResponsesAdapter
 
@@ -17,7 +18,7 @@ class AzureAdapter(ResponsesAdapter):
         is_entra_token = self.endpoint.key.startswith("eyJ")
         return super().headers() | ({} if is_entra_token else {"api-key": self.endpoint.key})
 
-    def models(self) -> list[ModelInfo]:
+    def models(self, cancel: CancelToken) -> list[ModelInfo]:
         """A key cannot list deployments, so only one that the config names is known."""
         name = self.endpoint.model
         return [ModelInfo(name, name)] if self.endpoint.model_was_chosen else []

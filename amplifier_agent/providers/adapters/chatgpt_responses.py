@@ -42,9 +42,9 @@ class ChatGptAdapter(ResponsesAdapter):
             self._use(
                 self._login.begin(lambda message: emit(Warned("login_needed", message)), cancel)
             )
-        self._refresh_if_needed()
+        self._refresh_if_needed(cancel)
         if not self._model_is_resolved:
-            self.endpoint.model = self._choose_model()
+            self.endpoint.model = self._choose_model(cancel)
             self._model_is_resolved = True
 
     def build_request(self, prompt: Prompt) -> HttpRequest:
@@ -59,8 +59,8 @@ class ChatGptAdapter(ResponsesAdapter):
             return True
         return super().adapt(failure)
 
-    def models(self) -> list[ModelInfo]:
-        self._refresh_if_needed()
+    def models(self, cancel: CancelToken) -> list[ModelInfo]:
+        self._refresh_if_needed(cancel)
         version = self.options.text("models_client_version") or "99.99.99"
         return [
             ModelInfo(
@@ -69,21 +69,23 @@ class ChatGptAdapter(ResponsesAdapter):
                 token_count(entry, "context_window") or None,
                 capabilities=("tools", "streaming", "thinking"),
             )
-            for entry in self.fetch_json("/models", params={"client_version": version})["models"]
+            for entry in self.fetch_json("/models", cancel, params={"client_version": version})[
+                "models"
+            ]
             if entry.get("supported_in_api") and entry.get("visibility") != "hide"
         ]
 
-    def _refresh_if_needed(self) -> None:
+    def _refresh_if_needed(self, cancel: CancelToken) -> None:
         if has_expired(self._tokens) or self.endpoint.key == self._refused_token:
-            self._use(self._login.refresh(self.endpoint.key))
+            self._use(self._login.refresh(self.endpoint.key, cancel))
 
     def _use(self, tokens: Json) -> None:
         self._tokens, self.endpoint.key = tokens, tokens["access_token"]
 
-    def _choose_model(self) -> str:
+    def _choose_model(self, cancel: CancelToken) -> str:
         """The model that routing asked for if the plan has it, else the latest."""
         try:
-            listed = self.models()
+            listed = self.models(cancel)
         except ProviderError as failure:
             if failure.status == 401:
                 raise

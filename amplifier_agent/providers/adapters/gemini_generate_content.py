@@ -3,6 +3,7 @@
 import re
 from urllib.parse import quote
 
+from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.events import TextDelta, ThinkingDelta
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.messages import Image, Message, Part, Text, Thinking, ToolCall, Usage
@@ -138,9 +139,13 @@ class GeminiAdapter(ApiAdapter):
             return True
         return not self._effort and bool(self.settings.pop("thinkingConfig", None))
 
-    def models(self) -> list[ModelInfo]:
+    def models(self, cancel: CancelToken) -> list[ModelInfo]:
         entries = self.fetch_pages(
-            "models", {"pageSize": 1000}, "pageToken", lambda page: page.get("nextPageToken")
+            cancel,
+            "models",
+            {"pageSize": 1000},
+            "pageToken",
+            lambda page: page.get("nextPageToken"),
         )
         return [
             ModelInfo(

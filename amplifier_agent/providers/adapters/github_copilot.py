@@ -45,7 +45,7 @@ class CopilotAdapter(ApiAdapter):
     def prepare(self, emit: Emit, cancel: CancelToken) -> None:
         if self._is_prepared:
             return
-        endpoint, entry = self.endpoint, self._model_entry()
+        endpoint, entry = self.endpoint, self._model_entry(cancel)
         info = _info(entry)
         endpoint.model = info.id
         self.default_window = info.context_window or self.default_window
@@ -75,20 +75,20 @@ class CopilotAdapter(ApiAdapter):
     def adapt(self, failure: ProviderError) -> bool:
         return self._is_prepared and self._inner.adapt(failure)
 
-    def models(self) -> list[ModelInfo]:
-        return [_info(entry) for entry in self._entries().values()]
+    def models(self, cancel: CancelToken) -> list[ModelInfo]:
+        return [_info(entry) for entry in self._entries(cancel).values()]
 
-    def _entries(self) -> dict[str, Json]:
+    def _entries(self, cancel: CancelToken) -> dict[str, Json]:
         return {
             entry["id"]: entry
-            for entry in self.fetch_json("/models")["data"]
+            for entry in self.fetch_json("/models", cancel)["data"]
             if (entry.get("capabilities") or {}).get("type", "chat") == "chat"
             and (entry.get("policy") or {}).get("state") != "disabled"
         }
 
-    def _model_entry(self) -> Json:
+    def _model_entry(self, cancel: CancelToken) -> Json:
         """Falls back to the default where the plan lacks the model that routing asked for."""
-        endpoint, entries = self.endpoint, self._entries()
+        endpoint, entries = self.endpoint, self._entries(cancel)
         name = endpoint.model.removeprefix(f"{endpoint.vendor.name}/")
         if name not in entries and not endpoint.model_was_chosen:
             name = endpoint.vendor.default_model

@@ -51,7 +51,7 @@ class OllamaAdapter(ApiAdapter):
     def prepare(self, emit: Emit, cancel: CancelToken) -> None:
         if self._is_prepared:
             return
-        info = self._model_info(emit)
+        info = self._model_info(emit, cancel)
         self.default_window = info.context_window or _SMALL_WINDOW
         self.supports_images = "vision" in info.capabilities or not info.capabilities
         if "thinking" in info.capabilities:
@@ -61,10 +61,10 @@ class OllamaAdapter(ApiAdapter):
             self.settings["think"] = effort if wanted and takes_level else wanted
         self._is_prepared = True
 
-    def _model_info(self, emit: Emit) -> ModelInfo:
+    def _model_info(self, emit: Emit, cancel: CancelToken) -> ModelInfo:
         model = self.endpoint.model
         try:
-            return self._describe(model)
+            return self._describe(model, cancel)
         except ProviderError as failure:
             if failure.status != 404:
                 raise
@@ -77,11 +77,13 @@ class OllamaAdapter(ApiAdapter):
                 f"Run `ollama pull {model}`, or name another in provider.config.default_model.",
             )
         emit(Progress(f"Pulling {model}"))
-        self.fetch_json("/api/pull", json={"model": model, "stream": False}, seconds=_PULL_SECONDS)
-        return self._describe(model)
+        self.fetch_json(
+            "/api/pull", cancel, json={"model": model, "stream": False}, seconds=_PULL_SECONDS
+        )
+        return self._describe(model, cancel)
 
-    def _describe(self, model: str) -> ModelInfo:
-        shown = self.fetch_json("/api/show", json={"model": model})
+    def _describe(self, model: str, cancel: CancelToken) -> ModelInfo:
+        shown = self.fetch_json("/api/show", cancel, json={"model": model})
         facts = shown.get("model_info") or {}
         trained = next(
             (token_count(facts, key) for key in facts if key.endswith(".context_length")), 0
@@ -111,12 +113,12 @@ class OllamaAdapter(ApiAdapter):
             return True
         return False
 
-    def models(self) -> list[ModelInfo]:
+    def models(self, cancel: CancelToken) -> list[ModelInfo]:
         infos = []
-        for entry in self.fetch_json("/api/tags")["models"] or ():
+        for entry in self.fetch_json("/api/tags", cancel)["models"] or ():
             info = ModelInfo(entry["name"], entry["name"])
             with suppress(ProviderError):
-                info = self._describe(info.id)
+                info = self._describe(info.id, cancel)
             infos.append(info)
         return [info for info in infos if "embedding" not in info.capabilities]
 
