@@ -22,7 +22,7 @@ if sys.version_info < (3, 10):  # noqa: UP036
 
 from amplifier_agent import __version__
 from amplifier_agent.core.program import FLAGS, FRONT
-from amplifier_agent.update.source import STAMP, Source, public, remote_of
+from amplifier_agent.update.source import STAMP, Source, remote_of, without_credentials
 
 ROOT = Path(__file__).resolve().parent
 WORK = ROOT / ".build"
@@ -135,7 +135,7 @@ def write_companions(release: Path, repository: str) -> None:
 
 def build(_: list[str]) -> None:
     """make a release in dist/ (the default)"""
-    repository = public(Source(remote_of(str(ROOT))).overridden(os.environ).repository)
+    repository = without_credentials(Source(remote_of(str(ROOT))).overridden(os.environ).repository)
     DIST.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=DIST, prefix=".") as folder:
         release = Path(folder, "release")

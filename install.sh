@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs amplifier-agent. Bash reads the one block below to its end before it runs any of it,
-# and the block's brace is the file's last byte, so a download that was cut off does nothing.
+# and the block's brace is the file's last byte, so a truncated download does nothing.
 {
 set -euo pipefail
 
@@ -15,7 +15,7 @@ Usage: install.sh [--tag REF] [--dir DIR] [--aliases] [--no-prime] [--yes]
 Installs amplifier-agent. A release needs Python 3.10 or later and curl; any other ref needs git.
 
   --tag REF   A release such as v1.2.0, a branch or a commit. Default: the latest release,
-              or the source code that this script lies in.
+              or the source code that contains this script.
   --dir DIR   Where the command goes. Default: ~/.local/bin
   --aliases   Also link nanoPyCodeAgent, amplifier-digital-twin, awm and awm-mcp to it.
   --no-prime  Do not build the start-up cache.
@@ -74,7 +74,7 @@ find_python() {
     fail "$NAME needs Python 3.10 or later, and this is $(python3 -V 2>&1)."
 }
 
-# The folder of source code that this script lies in, if it does.
+# The folder of source code that contains this script, if any.
 own_folder() {
     local folder
     [ -f "${BASH_SOURCE[0]:-}" ] && folder=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd) &&
@@ -88,7 +88,7 @@ find_source() {
     if [ -n "$own" ] && [ -e "$own/.git" ]; then
         repo=$(git -C "$own" config --get remote.origin.url 2>/dev/null) || repo=$own
     fi
-    # Whoever runs the script among the source, and names nothing else, means that source.
+    # Run from a source folder with no tag or mirror given, the script installs that source.
     [ -z "$tag$mirror" ] || own=''
     if [ -d "$repo" ]; then repo=$(cd "$repo" && pwd); fi
     if [ -d "$mirror" ]; then mirror=$(cd "$mirror" && pwd); fi
@@ -101,7 +101,7 @@ find_source() {
         "git URL or path, or AMPLIFIER_AGENT_RELEASES to where its releases are."
 }
 
-# fetch PATH: from the releases into the stage. Returns 1 for no such file, 2 for other trouble.
+# fetch PATH: from the releases into the stage. Returns 1 for no such file, 2 for other errors.
 fetch() {
     local url=$releases/$1 into=$stage/${1##*/} code
     case $releases in
@@ -116,7 +116,7 @@ fetch() {
     if [ "$code" = 404 ]; then return 1; else return 2; fi
 }
 
-# Git is given the public URL, and learns of any password through its environment.
+# Git is given the public URL, and gets any password through its environment.
 run_git() {
     have git || fail "${tag:-The latest version} was not found among the releases, and git is" \
         "needed to get it from $(public "$repo")."

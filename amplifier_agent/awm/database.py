@@ -13,7 +13,7 @@ SCHEMA_VERSION = 1
 BUSY_SECONDS = 60
 _APPLICATION_ID = b"aawm"
 
-# A record is the JSON in `body`. The other columns are there to find it.
+# A record is the JSON in `body`. The other columns are for lookups.
 _SCHEMA = """
 CREATE TABLE receipts (project, id, updated_at, search, body, PRIMARY KEY (project, id));
 CREATE INDEX receipts_by_time ON receipts (project, updated_at);
@@ -34,14 +34,14 @@ CREATE TABLE sessions (project, id, body, PRIMARY KEY (project, id))
 
 # Closing any descriptor of a file drops every lock that the process holds on it, so one thread
 # must not read the header while another is in a transaction.
-_ONE_AT_A_TIME = threading.Lock()
+_PROCESS_LOCK = threading.Lock()
 
 
 @contextmanager
 def transaction(path: str, write: bool) -> Iterator[sqlite3.Connection]:
-    """All of the block's changes are stored, or none. Reading never creates the file."""
+    """Commit the block's changes atomically. Reading never creates the file."""
     try:
-        with _ONE_AT_A_TIME, closing(_connect(path, write)) as connection:
+        with _PROCESS_LOCK, closing(_connect(path, write)) as connection:
             connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             yield connection
             connection.execute("COMMIT")
@@ -103,7 +103,7 @@ def _set_up(connection: sqlite3.Connection, path: str) -> None:
             f"{path} was written by a newer release (format {version()}; this one reads "
             f"{SCHEMA_VERSION}). Run `amplifier-agent update`.",
         )
-    # Only now, so that the id is in the file itself and not in its log. The switch does not wait
-    # for other connections; if one is in the way, the next to open the file makes it.
+    # WAL is enabled last, so that the application id is in the main file. The switch does not wait
+    # for other connections; if one blocks it, the next connection tries again.
     with suppress(sqlite3.OperationalError):
         connection.execute("PRAGMA journal_mode = WAL")

@@ -19,7 +19,7 @@ from amplifier_agent.core.validation import Location, ValidationError
 DEFAULT_TIMEOUT = 300
 
 
-class Situation(NamedTuple):
+class SelectionContext(NamedTuple):
     phase: str
     tags: Sequence[str]
     files: Sequence[str]
@@ -31,29 +31,31 @@ class Selector(NamedTuple):
     tags_any: Collection[str] = ()
     changed_paths_any: Collection[str] = ()
 
-    def reasons(self, situation: Situation) -> list[str]:
-        """Why this selects the situation. Empty if it does not, or if it has no conditions."""
+    def reasons(self, selection_context: SelectionContext) -> list[str]:
+        """Why this selector matches. Empty if it does not, or if it has no conditions."""
         if self.always_run:
             return ["always_run=true"]
         reasons = []
         if self.phases:
-            if situation.phase not in self.phases:
+            if selection_context.phase not in self.phases:
                 return []
-            reasons.append(f"phase={situation.phase}")
+            reasons.append(f"phase={selection_context.phase}")
         if self.tags_any:
-            if not (tags := [tag for tag in self.tags_any if tag in situation.tags]):
+            if not (tags := [tag for tag in self.tags_any if tag in selection_context.tags]):
                 return []
             reasons.append(f"tags_any matched {', '.join(tags)}")
         if self.changed_paths_any:
             globs = map(compile_glob, self.changed_paths_any)
-            hits = (path for glob in globs for path in situation.files if glob.fullmatch(path))
+            hits = (
+                path for glob in globs for path in selection_context.files if glob.fullmatch(path)
+            )
             if not (path := next(hits, None)):
                 return []
             reasons.append(f"changed_paths_any matched {path}")
         return reasons
 
 
-class Rule(NamedTuple):
+class RuleDefinition(NamedTuple):
     id: str
     source: str
     summary: str
@@ -66,7 +68,7 @@ class Rule(NamedTuple):
         return f"{self.source}#{self.id}"
 
 
-class Check(NamedTuple):
+class CheckDefinition(NamedTuple):
     id: str
     summary: str
     command: Invocation
@@ -79,7 +81,7 @@ class Check(NamedTuple):
         return f"sha256:{digest(self.id, self.command, self.exit_code)}"
 
 
-class Gate(NamedTuple):
+class GateDefinition(NamedTuple):
     key: str
     summary: str = ""
     selector: Selector = Selector()
@@ -87,14 +89,14 @@ class Gate(NamedTuple):
     command: Invocation | None = None
     scripts: Mapping[str, str] = {}  # The state of each file that the command names.
     max_attempts: int = 0
-    skips_passed: bool = True
+    skip_if_passed: bool = True
 
-    def applies(self, situation: Situation) -> bool:
-        return not any(self.selector) or bool(self.selector.reasons(situation))
+    def applies(self, selection_context: SelectionContext) -> bool:
+        return not any(self.selector) or bool(self.selector.reasons(selection_context))
 
 
 class Definitions:
-    """Each file is read once, when first needed, so a fault in one troubles only its users.
+    """Each file is read once, when first needed, so an error affects only what uses that file.
 
     `files` names another file for any of the kinds "rules", "tags", "tests" and "workflows".
     """
@@ -113,17 +115,17 @@ class Definitions:
         _ = self.tags, self.rules, self.checks, self.gates
         return self
 
-    def afresh(self) -> "Definitions":
-        """The same files, as they are now."""
+    def reloaded(self) -> "Definitions":
+        """A new instance that reads the same files again."""
         return Definitions(self._settings, self._named)
 
-    def places(self, kind: str) -> tuple[str, ...]:
+    def locations(self, kind: str) -> tuple[str, ...]:
         return (self._named[kind],) if kind in self._named else SOURCES[kind]
 
     def sources(self, kind: str) -> list[str]:
-        """The files in use. Rules come from every place, the rest from the first."""
+        """The files in use. Rules come from every location, other kinds from the first."""
         if kind not in self._found:
-            found = [p for p in self.places(kind) if os.path.lexists(os.path.join(self.root, p))]
+            found = [p for p in self.locations(kind) if os.path.lexists(os.path.join(self.root, p))]
             self._found[kind] = found if kind == "rules" else found[:1]
         return self._found[kind]
 
@@ -133,15 +135,15 @@ class Definitions:
         return Tags({tag: names for f in files for tag, names in f["canonical_tags"].items()})
 
     @cached_property
-    def rules(self) -> list[Rule]:
+    def rules(self) -> list[RuleDefinition]:
         files = self._read("rules").items()
         rules = (self._rule(entry, source) for source, file in files for entry in file["rules"])
         return [rule for _, rule in sorted({rule.address: rule for rule in rules}.items())]
 
     @cached_property
-    def checks(self) -> list[Check]:
+    def checks(self) -> list[CheckDefinition]:
         checks = [
-            Check(
+            CheckDefinition(
                 entry["id"],
                 entry["summary"],
                 _invocation(entry["command"], file["defaults"]),
@@ -154,33 +156,35 @@ class Definitions:
         return sorted(checks, key=lambda check: check.id)
 
     @cached_property
-    def gates(self) -> list[Gate]:
+    def gates(self) -> list[GateDefinition]:
         return [
             self._gate(entry, source)
             for source, file in self._read("workflows").items()
             for entry in file["completion"]["required_tasks"]
         ]
 
-    def _rule(self, entry: Json, source: str) -> Rule:
+    def _rule(self, entry: Json, source: str) -> RuleDefinition:
         summary = entry.get("summary") or entry.get("title") or entry["content"]
         level = entry["enforcement"]
         tags = [*entry["tags"], "rule", "canonical-rule", f"enforcement-{level}"]
         name = entry.get("id") or f"rule-{digest(entry)[:16]}"
         content = entry.get("content") or summary
-        return Rule(name, source, summary, content, level, self.tags.normalise(tags))
+        return RuleDefinition(name, source, summary, content, level, self.tags.normalize(tags))
 
     def _selector(self, select: Json) -> Selector:
         written = select.get("tags_any", ())
-        tags = {*self.tags.normalise(written), *self._own_tags.normalise(written)}
+        tags = {*self.tags.normalize(written), *self._own_tags.normalize(written)}
         return Selector(**select)._replace(tags_any=sorted(tags))
 
     @cached_property
     def _own_tags(self) -> Tags:
-        """Naming another tags file must not free a task from a gate that is selected by tag."""
+        """Naming another tags file must not exempt a task from a gate that is selected by tag."""
         return Definitions(self._settings).tags if "tags" in self._named else self.tags
 
-    def _gate(self, entry: Json, source: str) -> Gate:
-        gate = Gate(entry["key"], entry.get("summary", ""), self._selector(entry["select"]), source)
+    def _gate(self, entry: Json, source: str) -> GateDefinition:
+        gate = GateDefinition(
+            entry["key"], entry.get("summary", ""), self._selector(entry["select"]), source
+        )
         if "run" not in entry:
             return gate
         command = _invocation(entry["run"], {})
@@ -190,7 +194,7 @@ class Definitions:
             command=command,
             scripts={word: file_state(path) for word, path in files.items()},
             max_attempts=entry.get("max_attempts", 0),
-            skips_passed=entry.get("rerun_requires_new_fingerprint", True),
+            skip_if_passed=entry.get("rerun_requires_new_fingerprint", True),
         )
 
     def _read(self, kind: str) -> dict[str, Json]:

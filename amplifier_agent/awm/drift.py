@@ -10,7 +10,7 @@ from amplifier_agent.awm.values import now
 from amplifier_agent.core.jsonio import Json
 
 IDLE_DAYS = 7
-_PAPERWORK = re.compile(r"close[ -]?out|close (the )?(plan|receipt)|awm done|report completion")
+_CLOSEOUT_TASK = re.compile(r"close[ -]?out|close (the )?(plan|receipt)|awm done|report completion")
 
 
 class Drift(NamedTuple):
@@ -32,9 +32,9 @@ def _finished_but_open(plan: Json) -> bool:
     return bool(plan["tasks"]) and not _unfinished(plan)
 
 
-def _only_paperwork_left(plan: Json) -> bool:
+def _only_closeout_left(plan: Json) -> bool:
     left = [f"{task['key']} {task['summary']}".lower() for task in _unfinished(plan)]
-    return len(left) == 1 and bool(_PAPERWORK.search(left[0]))
+    return len(left) == 1 and bool(_CLOSEOUT_TASK.search(left[0]))
 
 
 DRIFTS = (
@@ -49,7 +49,7 @@ DRIFTS = (
         "administrative_closeout_plans",
         "administrative_closeout_plan",
         "is open only to be closed out",
-        _only_paperwork_left,
+        _only_closeout_left,
     ),
 )
 

@@ -13,7 +13,7 @@ from amplifier_agent.awm.paths import SOURCES
 from amplifier_agent.awm.payloads import COMMANDS, EXPORTABLE, ID
 from amplifier_agent.awm.project import Project
 from amplifier_agent.awm.settings import Settings
-from amplifier_agent.awm.values import now, present
+from amplifier_agent.awm.values import now, omit_empty
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import MAX_FILE_BYTES, Json, loads
 from amplifier_agent.core.text import one_line
@@ -22,7 +22,7 @@ VERSION = "awm.v1"
 _KEYS = ("version", "command", "request_id", "payload")
 
 
-class Request(NamedTuple):
+class AwmRequest(NamedTuple):
     command: str
     request_id: str
     payload: Json
@@ -37,7 +37,7 @@ def parse_json(data: bytes) -> Any:
         raise AwmError("INVALID_JSON", f"The request is not valid JSON: {error}") from error
 
 
-def read_request(envelope: Any) -> Request:
+def read_request(envelope: Any) -> AwmRequest:
     if not isinstance(envelope, dict) or envelope.keys() - _KEYS:
         raise AwmError("INVALID_JSON", f"A request is an object with only {', '.join(_KEYS)}.")
     version, command, request_id, payload = map(envelope.get, _KEYS)
@@ -47,7 +47,7 @@ def read_request(envelope: Any) -> Request:
         raise AwmError("INVALID_COMMAND", f"command must be one of {', '.join(COMMANDS)}.")
     if not isinstance(request_id, str) or not re.fullmatch(ID.pattern, request_id):
         raise AwmError("INVALID_REQUEST_ID", f"request_id must match {ID.pattern}.")
-    return Request(command, request_id, commands.read_payload(command, payload))
+    return AwmRequest(command, request_id, commands.read_payload(command, payload))
 
 
 def answer(envelope: Any, env: Mapping[str, str]) -> Json:
@@ -70,7 +70,7 @@ def answer(envelope: Any, env: Mapping[str, str]) -> Json:
 
 
 def answer_call(command: str, payload: Any, env: Mapping[str, str], request_id: str = "") -> Json:
-    """For flags and MCP, where the envelope is ours to make and the actor has defaults."""
+    """For flags and MCP, which supply no envelope and get a default actor."""
     if isinstance(payload, dict):
         if command == "export" and isinstance(payload.get("context"), dict):
             payload = payload | {"context": _with_default_actor(payload["context"], env)}
@@ -87,8 +87,8 @@ def failure(error: AwmError, command: str = "", request_id: str = "") -> Json:
 
 def _with_default_actor(payload: Json, env: Mapping[str, str]) -> Json:
     if isinstance(given := payload.get("actor") or {}, dict):
-        with suppress(AwmError, OSError):  # The command will meet the same fault, and report it.
-            return payload | {"actor": Settings(env).actor() | present(**given)}
+        with suppress(AwmError, OSError):  # The command reports the same error.
+            return payload | {"actor": Settings(env).actor() | omit_empty(**given)}
     return payload
 
 
@@ -97,7 +97,7 @@ def _envelope(command: str, request_id: str, ok: bool) -> Json:
     return head | {"ok": ok, "timestamp": now()}
 
 
-def _perform(request: Request, env: Mapping[str, str]) -> Json:
+def _perform(request: AwmRequest, env: Mapping[str, str]) -> Json:
     options = request.payload
     if request.command == "export":
         options = next(options[name] for name in EXPORTABLE if name in options) | options

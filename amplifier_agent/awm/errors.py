@@ -9,10 +9,10 @@ INTERNAL_ERROR = "INTERNAL_ERROR"
 
 
 class AwmError(AgentError):
-    """Its message also says how to go on, since the envelope has no field for a remedy."""
+    """Its message also says what to do, since the envelope has no field for a remedy."""
 
     @property
     def source(self) -> str:
-        """Whether the request was at fault, or what happened when we acted on it."""
+        """Whether the request failed validation, or failed while it ran."""
         acted = self.code in (INVALID_INPUT, NOT_FOUND, INTERNAL_ERROR)
         return "backend" if acted else "validation"

@@ -1,4 +1,4 @@
-"""Which of the files changed in a range of commits a finished run accounts for."""
+"""The evidence report: which changed files in a range of commits a finished run covers."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""What we ask git. Every listing is NUL-separated, so any file name comes through."""
+"""awm's git queries. Listings are NUL-separated, so that any file name works."""
 
 import os
 import re
@@ -28,11 +28,11 @@ class Blob(NamedTuple):
     id: str = ""
 
 
-class Status(NamedTuple):
+class GitStatus(NamedTuple):
     head: str  # Empty before the first commit.
     branch: str
     # What may differ from HEAD, with what HEAD holds there; None where git did not say.
-    suspects: dict[str, Blob | None]
+    candidates: dict[str, Blob | None]
 
 
 class Git(NamedTuple):
@@ -46,25 +46,27 @@ class Git(NamedTuple):
         except GitError:
             return False
 
-    def status(self) -> Status:
+    def status(self) -> GitStatus:
         listing = self._run(
             "status", "--porcelain=v2", "--branch", "--no-ahead-behind", "-uall", *_DIFF
         )
         headers = {}
-        suspects: dict[str, Blob | None] = dict.fromkeys(self._unwatched())
+        candidates: dict[str, Blob | None] = dict.fromkeys(self._hidden_from_status())
         for line in _split(listing):
             if line[0] == "#":
                 name, _, headers[name] = line[2:].partition(" ")
             elif line[0] == "1":
                 _, _, _, mode, _, _, blob, _, path = line.split(" ", 8)
-                suspects[path] = Blob(mode, blob)
+                candidates[path] = Blob(mode, blob)
             elif line[0] == "u":
-                suspects[line.split(" ", 10)[10]] = None
+                candidates[line.split(" ", 10)[10]] = None
             elif not _BYTECODE.search(line):  # Untracked. A nested repository comes with a slash.
-                suspects.setdefault(line[2:].rstrip("/"), Blob(ABSENT_MODE))
+                candidates.setdefault(line[2:].rstrip("/"), Blob(ABSENT_MODE))
         head, branch = headers["branch.oid"], headers["branch.head"]
-        return Status(
-            "" if head == "(initial)" else head, "" if branch == "(detached)" else branch, suspects
+        return GitStatus(
+            "" if head == "(initial)" else head,
+            "" if branch == "(detached)" else branch,
+            candidates,
         )
 
     def between(self, old: str, new: str) -> dict[str, Blob]:
@@ -99,7 +101,7 @@ class Git(NamedTuple):
         """Tracked files, and untracked ones that are not ignored."""
         return _split(self._run("ls-files", "-z", "--cached", "--others", "--exclude-standard"))
 
-    def _unwatched(self) -> list[str]:
+    def _hidden_from_status(self) -> list[str]:
         """Files marked assume-unchanged or skip-worktree, whose edits `git status` hides."""
         marked = re.findall(rb"\0([a-zS]) ([^\0]+)", b"\0" + self._run("ls-files", "-v", "-z"))
         # A sparse checkout marks as skipped all that it leaves out.

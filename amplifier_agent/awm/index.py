@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from amplifier_agent.awm.definitions import Rule
+from amplifier_agent.awm.definitions import RuleDefinition
 from amplifier_agent.awm.paths import MANAGED
 from amplifier_agent.awm.project import Project
 from amplifier_agent.awm.tree import DELETED, LocalTree, file_state
@@ -19,8 +19,8 @@ _KINDS = {
 _UNINDEXED = MANAGED - {"AGENTS.md", "CLAUDE.md"}
 
 
-class Refresh(NamedTuple):
-    """What looking at some paths found."""
+class IndexScan(NamedTuple):
+    """How some files differ from their index entries."""
 
     updated: list[Json]
     deleted: list[Json]
@@ -46,9 +46,9 @@ class Index:
         return [path for path in self.candidates() if path not in self.files]
 
     def uncommitted(self) -> list[str]:
-        """Without git, that is every file, and every file that there once was."""
+        """Without git, that is every file on disk or in the index."""
         if self.tree.git.usable():
-            return self.eligible(self.tree.git.status().suspects)
+            return self.eligible(self.tree.git.status().candidates)
         return self.eligible([*self.tree.walk(), *self.files])
 
     def eligible(self, paths: Iterable[str]) -> list[str]:
@@ -58,8 +58,8 @@ class Index:
     def exists(self, path: str) -> bool:
         return os.path.isfile(os.path.join(self.project.root, path))
 
-    def examine(self, paths: Iterable[str]) -> Refresh:
-        found = Refresh([], [], [])
+    def examine(self, paths: Iterable[str]) -> IndexScan:
+        found = IndexScan([], [], [])
         for path in paths:
             state, known = file_state(os.path.join(self.project.root, path)), self.files.get(path)
             if state == DELETED:
@@ -101,6 +101,6 @@ def _file_pointer(path: str, state: str) -> Json:
     }
 
 
-def _rule_pointer(rule: Rule) -> Json:
-    place = {"address": rule.address, "path": rule.source}
-    return place | {"kind": "rule", "label": rule.summary, "tags": rule.tags}
+def _rule_pointer(rule: RuleDefinition) -> Json:
+    location = {"address": rule.address, "path": rule.source}
+    return location | {"kind": "rule", "label": rule.summary, "tags": rule.tags}

@@ -1,4 +1,4 @@
-"""An exported document as Markdown, in which the users' text stays text."""
+"""An exported document as Markdown, with users' text escaped."""
 
 import re
 from collections.abc import Iterator
@@ -21,8 +21,8 @@ def render(document: Json) -> str:
     body = document.get(document["kind"]) or document["bundle"]
     body = body.get("_meta", {}) | {key: value for key, value in body.items() if key != "_meta"}
     sections = {key: value for key, value in body.items() if isinstance(value, dict | list)}
-    facts = {key: value for key, value in body.items() if key not in sections}
-    blocks = [f"# {escape(document['title'])}", escape(document["summary"]), _block(facts)]
+    scalars = {key: value for key, value in body.items() if key not in sections}
+    blocks = [f"# {escape(document['title'])}", escape(document["summary"]), _block(scalars)]
     for key, value in sections.items():
         blocks += [f"## {_label(key)}", _block(value) or "None."]
     return "\n\n".join(filter(None, blocks)) + "\n"

@@ -1,4 +1,4 @@
-"""Paths inside a project: their spelling, scopes, globs, and the files that awm itself manages."""
+"""Paths inside a project: normalization, scopes, globs, and the files that awm itself manages."""
 
 import posixpath
 import re
@@ -24,13 +24,13 @@ _GLOB_PARTS = re.compile(r"(?:^|(?<=/))(?:\*\*/)+|\*\*+|[*?]|[^*?]+")
 _WILDCARDS = {"*": "[^/]*", "?": "[^/]"}
 
 
-def respell(path: str) -> str:
+def normalize_path(path: str) -> str:
     return posixpath.normpath(path.strip().replace("\\", "/"))
 
 
 def clean_folder(path: str) -> str:
     """A path from the project's root, which may be the root itself."""
-    cleaned = respell(path)
+    cleaned = normalize_path(path)
     if re.match(r"/|[A-Za-z]:/|\.\.(/|$)", cleaned):
         raise ValueError("must be a relative path that stays inside the project")
     return cleaned
@@ -42,7 +42,7 @@ def clean_path(path: str) -> str:
     return cleaned
 
 
-def covered(path: str, scope: Container[str]) -> bool:
+def in_scope(path: str, scope: Container[str]) -> bool:
     """Whether `scope` holds the path or a folder above it."""
     while path and path not in scope:
         path = path.rpartition("/")[0]
@@ -55,4 +55,4 @@ def compile_glob(glob: str) -> re.Pattern[str]:
             return "(?:.*/)?" if part.endswith("/") else ".*"
         return _WILDCARDS.get(part) or re.escape(part)
 
-    return re.compile("".join(map(translate, _GLOB_PARTS.findall(respell(glob)))), re.DOTALL)
+    return re.compile("".join(map(translate, _GLOB_PARTS.findall(normalize_path(glob)))), re.DOTALL)

@@ -34,7 +34,7 @@ _PATH = String(normalize=clean_path)
 _NOTES = ListOf(String())
 
 
-class Command(NamedTuple):
+class CommandSpec(NamedTuple):
     summary: str
     payload: Record
 
@@ -45,9 +45,9 @@ def _command(
     any_of: Sequence[str] = (),
     rule: Callable[[Json, Location], None] | None = None,
     **fields: Field,
-) -> Command:
+) -> CommandSpec:
     project = Field(PROJECT_ID, "Default: AWM_PROJECT_ID, or the root's name.", flag="project")
-    return Command(summary, Record({"project_id": project, **fields}, any_of, rule))
+    return CommandSpec(summary, Record({"project_id": project, **fields}, any_of, rule))
 
 
 def _same_receipt(payload: Json, location: Location) -> None:
@@ -165,7 +165,7 @@ COMMANDS = {
         ),
         files_changed=Field(
             ListOf(_PATH, 100_000, allow_empty=False),
-            "Changed files, when there is no receipt to tell.",
+            "The changed files, if no receipt is given.",
             flag="file-changed",
             source="files-changed",
         ),
@@ -210,7 +210,7 @@ COMMANDS = {
         ),
         no_file_changes=Field(Boolean(), "Declare that no file changed."),
         scope_mode=Field(
-            Choice(("strict", "warn")), "Refuse faulty work, or only say so.", default="warn"
+            Choice(("strict", "warn")), "Refuse work with problems, or only warn.", default="warn"
         ),
         tags_file=_TAGS,
         actor=_ACTOR,
@@ -269,7 +269,7 @@ COMMANDS = {
         fixers=Field(
             ListOf(Choice((*FIXERS, "all")), allow_empty=False), "Fixers to use.", flag="fix"
         ),
-        apply=Field(Boolean(), "Carry the fixes out. With no fixer named, all of them."),
+        apply=Field(Boolean(), "Apply the fixes. With no fixer named, all of them."),
         project_root=_ROOT,
         rules_file=_RULES,
         tags_file=_TAGS,

@@ -69,5 +69,7 @@ def summary_of(plan: Json) -> str:
 
 
 def _overlay(old: Json, new: Json) -> Json:
-    tidy = {k: sorted(set(value)) if isinstance(value, list) else value for k, value in new.items()}
-    return {key: value for key, value in (old | tidy).items() if value}
+    normalized = {
+        k: sorted(set(value)) if isinstance(value, list) else value for k, value in new.items()
+    }
+    return {key: value for key, value in (old | normalized).items() if value}

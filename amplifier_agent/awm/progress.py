@@ -1,4 +1,4 @@
-"""Where a receipt's work stands now: its changes, its scope, and the gates that it has not met.
+"""The current state of a receipt's work: its changes, its scope, and the gates that it has not met.
 
 A gate is judged by the record of what ran, never by a task's status alone, which anyone can set.
 """
@@ -6,8 +6,13 @@ A gate is judged by the record of what ran, never by a task's status alone, whic
 from contextlib import suppress
 
 from amplifier_agent.awm import plans
-from amplifier_agent.awm.definitions import Check, Definitions, Gate, Situation
-from amplifier_agent.awm.paths import MANAGED, clean_path, covered
+from amplifier_agent.awm.definitions import (
+    CheckDefinition,
+    Definitions,
+    GateDefinition,
+    SelectionContext,
+)
+from amplifier_agent.awm.paths import MANAGED, clean_path, in_scope
 from amplifier_agent.awm.plans import VERIFY_TASK
 from amplifier_agent.awm.project import Project
 from amplifier_agent.awm.values import digest
@@ -28,21 +33,21 @@ class Progress:
             self.plan = plans.stored_or_new(store, receipt_id)
             self.verification = store.last_verification(receipt_id)
         self.changes = project.tree.changes(self.baseline)
-        self.situation = Situation(
+        self.selection_context = SelectionContext(
             self.receipt["phase"], self.receipt["resolved_tags"], self.changes.paths
         )
         self.scope = self._scope()
 
     def out_of_scope(self) -> list[str]:
-        return [path for path in self.changes.paths if not covered(path, self.scope)]
+        return [path for path in self.changes.paths if not in_scope(path, self.scope)]
 
-    def required_gates(self) -> list[Gate]:
+    def required_gates(self) -> list[GateDefinition]:
         declared = self.project.definitions.gates
         if not declared:
-            return [Gate(VERIFY_TASK)] if self.changes.files else []
-        required: dict[str, Gate] = {}
+            return [GateDefinition(VERIFY_TASK)] if self.changes.files else []
+        required: dict[str, GateDefinition] = {}
         for gate in declared:
-            if gate.applies(self.situation):
+            if gate.applies(self.selection_context):
                 required.setdefault(gate.key, gate)
         return list(required.values())
 
@@ -51,14 +56,16 @@ class Progress:
         problems = ((gate.key, self._gate_problem(gate)) for gate in self.required_gates())
         return [f"{key} {problem}" for key, problem in problems if problem]
 
-    def review_fingerprint(self, gate: Gate) -> str:
+    def review_fingerprint(self, gate: GateDefinition) -> str:
         reviewer = (gate.key, gate.source, gate.command, gate.scripts)
         work = (self.project.id, self.receipt_id, sorted(self.scope), self.changes.fingerprint)
         return f"sha256:{digest(reviewer, work)}"
 
     def verification_problem(self, verification: Json | None) -> str:
-        """Why a verification does not vouch for the files as they are; empty if it does."""
-        required = [c for c in self._checks(verification) if c.selector.reasons(self.situation)]
+        """Why a verification does not cover the current files; empty if it does."""
+        required = [
+            c for c in self._checks(verification) if c.selector.reasons(self.selection_context)
+        ]
         if not verification:
             if required:
                 return "is missing: run `verify` with this receipt"
@@ -70,7 +77,9 @@ class Progress:
         if failed := [result["test_id"] for result in results if result["status"] != "passed"]:
             return f"is blocked: {', '.join(failed)} did not pass"
         if changed := self.changed_since(verification["files"]):
-            return f"is stale: {name_some(changed)} changed after `verify` began; run it again"
+            return (
+                f"is stale: {abbreviate_paths(changed)} changed after `verify` began; run it again"
+            )
         passed = {result["definition_hash"] for result in results}
         if skipped := [check.id for check in required if check.hash not in passed]:
             return f"is incomplete: the last `verify` did not run {', '.join(skipped)}"
@@ -79,7 +88,7 @@ class Progress:
     def changed_since(self, files: Json) -> list[str]:
         return sorted({path for path, _ in files.items() ^ self.changes.files.items()})
 
-    def _checks(self, verification: Json | None) -> list[Check]:
+    def _checks(self, verification: Json | None) -> list[CheckDefinition]:
         """The project's own checks. Another file counts only where it has none."""
         definitions = self.project.definitions
         if verification and "tests_file" in verification:
@@ -90,7 +99,7 @@ class Progress:
                 )
         return definitions.checks
 
-    def _gate_problem(self, gate: Gate) -> str:
+    def _gate_problem(self, gate: GateDefinition) -> str:
         if gate.key == VERIFY_TASK and not gate.command:
             return self.verification_problem(self.verification)
         how = f"run `review --key {gate.key}{' --run' if gate.command else ''}`"
@@ -101,10 +110,12 @@ class Progress:
         with self.project.store() as store:
             attempts = store.attempts(self.receipt_id, gate.key)
         if not gate.command:
-            signed = [attempt["files"] for attempt in attempts if "files" in attempt]
-            changed = self.changed_since(signed[-1]) if signed else []
+            reviewed = [attempt["files"] for attempt in attempts if "files" in attempt]
+            changed = self.changed_since(reviewed[-1]) if reviewed else []
             return (
-                f"is stale: {name_some(changed)} changed after the review; {how}" if changed else ""
+                f"is stale: {abbreviate_paths(changed)} changed after the review; {how}"
+                if changed
+                else ""
             )
         if not any("fingerprint" in attempt for attempt in attempts):
             return f"has never been run: {how}"
@@ -112,7 +123,7 @@ class Progress:
             return f"is stale: the files or the scope changed after the review; {how}"
         return "" if latest["passed"] else f"did not pass its last attempt: {how}"
 
-    def latest_attempt(self, gate: Gate, attempts: list[Json]) -> Json | None:
+    def latest_attempt(self, gate: GateDefinition, attempts: list[Json]) -> Json | None:
         """The last run of the reviewer on the work as it is now."""
         fingerprint = self.review_fingerprint(gate)
         return next((a for a in reversed(attempts) if a.get("fingerprint") == fingerprint), None)
@@ -128,6 +139,6 @@ class Progress:
         return scope
 
 
-def name_some(paths: list[str], shown: int = 5) -> str:
+def abbreviate_paths(paths: list[str], shown: int = 5) -> str:
     more = f" and {len(paths) - shown} more" if len(paths) > shown else ""
     return ", ".join(paths[:shown]) + more

@@ -9,7 +9,7 @@ from amplifier_agent.awm.errors import INVALID_INPUT, AwmError
 from amplifier_agent.awm.runner import LocalRunner, Runner
 from amplifier_agent.awm.settings import Settings
 from amplifier_agent.awm.store import Store
-from amplifier_agent.awm.tree import LocalTree, Tree
+from amplifier_agent.awm.tree import ChangeTracker, LocalTree
 
 
 class Project:
@@ -29,13 +29,13 @@ class Project:
         self.id = project_id or settings.project_id
         self.definitions = Definitions(settings, files)
         self.runner: Runner = LocalRunner(self.root, settings.env)
-        self.tree: Tree = LocalTree(settings)
+        self.tree: ChangeTracker = LocalTree(settings)
         self.enforces_scope = True
         self.request_id = ""
 
     @contextmanager
     def store(self, write: bool = False) -> Iterator[Store]:
-        """One transaction. It holds others up, so run neither git nor a check inside it."""
+        """One transaction. It blocks other writers, so run neither git nor a check inside it."""
         self.settings.check_database_path()  # Each time: a patch may have added a link.
         with transaction(self.settings.database, write) as connection:
             yield Store(connection, self.id)

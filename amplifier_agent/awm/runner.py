@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from amplifier_agent.awm.values import present
+from amplifier_agent.awm.values import omit_empty
 from amplifier_agent.core.errors import describe_os_error
 from amplifier_agent.core.jsonio import Json, dumps
 from amplifier_agent.core.program import archive_path
@@ -25,9 +25,9 @@ class Invocation(NamedTuple):
         AWM_EXECUTABLE comes with them, so that a script finds us when we are not on PATH.
         """
         env = dict(self.env)
-        for name, value in (variables | present(EXECUTABLE=_executable())).items():
+        for name, value in (variables | omit_empty(EXECUTABLE=_executable())).items():
             text = value if isinstance(value, str) else dumps(value)
-            # Not JSON on purpose: a script must fail on it, not carry on with part of a list.
+            # Not JSON on purpose: a script must fail on it, not continue with part of a list.
             env[f"AWM_{name}"] = text if len(text) <= MAX_VARIABLE_BYTES else "too-long"
         return self._replace(env=env)
 
@@ -40,7 +40,7 @@ class Outcome(NamedTuple):
 
     def report(self) -> Json:
         code = {} if self.exit_code is None else {"exit_code": self.exit_code}
-        return code | present(
+        return code | omit_empty(
             stdout_excerpt=self.stdout.strip(), stderr_excerpt=self.stderr.strip()
         )
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from amplifier_agent.awm import paths
 from amplifier_agent.awm.errors import INVALID_INPUT, AwmError
 from amplifier_agent.awm.payloads import PROJECT_ID
-from amplifier_agent.awm.values import now, present
+from amplifier_agent.awm.values import now, omit_empty
 from amplifier_agent.core.booleans import parse_bool
 from amplifier_agent.core.jsonio import Json, dumps
 
@@ -84,9 +84,9 @@ class Settings:
         return name if len(name) > 1 else f"project-{name}".rstrip("-")
 
     def actor(self) -> Json:
-        """Who is acting, as far as the environment tells."""
+        """The harness, model and session that the environment names."""
         detected = next((name for key, name in _HARNESSES.items() if self.env.get(key)), "")
-        return present(
+        return omit_empty(
             harness=self.get("AWM_ACTOR_HARNESS") or detected,
             model=self.get("AWM_ACTOR_MODEL"),
             session_id=self.get("AWM_ACTOR_SESSION"),

@@ -70,8 +70,8 @@ class Store:
     def last_run(self, receipt_id: str) -> Json | None:
         return self._one("runs", "receipt = ? ORDER BY id DESC", receipt_id)
 
-    def runs_since(self, moment: str) -> list[Json]:
-        return self._all("runs", "updated_at >= ? ORDER BY updated_at", moment)
+    def runs_since(self, timestamp: str) -> list[Json]:
+        return self._all("runs", "updated_at >= ? ORDER BY updated_at", timestamp)
 
     def add_run(self, run: Json) -> int:
         number, name = self._next_id("runs"), run["receipt_id"]
@@ -93,17 +93,17 @@ class Store:
         return self._all(table, f"{where} ORDER BY updated_at DESC LIMIT ?", *values, limit or -1)
 
     def pointer(self, address: str) -> Json | None:
-        return self._one("pointers", "address = ?", _exact(address))
+        return self._one("pointers", "address = ?", _as_blob(address))
 
     def pointers(self) -> dict[str, Json]:
         return {pointer["address"]: pointer for pointer in self._all("pointers", "1")}
 
     def save_pointer(self, pointer: Json) -> None:
-        self._put("pointers", pointer, address=_exact(pointer["address"]))
+        self._put("pointers", pointer, address=_as_blob(pointer["address"]))
 
     def remove_pointer(self, address: str) -> None:
         statement = "DELETE FROM pointers WHERE project = ? AND address = ?"
-        self._connection.execute(statement, (self._project, _exact(address)))
+        self._connection.execute(statement, (self._project, _as_blob(address)))
 
     def session(self, session_id: str) -> Json | None:
         return self._one("sessions", "id = ?", well_formed(session_id))
@@ -124,8 +124,8 @@ class Store:
 
     def _put(self, table: str, body: Json, **columns: Any) -> None:
         columns |= {"project": self._project, "body": dumps(body)}
-        names, blanks = ", ".join(columns), ", ".join("?" * len(columns))
-        statement = f"REPLACE INTO {table} ({names}) VALUES ({blanks})"
+        names, placeholders = ", ".join(columns), ", ".join("?" * len(columns))
+        statement = f"REPLACE INTO {table} ({names}) VALUES ({placeholders})"
         self._connection.execute(statement, list(columns.values()))
 
     def _put_listed(self, table: str, body: Json, words: Iterable[str], **columns: Any) -> None:
@@ -138,6 +138,6 @@ def _searchable(text: str) -> str:
     return well_formed(text).casefold()
 
 
-def _exact(name: str) -> bytes:
+def _as_blob(name: str) -> bytes:
     """A file's name need not be valid UTF-8, which SQLite's text has to be."""
     return name.encode(errors="surrogatepass")

@@ -29,10 +29,10 @@ class Tags:
             self._canonical |= {alias: tag for tag, aliases in layer.items() for alias in aliases}
             self._canonical |= {tag: tag for tag in layer}
 
-    def normalise(self, tags: Iterable[str]) -> list[str]:
+    def normalize(self, tags: Iterable[str]) -> list[str]:
         return sorted({self._canonical.get(tag, tag) for tag in tags})
 
     def found_in(self, text: str) -> list[str]:
         text = text.lower()
         words = re.findall(r"[^\W_]+(?:[._:/-]+[^\W_]+)*", text) + re.findall(r"[^\W_]+", text)
-        return self.normalise(self._canonical.keys() & words)[:MAX_TASK_TAGS]
+        return self.normalize(self._canonical.keys() & words)[:MAX_TASK_TAGS]

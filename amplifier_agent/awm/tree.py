@@ -25,7 +25,7 @@ MAX_FILES_WITHOUT_GIT = 200_000
 
 class Changes(NamedTuple):
     files: Mapping[str, str]  # Each changed path, with text that changes when the file does.
-    uncommitted: Sequence[str] = ()  # All that differs from HEAD, however old the difference.
+    uncommitted: Sequence[str] = ()  # Every path that differs from HEAD.
     head: str = ""
     branch: str = ""
 
@@ -38,7 +38,7 @@ class Changes(NamedTuple):
         return digest(dict(self.files))
 
 
-class Tree(Protocol):
+class ChangeTracker(Protocol):
     def baseline(self) -> Json:
         """The present state, to be stored on a receipt."""
 
@@ -63,7 +63,7 @@ class LocalTree:
             except GitError as error:
                 self._settings.log("warn", "reading_without_git", reason=error.message)
             else:
-                files = self.states(status.suspects)
+                files = self.states(status.candidates)
                 return {"head": status.head, "files": files, "managed": self.states(MANAGED)}
         return {"files": self.states(self.walk())}
 
@@ -74,23 +74,27 @@ class LocalTree:
             return Changes({p: now for p, now in states.items() if now != known.get(p, DELETED)})
         status = self.git.status()
         committed = self.git.between(baseline["head"], status.head)
-        blobs = status.suspects | committed
+        blobs = status.candidates | committed
         # Restoring a file in the folder does not take its change out of the commits.
-        masked = committed.keys() & status.suspects.keys()
+        masked = committed.keys() & status.candidates.keys()
         files = {
             path: now
             for path, now in self.states({*known, *blobs}).items()
             if path in masked
-            or (now != known[path] if path in known else not self._holds(path, now, blobs[path]))
+            or (
+                now != known[path]
+                if path in known
+                else not self._matches_blob(path, now, blobs[path])
+            )
         }
-        uncommitted = sorted(status.suspects.keys() - self.never_changes)
+        uncommitted = sorted(status.candidates.keys() - self.never_changes)
         return Changes(files, uncommitted, status.head, status.branch)
 
     def states(self, paths: Iterable[str]) -> dict[str, str]:
         return {path: self._state(path) for path in paths if path not in self.never_changes}
 
     def walk(self) -> list[str]:
-        """Every file and link, but for git's own folder and the caches that checks write."""
+        """Every file and link, except git's own folder and the caches that checks write."""
         found: list[str] = []
         pending = [""]
         while pending:
@@ -117,8 +121,8 @@ class LocalTree:
         inner = LocalTree(Settings(self._settings.env, full), self.git.cancel).baseline()
         return f"{digest(inner)} repository"
 
-    def _holds(self, path: str, state: str, blob: Blob | None) -> bool:
-        """Whether the file is after all what the commit holds, as when an edit was undone."""
+    def _matches_blob(self, path: str, state: str, blob: Blob | None) -> bool:
+        """Whether the file equals the committed one, as it does after an edit is undone."""
         if blob is None or blob.mode == ABSENT_MODE or state == DELETED:
             return blob is not None and blob.mode == ABSENT_MODE and state == DELETED
         if blob.mode != _MODES.get(state.partition(" ")[2]):
@@ -167,5 +171,5 @@ def _entries(folder: str) -> dict[str, bool]:
     try:
         with os.scandir(folder) as entries:
             return {entry.name: entry.is_dir(follow_symlinks=False) for entry in entries}
-    except OSError:  # What it held then counts as deleted.
+    except OSError:  # Its files then count as deleted.
         return {}

@@ -9,7 +9,7 @@ from typing import Any
 from amplifier_agent.core.jsonio import Json
 
 
-def present(**fields: Any) -> Json:
+def omit_empty(**fields: Any) -> Json:
     """The fields that are not empty, false or zero, which the wire format leaves out."""
     return {name: value for name, value in fields.items() if value}
 
@@ -25,7 +25,7 @@ def now(days_ago: int = 0) -> str:
 
 
 def readable_json(value: Any, indent: int | None = 2) -> str:
-    """Letters stay letters. What would steer a terminal, or UTF-8 cannot hold, is escaped."""
+    """JSON with non-ASCII text kept, and control characters and lone surrogates escaped."""
     text = json.dumps(value, indent=indent, ensure_ascii=False)
     if text.isascii():
         return text

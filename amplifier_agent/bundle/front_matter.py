@@ -13,7 +13,7 @@ _OPENING = re.compile(r"\s*---[ \t]*\n")
 _CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*$", re.MULTILINE)
 _SETTING = re.compile(
     r"""^(?P<key>(?P<indent>[ \t]*)[\w-]+:[ \t]+)
-    (?: [|>][-+\d]*[ \t]*$ (?:\n(?P=indent)[ \t].*|\n$)*  # A block, which may hold anything.
+    (?: [|>][-+\d]*[ \t]*$ (?:\n(?P=indent)[ \t].*|\n$)*  # A block scalar.
       | (?P<text>[^\s#].*
           (?:\n(?P=indent)[ \t]+(?![a-z_-]+:\s)\S.*)*)  # More lines, unless they look like keys.
     )""",
@@ -22,12 +22,12 @@ _SETTING = re.compile(
 _REFUSED_BY_YAML = re.compile("[\x7f-\x9f\ufffe\uffff]")
 
 
-class Page(NamedTuple):
+class MarkdownFile(NamedTuple):
     settings: Json  # Keys are in lower case, with hyphens for underscores.
     body: str
 
 
-def read_page(path: str) -> Page:
+def read_markdown(path: str) -> MarkdownFile:
     """Raises `OSError`, or `ValueError` with what is wrong."""
     if not os.path.isfile(path):
         raise ValueError("it is not a file")
@@ -36,23 +36,25 @@ def read_page(path: str) -> Page:
     if len(data) > MAX_BYTES:
         raise ValueError(f"it is larger than the limit of {MAX_BYTES >> 20} MiB")
     try:
-        return parse_page(data.decode("utf-8-sig"))
+        return parse_markdown(data.decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise ValueError("it is not UTF-8; save it as that") from None
 
 
-def parse_page(text: str) -> Page:
+def parse_markdown(text: str) -> MarkdownFile:
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     if not (opening := _OPENING.match(text)):
-        return Page({}, text.strip())
+        return MarkdownFile({}, text.strip())
     if not (closing := _CLOSING.search(text, opening.end())):
         raise ValueError("its front matter has no closing line of ---")
     # The leading line breaks make YAML's line numbers those of the file.
     header = "\n" * opening[0].count("\n") + text[opening.end() : closing.start()]
-    return Page(normal_keys(_settings(header), "its front matter"), text[closing.end() :].strip())
+    return MarkdownFile(
+        normalize_settings(_settings(header), "its front matter"), text[closing.end() :].strip()
+    )
 
 
-def normal_keys(block: Any, name: str) -> Json:
+def normalize_settings(block: Any, name: str) -> Json:
     if not isinstance(block, dict | None):
         raise ValueError(f"{name} must be lines of `key: value`")
     return {str(key).lower().replace("_", "-"): value for key, value in (block or {}).items()}

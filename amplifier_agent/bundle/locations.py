@@ -1,4 +1,4 @@
-"""Where skills and modes are looked for. Every turn asks, so this stays cheap to import."""
+"""Where skills and modes are found, and which takes precedence. Every turn imports this."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -22,9 +22,9 @@ def named_skill_roots(config: HostConfig, cwd: str, env: Mapping[str, str]) -> l
 
 
 def user_skill_roots(config: HostConfig, cwd: str, env: Mapping[str, str]) -> list[str]:
-    """In order of rank. Named ones come even if they are missing, so that it can be reported."""
-    usual = filter(os.path.isdir, _absolute(_SKILL_FOLDERS, cwd, env))
-    return _distinct([*named_skill_roots(config, cwd, env), *usual])
+    """In order of precedence. Named folders are included even if missing, to be reported."""
+    defaults = filter(os.path.isdir, _absolute(_SKILL_FOLDERS, cwd, env))
+    return _distinct([*named_skill_roots(config, cwd, env), *defaults])
 
 
 def user_mode_roots(cwd: str, env: Mapping[str, str]) -> list[str]:
@@ -52,13 +52,13 @@ class Listed(Protocol):
     def source(self) -> str: ...
 
 
-def listing(ranked: Iterable[Listed]) -> list[Json]:
-    """An entry for the first of each name, which names those that it hides."""
+def listing(by_precedence: Iterable[Listed]) -> list[Json]:
+    """An entry for the first of each name, which lists those that it shadows."""
     entries: dict[str, Json] = {}
-    for item in ranked:
+    for item in by_precedence:
         if entry := entries.get(item.name):
             entry["shadowed"].append({"source": item.source})
         else:
-            facts = {"name": item.name, "description": item.description, "source": item.source}
-            entries[item.name] = {**facts, "shadowed": []}
+            fields = {"name": item.name, "description": item.description, "source": item.source}
+            entries[item.name] = {**fields, "shadowed": []}
     return [entries[name] for name in sorted(entries)]

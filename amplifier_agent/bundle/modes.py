@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from amplifier_agent.bundle.front_matter import as_text, normal_keys, read_page
+from amplifier_agent.bundle.front_matter import as_text, normalize_settings, read_markdown
 from amplifier_agent.bundle.locations import listing, user_mode_roots
 from amplifier_agent.bundle.manifest import built_in_source, built_in_text, manifest
 from amplifier_agent.core.errors import AgentError, describe_os_error
 from amplifier_agent.core.events import Emit, Warned
 from amplifier_agent.core.jsonio import Json
 
-RULES = ("block", "confirm", "warn", "safe")  # A tool that is under two gets the stricter.
+RULES = ("block", "confirm", "warn", "safe")  # A tool in two lists gets the stricter rule.
 
 
 class Mode(NamedTuple):
@@ -21,7 +21,7 @@ class Mode(NamedTuple):
     description: str
     source: str
     body: str
-    other_names: tuple[str, ...]
+    aliases: tuple[str, ...]
     tools: Mapping[str, list[str]]
     default_rule: str
 
@@ -34,12 +34,12 @@ class Mode(NamedTuple):
 
 def find_mode(name: str, cwd: str, env: Mapping[str, str], warn: Emit) -> Mode:
     skipped: list[Warned] = []
-    modes = list(_ranked(cwd, env, skipped.append))
+    modes = list(_by_precedence(cwd, env, skipped.append))
     for warning in skipped:
         warn(warning)
     wanted = name.strip().lower()
     matches = [mode for mode in modes if mode.name.lower() == wanted]
-    if matches := matches or [mode for mode in modes if wanted in mode.other_names]:
+    if matches := matches or [mode for mode in modes if wanted in mode.aliases]:
         return matches[0]
     names = ", ".join(sorted({mode.name for mode in modes}))
     message = " ".join([f"There is no mode {name!r}.", *(one.message for one in skipped[:5])])
@@ -47,10 +47,12 @@ def find_mode(name: str, cwd: str, env: Mapping[str, str], warn: Emit) -> Mode:
 
 
 def list_modes(cwd: str, env: Mapping[str, str], warn: Emit) -> list[Json]:
-    return listing(_ranked(cwd, env, warn))
+    return listing(_by_precedence(cwd, env, warn))
 
 
-def _ranked(cwd: str, env: Mapping[str, str], warn: Callable[[Warned], None]) -> Iterator[Mode]:
+def _by_precedence(
+    cwd: str, env: Mapping[str, str], warn: Callable[[Warned], None]
+) -> Iterator[Mode]:
     for root in user_mode_roots(cwd, env):
         try:
             files = sorted(os.listdir(root))
@@ -60,7 +62,7 @@ def _ranked(cwd: str, env: Mapping[str, str], warn: Callable[[Warned], None]) ->
         for file in files:
             if file.lower().endswith(".md") and not file.startswith("."):
                 try:
-                    settings, body = read_page(f"{root}/{file}")
+                    settings, body = read_markdown(f"{root}/{file}")
                     yield _mode(file[:-3], _mode_block(settings), body, f"{root}/{file}")
                 except (OSError, ValueError) as error:
                     reason = getattr(error, "strerror", None) or error
@@ -71,20 +73,20 @@ def _ranked(cwd: str, env: Mapping[str, str], warn: Callable[[Warned], None]) ->
 
 
 def _mode_block(settings: Json) -> Json:
-    """A rule at the wrong depth would go unheeded, and the mode allow more than it seems to."""
-    block = normal_keys(settings.get("mode", settings), "mode")
+    """A rule at the wrong depth would be ignored, so the mode would allow more than intended."""
+    block = normalize_settings(settings.get("mode", settings), "mode")
     beside = settings.keys() & {"tools", "default-action"} if "mode" in settings else set()
-    if stray := sorted(beside - block.keys()):
-        raise ValueError(f"{stray[0].replace('-', '_')} must be indented under mode")
-    if stray := sorted((settings.keys() | block.keys()) & set(RULES)):
-        raise ValueError(f"{stray[0]} must be indented under tools")
+    if misplaced := sorted(beside - block.keys()):
+        raise ValueError(f"{misplaced[0].replace('-', '_')} must be indented under mode")
+    if misplaced := sorted((settings.keys() | block.keys()) & set(RULES)):
+        raise ValueError(f"{misplaced[0]} must be indented under tools")
     return block
 
 
 def _mode(file_name: str, block: Any, body: str, source: str) -> Mode:
-    if not (settings := normal_keys(block, "mode")):
+    if not (settings := normalize_settings(block, "mode")):
         raise ValueError("it needs front matter with a `mode:` block")
-    tools = normal_keys(settings.get("tools"), "tools")
+    tools = normalize_settings(settings.get("tools"), "tools")
     if unknown := sorted(set(tools) - set(RULES)):
         raise ValueError(f"tools has no list {unknown[0]!r}; the lists are {', '.join(RULES)}")
     default = as_text(settings.get("default-action")).lower() or "block"

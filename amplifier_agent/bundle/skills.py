@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from amplifier_agent.bundle.front_matter import as_text, normal_keys, read_page
+from amplifier_agent.bundle.front_matter import as_text, normalize_settings, read_markdown
 from amplifier_agent.bundle.locations import SKILL_MARKER, listing, user_skill_roots
 from amplifier_agent.bundle.manifest import built_in_source, built_in_text, manifest
 from amplifier_agent.core.booleans import parse_bool
@@ -23,7 +23,7 @@ class Skill(NamedTuple):
     description: str
     source: str
     body: str
-    other_names: tuple[str, ...]  # With its folder's, since a user cannot type a name with spaces.
+    aliases: tuple[str, ...]  # Includes the folder's name, since a command cannot contain spaces.
     for_model: bool  # Otherwise it is a slash command, which only a user starts.
     forks: bool
     model_role: str
@@ -46,7 +46,7 @@ def parse_marker(prompt: str) -> tuple[str, str]:
 
 
 class Skills:
-    """A skill's file is read when the search gets to it, and once."""
+    """The available skills. Each file is read lazily, and only once."""
 
     def __init__(self, config: HostConfig, cwd: str, env: Mapping[str, str], warn: Emit) -> None:
         self._warn = warn
@@ -57,21 +57,21 @@ class Skills:
     def __iter__(self) -> Iterator[Skill]:
         """The first of each name."""
         names = set()
-        for skill in self._ranked():
+        for skill in self._by_precedence():
             if skill.name not in names:
                 names.add(skill.name)
                 yield skill
 
     def find(self, name: str) -> Skill | None:
         exact = next((skill for skill in self if skill.name == name), None)
-        return exact or next((skill for skill in self if name.lower() in skill.other_names), None)
+        return exact or next((skill for skill in self if name.lower() in skill.aliases), None)
 
     def commands(self) -> list[Json]:
         """What `skills list` shows."""
         names = {skill.name for skill in self if not skill.for_model}
-        return listing(skill for skill in self._ranked() if skill.name in names)
+        return listing(skill for skill in self._by_precedence() if skill.name in names)
 
-    def _ranked(self) -> Iterator[Skill]:
+    def _by_precedence(self) -> Iterator[Skill]:
         position = 0
         while True:
             with self._lock:
@@ -85,13 +85,13 @@ class Skills:
     def _discover(self, roots: list[str]) -> Iterator[Skill]:
         for name, settings in manifest()["skills"].items():
             file = f"skills/{name}.md"
-            given = normal_keys(settings, name)
+            given = normalize_settings(settings, name)
             yield _skill(name, given, built_in_text(file), built_in_source(file))
         seen: set[tuple[int, int]] = set()
         for root in roots:
             for path in self._files(root, MAX_DEPTH, seen):
                 try:
-                    page = read_page(path)
+                    page = read_markdown(path)
                     if not page.settings:
                         raise ValueError("it needs front matter with a name and a description")
                     yield _skill(os.path.basename(os.path.dirname(path)), *page, path)
@@ -132,7 +132,7 @@ def _skill(folder_name: str, settings: Json, body: str, source: str) -> Skill:
         description,
         source,
         body or description,
-        other_names=(name.lower(), folder_name.lower()),
+        aliases=(name.lower(), folder_name.lower()),
         for_model=not hidden,
         forks=as_text(settings.get("context")).lower() == "fork",
         model_role=as_text(role[0] if isinstance(role, list) and role else role).lower(),

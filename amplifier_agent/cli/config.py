@@ -22,7 +22,7 @@ _SECRET_IN_URL = re.compile(rf"(?<=://)[^/]+(?=@)|(?<=[?&])([\w-]*{_SECRET}=)[^&
 def build_parser(prog: str) -> Parser:
     parser = Parser(prog, description="Inspect the configuration.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    summary = "Print the resolved configuration as JSON, with keys hidden."
+    summary = "Print the resolved configuration as JSON, with secrets redacted."
     show = commands.add_parser("show", help=summary, description=summary)
     show.add_argument("--config", metavar="PATH", help="The host config, a JSON file.")
     return parser
@@ -36,7 +36,7 @@ def main(argv: list[str], prog: str) -> int:
         "provider": {"value": HostConfig().provider.module, "source": "bundle.default_provider"},
         "host_config": origin,
         "skills": {
-            "skills": _without_keys([built_in_source("skills"), *config.skill_folders]),
+            "skills": _redacted([built_in_source("skills"), *config.skill_folders]),
             "visibility": config.skill_visibility,
         },
         "amplifier_agent_home": {"value": agent_home(env), "source": home_source},
@@ -57,18 +57,18 @@ def _host_config(flag: str | None, env: Mapping[str, str]) -> tuple[HostConfig, 
     except AgentError as error:
         problem = {"code": error.code, "message": error.message}
         return HostConfig(), {**origin, "parsed": None, "parse_error": problem}
-    return config, {**origin, "parsed": _without_keys(config.document)}
+    return config, {**origin, "parsed": _redacted(config.document)}
 
 
-def _without_keys(value: Any, secret: bool = False) -> Any:
-    """This output gets pasted into bug reports."""
+def _redacted(value: Any, secret: bool = False) -> Any:
+    """Redact secrets, since this output gets pasted into bug reports."""
     if isinstance(value, dict):
         return {
-            name: _without_keys(inner, secret or bool(_SECRET_NAME.search(name)))
+            name: _redacted(inner, secret or bool(_SECRET_NAME.search(name)))
             for name, inner in value.items()
         }
     if isinstance(value, list):
-        return [_without_keys(inner, secret) for inner in value]
+        return [_redacted(inner, secret) for inner in value]
     if isinstance(value, str) and value:
         return REDACTED if secret else _SECRET_IN_URL.sub(rf"\1{REDACTED}", value)
     return value

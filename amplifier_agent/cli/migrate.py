@@ -30,7 +30,7 @@ def build_parser(prog: str) -> Parser:
 def main(argv: list[str], prog: str) -> int:
     as_json = build_parser(prog).parse_args(argv).output == "json"
     try:
-        # This order takes flat sessions under an XDG root all the way.
+        # In this order, flat sessions under an XDG root go through both steps.
         folders = _attempt("xdg", migrations.migrate_xdg)
         sessions = _attempt("sessions", migrations.migrate_sessions)
     except AgentError as error:
@@ -43,7 +43,7 @@ def main(argv: list[str], prog: str) -> int:
     else:
         print(f"XDG folders: {_summary(folders)}\nSessions: {_summary(sessions)}")
     for source, target in (*folders.collided, *sessions.collided):
-        note = f"[warning] {source} stays, as {target} is taken. Merge or move one of them by hand."
+        note = f"[warning] {source} was not moved: {target} exists. Merge or move one by hand."
         print(printable(note), file=sys.stderr)
     return 0
 
@@ -57,7 +57,7 @@ def _attempt(name: str, step: Callable[[Mapping[str, str]], Migration]) -> Migra
         raise AgentError("runtime", problem, remedy) from error
     except OSError as error:
         problem = f"{name}-migration-failed: {describe_os_error(error)}"
-        remedy = "Nothing is lost. Mend the cause, then run it again."
+        remedy = "Nothing is lost. Fix the cause, then run it again."
         raise AgentError("runtime", problem, remedy) from error
 
 

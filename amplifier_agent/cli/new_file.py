@@ -1,4 +1,4 @@
-"""Output files that hold conversations: private, whole, and never in another file's place."""
+"""Output files that hold conversations: private, atomic, and never overwriting a file."""
 
 import os
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from amplifier_agent.core.paths import expand_user
 
 
 def check_destination(flag: str, given: str, env: Mapping[str, str]) -> str:
-    """The absolute path, at which a file can be made."""
+    """Check that a new file can be created, and return its absolute path."""
     path = os.path.join(os.getcwd(), expand_user(given, env))
     folder, name = os.path.split(path)
     if given == "-" or not name:
@@ -35,7 +35,7 @@ def publish(path: str, text: str) -> None:
     try:
         os.link(draft, path)
     except OSError:
-        # Some shared folders have no hard links. A name that is taken fails here again.
+        # Some shared folders have no hard links. An existing name fails here too.
         os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
         os.replace(draft, path)
     finally:

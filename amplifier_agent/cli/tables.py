@@ -1,4 +1,4 @@
-"""Lists for people."""
+"""Plain-text tables."""
 
 from collections.abc import Sequence
 

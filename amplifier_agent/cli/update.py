@@ -13,13 +13,13 @@ from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.text import printable
 from amplifier_agent.update import managers, releases, swap
 from amplifier_agent.update.installation import Installation, detect
-from amplifier_agent.update.refs import as_ref, rank, version_of
+from amplifier_agent.update.refs import as_ref, version_key, version_of
 from amplifier_agent.update.source import Source
 
 
 @dataclass
-class Report:
-    """The JSON payload. It is filled in step by step, so a failure shows how far we came."""
+class UpdateReport:
+    """The JSON payload. It is filled in step by step, so a failure shows the progress made."""
 
     current: str = __version__
     latest: str | None = None
@@ -56,7 +56,7 @@ def main(argv: list[str], prog: str) -> int:
     if options.rollback and (options.check or options.tag or options.force):
         parser.error("--rollback conflicts with --check, --tag and --force")
     installation = detect()
-    report = Report(install_method=installation.method)
+    report = UpdateReport(install_method=installation.method)
     try:
         if options.rollback:
             text = _roll_back(installation, report)
@@ -68,15 +68,15 @@ def main(argv: list[str], prog: str) -> int:
         text = f"[error] {report.error}"
     if options.output == "json":
         print(json.dumps(asdict(report)))
-    # The payload has no room for the command to run by hand.
+    # The payload has no field for the manual command.
     if report.error or (options.output == "json" and report.action == "skipped_other"):
-        _note(text)
+        _print_stderr(text)
     elif options.output == "text":
         print(printable(text))
     return 2 if report.error else 0
 
 
-def _update(installation: Installation, options: argparse.Namespace, report: Report) -> str:
+def _update(installation: Installation, options: argparse.Namespace, report: UpdateReport) -> str:
     if installation.method == "editable" and not options.check:
         report.action = "skipped_editable"
         raise AgentError(
@@ -89,48 +89,48 @@ def _update(installation: Installation, options: argparse.Namespace, report: Rep
     report.tag, report.latest, report.release_url = ref, version_of(ref), source.page(ref) or None
     if options.check:
         report.action = "checked"
-        return _verdict(ref, options)
+        return _status_message(ref, options)
     if not _is_wanted(ref, options):
         report.action = "skipped_up_to_date"
-        return _verdict(ref, options)
+        return _status_message(ref, options)
     if installation.method == "other":
-        command = managers.command_by_hand(source, ref)
+        command = managers.manual_command(source, ref)
         report.action = "skipped_other"
         return f"This copy in {installation.path} cannot update itself. Run:\n  {command}"
     version = _install(installation, source, ref)
     report.action, report.latest = "updated", report.latest or version
-    if rank(version) != rank(report.latest):
-        _note(f"[warning] The release {ref} calls itself {version}.")
+    if version_key(version) != version_key(report.latest):
+        _print_stderr(f"[warning] The release {ref} reports version {version}.")
     return f"Updated amplifier-agent from {__version__} to {version} ({ref})."
 
 
 def _is_wanted(ref: str, options: argparse.Namespace) -> bool:
     if not version_of(ref):
         return True
-    if rank(ref) == rank(__version__):
+    if version_key(ref) == version_key(__version__):
         return bool(options.force)
-    return bool(options.tag) or rank(ref) > rank(__version__)
+    return bool(options.tag) or version_key(ref) > version_key(__version__)
 
 
-def _verdict(ref: str, options: argparse.Namespace) -> str:
+def _status_message(ref: str, options: argparse.Namespace) -> str:
     here = f"amplifier-agent {__version__}"
-    if rank(ref) == rank(__version__):
+    if version_key(ref) == version_key(__version__):
         return f"{here} is up to date."
     if options.tag:
         return f"{here} is installed. `amplifier-agent update --tag {ref}` would replace it."
-    if rank(ref) < rank(__version__):
+    if version_key(ref) < version_key(__version__):
         return f"{here} is up to date: it is newer than the latest release, {ref}."
     return f"{here} is installed, and {version_of(ref)} is available. Run `amplifier-agent update`."
 
 
 def _install(installation: Installation, source: Source, ref: str) -> str:
     if installation.method == "zipapp":
-        return swap.install(installation.path, source, ref, _note)
-    _note(f"Reinstalling {ref} with {installation.method}...")
+        return swap.install(installation.path, source, ref, _print_stderr)
+    _print_stderr(f"Reinstalling {ref} with {installation.method}...")
     return managers.reinstall(installation, source, ref)
 
 
-def _roll_back(installation: Installation, report: Report) -> str:
+def _roll_back(installation: Installation, report: UpdateReport) -> str:
     if installation.method != "zipapp":
         problem = f"Only the single file keeps its previous version; this is {installation.method}."
         raise AgentError("runtime", problem, "Name the version that you want with --tag.")
@@ -139,5 +139,5 @@ def _roll_back(installation: Installation, report: Report) -> str:
     return f"Rolled amplifier-agent back from {__version__} to {version}."
 
 
-def _note(text: str) -> None:
+def _print_stderr(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)

@@ -10,7 +10,7 @@ def timestamp() -> str:
 
 
 class Stopwatch:
-    """Unaffected by a clock that jumps."""
+    """Measures elapsed time on the monotonic clock."""
 
     def __init__(self) -> None:
         self._start = time.monotonic()

@@ -13,7 +13,7 @@ _TRANSPORT_CODES = (
 
 
 class AgentError(Exception):
-    """A failure with a stable `code`, a `message` and, where a user can mend it, a remedy."""
+    """A failure with a stable `code`, a `message` and, where a user can fix it, a remedy."""
 
     def __init__(self, code: str, message: str, remediation: str | None = None) -> None:
         super().__init__(message)
@@ -22,7 +22,7 @@ class AgentError(Exception):
         self.remediation = remediation
 
     def __reduce__(self) -> tuple[object, ...]:
-        """So that it can come back from a process pool, whatever a subclass's arguments are."""
+        """Keep it picklable for process pools, whatever arguments a subclass takes."""
         return type(self).__new__, (type(self), *self.args), vars(self)
 
     @property
@@ -39,7 +39,7 @@ class AgentError(Exception):
 
     @staticmethod
     def wrap(error: BaseException) -> "AgentError":
-        """Any exception as one of ours."""
+        """Convert any exception to an `AgentError`."""
         if isinstance(error, AgentError):
             return error
         if isinstance(error, OSError):
@@ -57,7 +57,7 @@ class AgentError(Exception):
 
 
 class Cancelled(BaseException):
-    """The turn's cancel token was set. Not an `Exception`, so no tool mistakes it for a fault."""
+    """The turn's cancel token was set. Not an `Exception`, so that tools do not catch it."""
 
 
 class Terminated(KeyboardInterrupt):

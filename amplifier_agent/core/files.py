@@ -10,7 +10,7 @@ StrPath = str | os.PathLike[str]
 
 
 def make_private_folder(path: StrPath) -> None:
-    """Like `mkdir -p`, but every folder that it creates is for its owner alone."""
+    """Like `mkdir -p`, but every folder that it creates has mode 0700."""
     path = os.path.abspath(path)
     if not os.path.isdir(path):
         make_private_folder(os.path.dirname(path))
@@ -43,7 +43,7 @@ def write_atomic(
 
 
 def sync_folder(path: StrPath) -> None:
-    """Make the names in a folder survive a power cut."""
+    """Flush a folder's entries to disk, so that they survive a power failure."""
     fd = os.open(path, os.O_RDONLY)
     try:
         os.fsync(fd)
@@ -55,7 +55,7 @@ def sync_folder(path: StrPath) -> None:
 def locked(path: StrPath, timeout: float | None = None) -> Iterator[None]:
     """Hold an exclusive lock on the file `path`, or raise `TimeoutError`.
 
-    The kernel drops the lock with its holder, so a kill leaves nothing stale.
+    The kernel releases the lock when its holder exits, so a kill leaves no stale lock.
     """
     fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:

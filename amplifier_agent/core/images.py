@@ -1,4 +1,4 @@
-"""The pictures that every provider accepts."""
+"""The image formats that every provider accepts."""
 
 from binascii import b2a_base64
 
@@ -21,7 +21,7 @@ def image_type(data: bytes) -> str | None:
 
 
 def to_image(data: bytes) -> Image:
-    """Raises `ValueError` with the reason why no model can take it."""
+    """Raises `ValueError` if the format or the size is not supported."""
     if not (kind := image_type(data)):
         raise ValueError("it is not a PNG, JPEG, GIF or WebP image")
     if len(data) > MAX_IMAGE_BYTES:

@@ -19,13 +19,13 @@ dumps_readable = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).enc
 
 
 def loads(data: str | bytes) -> Any:
-    """Other people's JSON. Whatever is wrong with it is a `ValueError`; bytes may have a BOM."""
+    """Parse untrusted JSON. Every problem is a `ValueError`. Bytes may start with a BOM."""
     try:
         value = json.loads(data, parse_constant=_refuse, parse_float=_finite, strict=False)
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
     if isinstance(data, str) and data.count("[") + data.count("{") < MAX_DEPTH:
-        return value  # As every event of a stream does.
+        return value  # Too few brackets to be too deep, as in a typical stream event.
     level = [value]
     for _ in range(MAX_DEPTH):
         level = [
@@ -49,7 +49,7 @@ def load_file(path: StrPath) -> Any:
 
 
 def normalize_keys(block: Json, keys: Iterable[str]) -> Json:
-    """`block` with `Config_Path` as `configPath`, if that is one of `keys` and is not there too."""
+    """Rename keys such as `Config_Path` to the matching one of `keys`, if that is absent."""
 
     def letters(key: str) -> str:
         return "".join(filter(str.isalnum, key)).lower()

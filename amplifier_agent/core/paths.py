@@ -8,7 +8,7 @@ HOME_VARIABLE = "AMPLIFIER_AGENT_HOME"
 
 def user_home(env: Mapping[str, str]) -> str:
     home = env.get("HOME") or os.path.expanduser("~")
-    # A container's user may be in no password file. A folder named ~ in the project won't do.
+    # A container's user may have no passwd entry. Never fall back to a folder named ~.
     return "/" if home == "~" else home
 
 
@@ -28,5 +28,5 @@ def working_directory(chosen: str | None, env: Mapping[str, str]) -> str:
     """An absolute path, which need not exist: the engine reports that in its turn."""
     try:
         return os.path.abspath(expand_user(chosen or ".", env))
-    except FileNotFoundError:  # The process's own has been deleted.
+    except FileNotFoundError:  # The current directory has been deleted.
         return os.path.join(env.get("PWD") or "/", "(deleted)")

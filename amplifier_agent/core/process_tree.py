@@ -1,7 +1,7 @@
-"""Finding and ending everything that a command started, without a process group of its own.
+"""Finding and killing everything that a command started, without a process group of its own.
 
 Hosts cancel a turn by signalling our group, so children have to stay in it. Each child gets a
-mark in its environment instead, which its descendants inherit, orphans and daemons included.
+job id in its environment instead, which its descendants inherit, orphans and daemons included.
 """
 
 import os
@@ -19,20 +19,20 @@ GRACE_SECONDS = 1.0
 class _Process(NamedTuple):
     pid: int
     parent: int
-    marked: bool
+    has_job_id: bool
 
 
-def kill_tree(mark: str, roots: Iterable[int] = (), grace: float = GRACE_SECONDS) -> None:
-    """End the processes that carry `mark`, the `roots`, and all their descendants."""
-    members = _members(mark, set(roots))
+def kill_tree(job_id: str, roots: Iterable[int] = (), grace: float = GRACE_SECONDS) -> None:
+    """Kill the processes that have `job_id`, the `roots`, and all their descendants."""
+    members = _members(job_id, set(roots))
     _signal(members, signal.SIGTERM)
-    patience = time.monotonic() + grace
-    # Looking again each time catches what was forked meanwhile. A process in an uninterruptible
+    kill_at = time.monotonic() + grace
+    # Rescanning catches processes forked in the meantime. A process in an uninterruptible
     # wait never goes away, hence the second deadline.
-    while members and time.monotonic() < patience + 2:
+    while members and time.monotonic() < kill_at + 2:
         time.sleep(0.005)
-        members = _members(mark, members)
-        if time.monotonic() >= patience:
+        members = _members(job_id, members)
+        if time.monotonic() >= kill_at:
             _signal(members, signal.SIGKILL)
 
 
@@ -42,13 +42,13 @@ def _signal(pids: set[int], number: int) -> None:
             os.kill(pid, number)
 
 
-def _members(mark: str, roots: set[int]) -> set[int]:
+def _members(job_id: str, roots: set[int]) -> set[int]:
     children: dict[int, list[int]] = {}
     pending = []
     table = _from_proc if os.path.exists("/proc/self/stat") else _from_ps
-    for process in table(mark.encode()):
+    for process in table(job_id.encode()):
         children.setdefault(process.parent, []).append(process.pid)
-        if process.marked or process.pid in roots:
+        if process.has_job_id or process.pid in roots:
             pending.append(process.pid)
     found = set()
     while pending:
@@ -57,13 +57,13 @@ def _members(mark: str, roots: set[int]) -> set[int]:
     return found - {os.getpid()}
 
 
-def _from_proc(mark: bytes) -> Iterator[_Process]:
+def _from_proc(job_id: bytes) -> Iterator[_Process]:
     for name in filter(str.isdigit, os.listdir("/proc")):
         fields = _read(f"/proc/{name}/stat").rpartition(b") ")[2].split()
         if fields and fields[0] != b"Z":
             kernel_thread = fields[20] == b"0"
-            marked = not kernel_thread and mark in _read(f"/proc/{name}/environ")
-            yield _Process(int(name), int(fields[1]), marked)
+            has_job_id = not kernel_thread and job_id in _read(f"/proc/{name}/environ")
+            yield _Process(int(name), int(fields[1]), has_job_id)
 
 
 def _read(path: str) -> bytes:
@@ -74,14 +74,14 @@ def _read(path: str) -> bytes:
         return b""
 
 
-def _from_ps(mark: bytes) -> Iterator[_Process]:
+def _from_ps(job_id: bytes) -> Iterator[_Process]:
     """For macOS, where `ps -E` appends each environment to its command."""
     with suppress(OSError):
         argv = ["/bin/ps", "-axEww", "-o", "pid=,ppid=,state=,command="]
         for line in subprocess.run(argv, capture_output=True).stdout.splitlines():
             fields = line.split(None, 3)
             if len(fields) == 4 and fields[0].isdigit() and not fields[2].startswith(b"Z"):
-                yield _Process(int(fields[0]), int(fields[1]), mark in fields[3])
+                yield _Process(int(fields[0]), int(fields[1]), job_id in fields[3])
 
 
 def main(argv: list[str]) -> int:

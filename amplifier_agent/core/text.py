@@ -1,13 +1,13 @@
-"""Making other people's text safe to show, send and fit."""
+"""Escaping, repairing and truncating untrusted text."""
 
-# C0 and C1 controls but tab and newline, and the marks that reorder a line.
+# C0 and C1 controls except tab and newline, and the bidirectional overrides.
 _UNPRINTABLE = {code: f"\\x{code:02x}" for code in (*range(0x20), *range(0x7F, 0xA0))}
 _UNPRINTABLE |= {c: f"\\u{c:04x}" for c in (*range(0x202A, 0x202F), *range(0x2066, 0x206A))}
 del _UNPRINTABLE[ord("\t")], _UNPRINTABLE[ord("\n")]
 
 
 def printable(text: str) -> str:
-    """`text` with whatever would steer a terminal spelled out."""
+    """`text` with terminal control characters escaped."""
     return text if text.isprintable() else text.replace("\r\n", "\n").translate(_UNPRINTABLE)
 
 
@@ -25,7 +25,7 @@ def well_formed(text: str) -> str:
 
 
 def truncate_middle(text: str, limit: int, advice: str = "") -> str:
-    """The head and tail of `text`, about `limit` characters, and how much lay between them."""
+    """The head and tail of `text`, about `limit` characters, with a note of the omitted size."""
     if len(text) <= limit:
         return text
     half = limit // 2

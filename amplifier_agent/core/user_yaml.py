@@ -25,7 +25,7 @@ class Document(NamedTuple):
     spellings: dict[KeyPath, str]  # Each scalar as typed: `3.10` and `no` are often meant as text.
 
     def line_of(self, path: KeyPath) -> int:
-        """The line of the value at `path`, else of the nearest thing that holds it."""
+        """The line of the value at `path`, or else of its nearest parent."""
         while path and path not in self.lines:
             path = path[:-1]
         return self.lines.get(path, 1)
@@ -49,7 +49,7 @@ def parse_yaml(data: bytes | str, allow_repeats: bool = False) -> Document:
     except yaml.MarkedYAMLError as error:
         problem = ", ".join(filter(None, (error.context, error.problem)))
         mark = error.problem_mark or error.context_mark
-        # Pasted from a web page, it looks like a space, and the parser stumbles only later.
+        # Pasted from a web page, it looks like a space, and the parser fails only later.
         if pasted := re.search(rb"(?m)(^ *-?|:)\xc2\xa0", raw := _as_bytes(data)):
             line = raw.count(b"\n", 0, pasted.start()) + 1
             problem += f"; line {line} has a no-break space, which YAML does not take for a space"

@@ -42,7 +42,7 @@ def format_path(path: KeyPath) -> str:
 
 class Location(NamedTuple):
     path: KeyPath = ()
-    # Only in YAML: each scalar as it was typed, for `[sleep, 1]` is meant as two strings.
+    # Only for YAML: each scalar as typed, because `[sleep, 1]` is meant as two strings.
     spellings: Mapping[KeyPath, str] | None = None
 
     def at(self, key: str | int) -> "Location":
@@ -199,7 +199,7 @@ class Field(NamedTuple):
     required: bool = False
     default: Any = None
     flag: str = ""  # The flag, where it is not the field's name. A list's flag gives one entry.
-    source: str = ""  # X, where --X-file (and, but for text, --X-json) can give the whole value.
+    source: str = ""  # X, if --X-file (or, for lists and objects, --X-json) can give the value.
 
 
 class Record(NamedTuple):

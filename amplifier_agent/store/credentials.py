@@ -39,9 +39,9 @@ def read_credentials(env: Mapping[str, str]) -> Stored:
 @contextmanager
 def changing_credentials(env: Mapping[str, str]) -> Iterator[Json]:
     """The entries by provider, to change in place. Nobody else writes until they are saved."""
-    path = os.path.realpath(credentials_path(env))  # A link into someone's dotfiles stays one.
+    path = os.path.realpath(credentials_path(env))  # Keep a symlink into the user's dotfiles.
     make_private_folder(agent_home(env))
-    with _only_writer(env):
+    with _write_lock(env):
         document = _load(path)
         before = json.dumps(document)
         yield document["providers"]
@@ -54,8 +54,8 @@ def delete_credentials(env: Mapping[str, str]) -> bool:
     """False if there was no file."""
     if not os.path.isdir(agent_home(env)):
         return False
-    with _only_writer(env), suppress(FileNotFoundError):
-        os.unlink(os.path.realpath(path := credentials_path(env)))  # The keys, not just a link.
+    with _write_lock(env), suppress(FileNotFoundError):
+        os.unlink(os.path.realpath(path := credentials_path(env)))  # The target of a link too.
         if os.path.islink(path):
             os.unlink(path)
         return True
@@ -63,7 +63,7 @@ def delete_credentials(env: Mapping[str, str]) -> bool:
 
 
 @contextmanager
-def _only_writer(env: Mapping[str, str]) -> Iterator[None]:
+def _write_lock(env: Mapping[str, str]) -> Iterator[None]:
     """Also removes the unfinished copy of a writer that was killed, since it holds keys."""
     home = agent_home(env)
     with locked(f"{home}/.credentials.lock", _LOCK_SECONDS):
@@ -76,7 +76,7 @@ def _only_writer(env: Mapping[str, str]) -> Iterator[None]:
 
 
 def _load(path: str) -> Json:
-    """The file in today's shape."""
+    """The file, upgraded to the current format."""
     try:
         document = load_file(path) if os.path.getsize(path) else {}
     except (FileNotFoundError, NotADirectoryError):

@@ -39,15 +39,15 @@ def migrate_xdg(env: Mapping[str, str]) -> Migration:
     sentinel = f"{home}/{_SENTINEL}"
     if os.path.exists(sentinel):
         return Migration(skipped=True)
-    with _turn_in(home) as stage:
+    with _locked_staging(home) as stage:
         if os.path.exists(sentinel):
             return Migration(skipped=True)
         moves = [Move(_xdg_folder(kind, env), f"{home}/{kind}") for kind in _XDG_DEFAULTS]
-        outcome = _move_all(moves, stage)
+        migration = _move_all(moves, stage)
         # The next call tries again for what was left behind, unless that is only a cache.
-        if all(move.target == f"{home}/cache" for move in outcome.collided):
+        if all(move.target == f"{home}/cache" for move in migration.collided):
             write_atomic(sentinel, b"")
-        return outcome
+        return migration
 
 
 def migrate_sessions(env: Mapping[str, str]) -> Migration:
@@ -56,13 +56,13 @@ def migrate_sessions(env: Mapping[str, str]) -> Migration:
     flat, legacy = f"{state}/sessions", f"{workspaces_folder(env)}/_legacy/sessions"
     if not os.path.isdir(flat):
         return Migration(skipped=True)
-    with _turn_in(state) as stage:
+    with _locked_staging(state) as stage:
         names = sorted(os.listdir(flat)) if os.path.isdir(flat) else []
         moves = [Move(f"{flat}/{name}", f"{legacy}/{name}") for name in names]
-        outcome = _move_all(moves, stage)
-        with suppress(OSError):  # Something stayed.
+        migration = _move_all(moves, stage)
+        with suppress(OSError):  # Not empty.
             os.rmdir(flat)
-        return outcome._replace(skipped=not (outcome.moved or outcome.collided))
+        return migration._replace(skipped=not (migration.moved or migration.collided))
 
 
 def _xdg_folder(kind: str, env: Mapping[str, str]) -> str:
@@ -73,8 +73,8 @@ def _xdg_folder(kind: str, env: Mapping[str, str]) -> str:
 
 
 @contextmanager
-def _turn_in(folder: str) -> Iterator[str]:
-    """Hold the folder's lock, and give the place for copies. A failed run leaves it to the next."""
+def _locked_staging(folder: str) -> Iterator[str]:
+    """Hold the folder's lock, and yield a staging folder, which a failed run leaves behind."""
     make_private_folder(folder)
     with ExitStack() as held:
         try:
@@ -98,13 +98,13 @@ def _move_all(moves: list[Move], stage: str) -> Migration:
 
 
 def _move(source: str, target: str, stage: str) -> bool:
-    """False for a collision. `stage` outlasts a copy, so a later run knows the target as ours."""
+    """False for a collision. A leftover `stage` tells a later run that the target is our copy."""
     if os.path.lexists(target):
         return os.path.isdir(stage) and _remove_if_copied(source, target)
     if os.path.realpath(target).startswith(f"{os.path.realpath(source)}/"):
-        return False  # The home itself lies in the old place.
+        return False  # The agent's home is inside the source.
     make_private_folder(os.path.dirname(target))
-    if not os.path.islink(source):  # Renamed, a relative link would lead nowhere.
+    if not os.path.islink(source):  # Renaming would break a relative link.
         try:
             os.rename(source, target)
             return True

@@ -6,30 +6,30 @@ import shutil
 
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.git import git_environment, run_git
-from amplifier_agent.update.refs import rank
-from amplifier_agent.update.source import public
+from amplifier_agent.update.refs import version_key
+from amplifier_agent.update.source import without_credentials
 
 
 def environment(repository: str) -> dict[str, str]:
     """Git is given the public URL, and gets any password through these variables."""
-    url = public(repository)
+    url = without_credentials(repository)
     rewrite = {} if url == repository else {f"url.{repository}.insteadOf": url}
     return git_environment(os.environ, rewrite)
 
 
 def latest_tag(repository: str) -> str:
     """The highest version among the tags, pre-releases aside."""
-    url = public(repository)
+    url = without_credentials(repository)
     query = ["ls-remote", "--tags", "--", url]
     listing = _git(query, repository, f"Cannot list the tags of {url}", timeout=60)
     if not (tags := re.findall(r"\trefs/tags/(v\d+\.\d+\.\d+)$", listing, re.MULTILINE)):
         remedy = "Name a branch or a commit with --tag."
         raise AgentError("runtime", f"{url} has no release tag, such as v1.2.0.", remedy)
-    return str(max(tags, key=rank))
+    return str(max(tags, key=version_key))
 
 
 def check_out(repository: str, ref: str, folder: str) -> None:
-    url = public(repository)
+    url = without_credentials(repository)
     _git(
         ["clone", "--quiet", "--no-checkout", "--", url, folder], repository, f"Cannot clone {url}"
     )
@@ -42,6 +42,8 @@ def _git(
 ) -> str:
     if not shutil.which("git"):
         remedy = "Install git. Only a published release can be installed without it."
-        raise AgentError("runtime", f"git is needed to reach {public(repository)}.", remedy)
+        raise AgentError(
+            "runtime", f"git is needed to reach {without_credentials(repository)}.", remedy
+        )
     env = environment(repository)
     return run_git(arguments, cwd=cwd, env=env, timeout=timeout, failure=failure).stdout.text()

@@ -28,7 +28,7 @@ class Installation(NamedTuple):
 
     def source(self) -> Source:
         if self.method == "zipapp":
-            recorded = read_record(beside(self.path, "source"))
+            recorded = read_record(sidecar_path(self.path, "source"))
             return recorded or Source(os.fsdecode(read_data(STAMP)))
         url = self.direct_url.get("url", "")
         if self.direct_url.get("vcs_info", {}).get("vcs") == "git":
@@ -37,7 +37,7 @@ class Installation(NamedTuple):
         return Source(remote_of(folder) or folder) if os.path.exists(f"{folder}/.git") else Source()
 
 
-def beside(command: str, purpose: str) -> str:
+def sidecar_path(command: str, purpose: str) -> str:
     """The path of a hidden file that belongs to the built file `command`."""
     folder, name = os.path.split(command)
     return f"{folder}/.{name}.{purpose}"
@@ -65,7 +65,7 @@ def _method(distribution: metadata.Distribution) -> str:
 
 
 @contextmanager
-def exclusive(folder: str) -> Iterator[int]:
+def update_lock(folder: str) -> Iterator[int]:
     """Lock the folder that an update writes to. A child given the descriptor shares the lock."""
     if not os.access(folder, os.W_OK):
         remedy = "Run the update as the user who installed it, or install into another folder."
@@ -82,7 +82,7 @@ def exclusive(folder: str) -> Iterator[int]:
         os.close(fd)
 
 
-def probe(command: Sequence[str], subject: str, cwd: str = "/") -> str:
+def probe_version(command: Sequence[str], subject: str, cwd: str = "/") -> str:
     """The version that `command` reports, as a host would ask for it."""
     failure = f"{subject} does not start"
     argv = [*command, "version", "--json"]

@@ -15,27 +15,27 @@ from amplifier_agent.core.commands import error_summary
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.program import self_command
 from amplifier_agent.update import git
-from amplifier_agent.update.installation import NAME, Installation, exclusive, probe
-from amplifier_agent.update.source import Source, public
+from amplifier_agent.update.installation import NAME, Installation, probe_version, update_lock
+from amplifier_agent.update.source import Source, without_credentials
 
 
 def reinstall(installation: Installation, source: Source, ref: str) -> str:
     """Install `ref` as this copy was installed, and return the version that it reports."""
     repository = source.require_repository()
     env = git.environment(repository) | _locations(installation.method)
-    # uv and pipx may make the environment anew, so the lock is on the folder around it.
+    # uv and pipx may recreate the environment, so its parent folder is locked.
     folder = installation.path if installation.method == "pip" else os.path.dirname(sys.prefix)
-    with exclusive(folder) as lock:
-        version = _try_out(repository, ref)
+    with update_lock(folder) as lock:
+        version = _probe_ref(repository, ref)
         for argv in _commands(installation, _requirement(repository, ref), version):
-            _run_to_the_end(argv, env, lock)
-        installed = probe(self_command(), "The reinstalled program")
+            _run_detached(argv, env, lock)
+        installed = probe_version(self_command(), "The reinstalled program")
     if installed != version:
         raise AgentError("runtime", f"{ref} is version {version}, but {installed} is installed.")
     return installed
 
 
-def command_by_hand(source: Source, ref: str) -> str:
+def manual_command(source: Source, ref: str) -> str:
     requirement = _requirement(source.require_repository(), ref)
     uv = ["uv", "pip", "install", "--python", sys.executable]
     pip = [sys.executable, "-m", "pip", "install"]
@@ -43,7 +43,7 @@ def command_by_hand(source: Source, ref: str) -> str:
 
 
 def _requirement(repository: str, ref: str) -> str:
-    url = public(repository)
+    url = without_credentials(repository)
     if os.path.isabs(url):
         url = Path(url).as_uri()
     elif "://" not in url:
@@ -51,13 +51,17 @@ def _requirement(repository: str, ref: str) -> str:
     return f"git+{url}@{ref}"
 
 
-def _try_out(repository: str, ref: str) -> str:
-    """These tools keep no way back, so the new code has to start before they are called."""
+def _probe_ref(repository: str, ref: str) -> str:
+    """These tools cannot roll back, so check first that the new code starts."""
     with tempfile.TemporaryDirectory() as folder:
         git.check_out(repository, ref, folder)
         if not os.path.isfile(f"{folder}/amplifier_agent/__main__.py"):
-            raise AgentError("runtime", f"{public(repository)} holds another program at {ref}.")
-        return probe([sys.executable, "-E", "-m", "amplifier_agent"], f"The code of {ref}", folder)
+            raise AgentError(
+                "runtime", f"{without_credentials(repository)} holds another program at {ref}."
+            )
+        return probe_version(
+            [sys.executable, "-E", "-m", "amplifier_agent"], f"The code of {ref}", folder
+        )
 
 
 def _commands(installation: Installation, requirement: str, version: str) -> list[list[str]]:
@@ -69,7 +73,7 @@ def _commands(installation: Installation, requirement: str, version: str) -> lis
     pip = [sys.executable, "-m", "pip", "install", "--no-input", requirement]
     if installation.path == os.path.realpath(site.getusersitepackages()):
         pip.append("--user")
-    # pip passes over a version that it has, and forcing it would replace the dependencies too.
+    # pip skips a version that is installed, and forcing it would replace the dependencies too.
     return [pip, [*pip, "--force-reinstall", "--no-deps"]] if version == __version__ else [pip]
 
 
@@ -88,8 +92,8 @@ def _locations(method: str) -> dict[str, str]:
     return settings
 
 
-def _run_to_the_end(argv: list[str], env: dict[str, str], lock: int) -> None:
-    """Stopped halfway, a tool leaves no command. So it outlives our kill, with the lock."""
+def _run_detached(argv: list[str], env: dict[str, str], lock: int) -> None:
+    """An interrupted installer leaves no command, so it keeps running, and the lock, if we die."""
     if not shutil.which(argv[0]):
         problem = f"{argv[0]} installed this copy, but is not on PATH."
         raise AgentError("runtime", problem, f"Put it there, or run: {shlex.join(argv)}")

@@ -8,7 +8,7 @@ _STAGES = {"dev": 0, "a": 1, "alpha": 1, "b": 2, "beta": 2, "rc": 3, None: 4}
 
 
 def as_ref(text: str) -> str | None:
-    """`text` as git knows it, a version with its `v`. None where it can be no ref."""
+    """`text` as a git ref, with `v` before a version. None if it is not a valid ref."""
     text = text.strip()
     if len(text) > 250 or not _REF.fullmatch(text):
         return None
@@ -19,8 +19,8 @@ def version_of(ref: str) -> str | None:
     return ref.removeprefix("v") if _VERSION.fullmatch(ref) else None
 
 
-def rank(version: str) -> tuple[int, ...]:
-    """Orders versions: 1.9.0, 1.10.0rc1, 1.10.0. What is no version comes first."""
+def version_key(version: str) -> tuple[int, ...]:
+    """Orders versions: 1.9.0, 1.10.0rc1, 1.10.0. Anything else sorts first."""
     if not (match := _VERSION.fullmatch(version)):
         return ()
     major, minor, patch, stage, count = match.groups()

@@ -12,7 +12,7 @@ from amplifier_agent.core.http import HttpClient
 from amplifier_agent.update import git
 from amplifier_agent.update.installation import NAME
 from amplifier_agent.update.refs import as_ref, version_of
-from amplifier_agent.update.source import RELEASES_VARIABLE, Source, public
+from amplifier_agent.update.source import RELEASES_VARIABLE, Source, without_credentials
 
 MAX_BYTES = 64 << 20
 
@@ -46,7 +46,7 @@ def download(source: Source, tag: str) -> bytes | None:
     if listed[1].lower() != hashlib.sha256(program).hexdigest():
         raise AgentError(
             "runtime",
-            f"The checksum of {public(folder)}/{NAME} does not match its SHA256SUMS.",
+            f"The checksum of {without_credentials(folder)}/{NAME} does not match its SHA256SUMS.",
             "Try again. If it fails again, tell whoever publishes the release.",
         )
     return program
@@ -55,13 +55,15 @@ def download(source: Source, tag: str) -> bytes | None:
 def _published_tag(url: str) -> str:
     tag = as_ref(_fetch_text(url))
     if not tag or not version_of(tag):
-        raise AgentError("runtime", f"{public(url)} holds no version, such as v1.2.0.", _REMEDY)
+        raise AgentError(
+            "runtime", f"{without_credentials(url)} holds no version, such as v1.2.0.", _REMEDY
+        )
     return tag
 
 
 def _fetch_text(url: str) -> str:
     if (data := _fetch(url)) is None:
-        raise AgentError("runtime", f"There is no {public(url)}.", _REMEDY)
+        raise AgentError("runtime", f"There is no {without_credentials(url)}.", _REMEDY)
     return data.decode("utf-8-sig", "replace")
 
 
@@ -92,8 +94,8 @@ def _get(url: str) -> bytes | None:
         return bytes(data)
 
 
-def _read(place: str) -> bytes | None:
-    path = unquote(place.removeprefix("file://")) if place.startswith("file://") else place
+def _read(location: str) -> bytes | None:
+    path = unquote(location.removeprefix("file://")) if location.startswith("file://") else location
     try:
         with open(path, "rb") as file:
             return file.read(MAX_BYTES + 1)
@@ -102,4 +104,4 @@ def _read(place: str) -> bytes | None:
 
 
 def _cannot_download(url: str, reason: str) -> AgentError:
-    return AgentError("runtime", f"Cannot download {public(url)}: {reason}.", _REMEDY)
+    return AgentError("runtime", f"Cannot download {without_credentials(url)}: {reason}.", _REMEDY)

@@ -27,21 +27,21 @@ class Source(NamedTuple):
 
     @property
     def releases(self) -> str:
-        """What holds `download/TAG/FILE` and `latest/download/FILE`."""
+        """The URL or folder that holds `download/TAG/FILE` and `latest/download/FILE`."""
         if not self.mirror and (github := _GITHUB.fullmatch(self.repository)):
             return f"https://github.com/{github[1]}/releases"
         return self.mirror.rstrip("/")
 
     def page(self, ref: str) -> str:
-        """Where a person finds that release."""
+        """The release's web page."""
         if not self.releases:
-            return public(self.repository)
-        return f"{public(self.releases)}/{'download' if self.mirror else 'tag'}/{ref}"
+            return without_credentials(self.repository)
+        return f"{without_credentials(self.releases)}/{'download' if self.mirror else 'tag'}/{ref}"
 
     def overridden(self, env: Mapping[str, str]) -> "Source":
-        repository, mirror = (_place(env.get(v, "")) for v in (REPO_VARIABLE, RELEASES_VARIABLE))
-        if repository and public(repository) != public(self.repository):
-            return Source(repository, mirror)  # The mirror that we knew holds another's releases.
+        repository, mirror = (_location(env.get(v, "")) for v in (REPO_VARIABLE, RELEASES_VARIABLE))
+        if repository and without_credentials(repository) != without_credentials(self.repository):
+            return Source(repository, mirror)  # The recorded mirror is another repository's.
         return Source(repository or self.repository, mirror or self.mirror)
 
     def require_repository(self) -> str:
@@ -54,7 +54,7 @@ class Source(NamedTuple):
         return self.repository
 
 
-def public(url: str) -> str:
+def without_credentials(url: str) -> str:
     """`url` without its password. Over HTTP the user's name goes too: it is often a token."""
     return re.sub(r"^([a-z+]+://[^/:]*):[^/]*@", r"\1@", re.sub(r"^(https?://)[^/]*@", r"\1", url))
 
@@ -70,7 +70,7 @@ def remote_of(folder: str) -> str:
 
 
 def read_record(path: str) -> Source | None:
-    """What `install.sh` noted beside the command."""
+    """What `install.sh` recorded beside the command."""
     remedy = f"Run install.sh again, or remove the file and set {REPO_VARIABLE}."
     try:
         record = load_file(path)
@@ -83,6 +83,6 @@ def read_record(path: str) -> Source | None:
         raise AgentError("runtime", f"{path} is damaged.", remedy) from error
 
 
-def _place(setting: str) -> str:
+def _location(setting: str) -> str:
     setting = os.path.expanduser(setting.strip())
     return os.path.abspath(setting) if os.path.isdir(setting) else setting

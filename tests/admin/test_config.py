@@ -30,7 +30,7 @@ def test_the_default_provider_is_the_one_that_turns_use(program):
     assert "gemini" in (refused.stdout + refused.stderr).lower()
 
 
-def test_the_flag_beats_the_variable(program):
+def test_the_flag_takes_precedence_over_the_variable(program):
     config = {"skills": {"skills": ["mine"], "visibility": {"enabled": False}}}
     flagged = program.write("a.json", "\ufeff" + json.dumps(config, indent=1).replace("\n", "\r\n"))
     env = {"AMPLIFIER_AGENT_CONFIG": program.write("b.json", "{}"), "AMPLIFIER_AGENT_HOME": "~/x"}
@@ -67,7 +67,7 @@ def test_a_bad_file_is_still_located(program, content, code):
     )
 
 
-def test_keys_are_hidden_and_the_rest_is_not(program):
+def test_only_secrets_are_redacted(program):
     settings = {
         "api_key": "SECRET",
         "base_url": "https://me:SECRET@host.test/v1?api-version=1&key=SECRET",

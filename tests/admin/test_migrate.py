@@ -31,7 +31,7 @@ def test_nothing_to_do(program):
     assert program("migrate").stdout.count("nothing to migrate") == 2
 
 
-def test_one_call_takes_everything_all_the_way(program):
+def test_one_call_runs_both_steps(program):
     for name in (".local/state/{}/sessions/s/t", ".cache/{}/c", ".config/{}/host.json"):
         program.write(program.home / name.format("amplifier-agent"), name)
     assert migrate(program, env={"XDG_CACHE_HOME": "relative"}) == payload(counts(1), counts(3))
@@ -62,7 +62,7 @@ def test_a_collision_keeps_both_and_is_tried_again(program):
     assert (old.read_text(), new.read_text()) == ("old", "new")
     for name in ("state/sessions/a/t", f"{LEGACY}/a/t", "state/sessions/x"):
         assert (program.agent_home / name).read_text() == name
-    assert f"{old.parent} stays" in program("migrate").stderr
+    assert f"{old.parent} was not moved" in program("migrate").stderr
     shutil.rmtree(new.parent)
     assert migrate(program)["xdg_migration"]["migrated"] == 1 and new.read_text() == "old"
 

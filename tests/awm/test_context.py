@@ -88,7 +88,7 @@ def test_project_id_comes_from_the_flag_the_environment_dotenv_or_the_folder(awm
     assert awm.error("work", "--receipt-id", awm.receipt)["code"] == "NOT_FOUND"
 
 
-def test_actor_flags_beat_variables_which_beat_detection(awm):
+def test_actor_flags_override_variables_which_override_detection(awm):
     awm.open()
     env = {"CLAUDECODE": "1", "AWM_ACTOR_MODEL": "m", "AWM_ACTOR_SESSION": "s"}
     awm.done("--actor-session=mine", env=env)

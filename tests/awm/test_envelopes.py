@@ -128,7 +128,7 @@ def test_a_flag_given_thousands_of_times(awm):
     assert awm("verify", *many, "--file-changed", "-a=b")["selected_test_ids"] == ["last"]
 
 
-def test_it_answers_to_its_own_name(awm):
+def test_a_link_named_awm_runs_it(awm):
     assert awm.program("-v", called_as="awm").stdout.startswith("awm ")
     assert "--fix all" in awm.program("health", "--help", called_as="awm").stdout
     reply = json.loads(awm.program("history", "--request-id=my-request", called_as="awm").stdout)

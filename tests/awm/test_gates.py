@@ -145,7 +145,7 @@ def test_committing_a_change_and_restoring_the_file(awm):
     assert awm.done()["accepted"]
 
 
-def test_naming_a_tags_file_that_unbinds_a_gate(awm):
+def test_naming_a_tags_file_that_deselects_a_gate(awm):
     awm.gates({"key": "proofread", "select": {"tags_any": ["readme"]}})
     awm.open(text="Update the docs")
     tags = awm.write("../tags.yaml", "version: awm.tags.v1\ncanonical_tags: {other: [readme]}")
@@ -154,7 +154,7 @@ def test_naming_a_tags_file_that_unbinds_a_gate(awm):
 
 
 @pytest.mark.parametrize("mark", ["--assume-unchanged", "--skip-worktree"])
-def test_telling_git_to_overlook_a_file(awm, mark):
+def test_hiding_a_file_from_git_status(awm, mark):
     awm.open()
     awm.git("update-index", mark, "other.txt")
     awm.write("other.txt", "changed\n")
@@ -231,7 +231,7 @@ def test_warn_mode_accepts_and_says_what_is_wrong(awm):
     assert awm.content("run:1")["status"] == "accepted_with_warnings"
 
 
-def test_gates_bind_by_the_receipts_phase_tags_and_files(awm):
+def test_gates_are_selected_by_the_receipts_phase_tags_and_files(awm):
     awm.gates(
         {"key": "by-phase", "select": {"phases": ["review"]}},
         {"key": "by-tag", "select": {"tags_any": ["readme"]}},

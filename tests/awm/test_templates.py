@@ -73,7 +73,7 @@ def test_the_scripts_pass_shellcheck(folder):
     subprocess.run([need("shellcheck"), "--shell=bash", *scripts], check=True)
 
 
-def test_peoples_files_are_kept(awm):
+def test_files_that_users_wrote_are_kept(awm):
     agents = awm.write("AGENTS.md", "Ours\n")
     (awm.root / "CLAUDE.md").symlink_to("AGENTS.md")
     codex = awm.write(".codex/hooks.json", "[1]")
@@ -122,7 +122,7 @@ def test_the_pre_commit_hook_stops_a_commit(awm, name):
     assert awm.git("rev-list", "--count", "HEAD").stdout == "3\n"
 
 
-def test_the_original_awm_on_the_path_is_left_out_of_it(awm):
+def test_the_original_awm_on_the_path_is_not_called(awm):
     original = awm.write(awm.program.home / "original/awm", "#!/bin/sh\nexit 2\n")
     original.chmod(0o755)
     put_on_path(awm, "amplifier-agent")

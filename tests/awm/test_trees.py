@@ -22,7 +22,7 @@ def finish(awm, **options):
 
 
 @pytest.mark.parametrize("kind", ["no git", "no commit", "first commit", "broken git"])
-def test_young_projects(folder, kind):
+def test_projects_without_commits(folder, kind):
     if kind == "broken git":
         (folder.root / ".git").mkdir()
     elif kind != "no git":

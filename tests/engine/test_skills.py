@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from amplifier_agent.bundle.front_matter import as_text, parse_page
+from amplifier_agent.bundle.front_matter import as_text, parse_markdown
 from tests.support.caps import capped
 from tests.support.model import calls, fails, says
 from tests.support.terminal import OnTerminal
@@ -199,14 +199,14 @@ def test_an_unknown_name_or_a_marker_from_a_tool_is_plain_text(agent, model):
     ],
 )
 def test_a_description_is_prose(typed, meant):
-    page = parse_page(f"---\ndescription: {typed}\nargument-hint: [a] [b]\n---\n")
+    page = parse_markdown(f"---\ndescription: {typed}\nargument-hint: [a] [b]\n---\n")
 
     assert as_text(page.settings["description"]) == meant
 
 
 def test_a_real_fault_is_named_and_not_the_prose_above_it():
     with pytest.raises(ValueError, match="line 5"):
-        parse_page("---\ndescription: Use when: a\n  or b\nmetadata:\n\tauthor: me\n---\n")
+        parse_markdown("---\ndescription: Use when: a\n  or b\nmetadata:\n\tauthor: me\n---\n")
 
 
 def test_a_skill_with_a_title_for_a_name_and_no_body_can_be_started(agent, program, model):

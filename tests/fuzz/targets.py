@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import h11
 
-from amplifier_agent.bundle.front_matter import parse_page
+from amplifier_agent.bundle.front_matter import parse_markdown
 from amplifier_agent.core.framing import lines
 from amplifier_agent.core.gitignore import Rules
 from amplifier_agent.core.wildcards import Glob, TooManyAlternatives
@@ -93,7 +93,7 @@ def ignore(data):
 def front_matter(data):
     """A page is read, or refused with a `ValueError`."""
     with suppress(ValueError):
-        assert all(isinstance(key, str) for key in parse_page(text(data)).settings)
+        assert all(isinstance(key, str) for key in parse_markdown(text(data)).settings)
 
 
 @target(

@@ -26,7 +26,7 @@ def test_a_first_turn_and_a_prepared_one(agent, program, version):
     assert built_here or list(program.agent_home.glob(f"cache/prepared/*/*/{tag}"))
 
 
-def test_an_old_python_hands_over_or_says_what_is_needed(program):
+def test_an_old_python_finds_a_newer_one_or_says_what_is_needed(program):
     folder = program.project
     (folder / "python3").symlink_to(python("3.9"))
     result = program("version", env={"PATH": folder})

@@ -67,7 +67,7 @@ def test_a_release_installs_runs_and_updates_with_only_python_and_curl(agent, pr
     assert not list(folder.iterdir())
 
 
-def test_tag_no_prime_and_the_way_back(install, program, releases):
+def test_tag_no_prime_and_rollback(install, program, releases):
     assert install(f"--tag={CURRENT}", "--no-prime").returncode == 0
     assert version(program) == CURRENT and not program.agent_home.exists()
     for _ in range(2):
@@ -106,7 +106,7 @@ def test_without_releases_the_highest_tag_is_built(install, program, project):
 
 
 @pytest.mark.parametrize("keeps_git", [True, False])
-def test_among_the_source_the_script_installs_that_source(program, project, keeps_git):
+def test_in_a_source_folder_the_script_installs_that_source(program, project, keeps_git):
     source = program.folder / "my source"
     project.git("clone", "--branch", "v99.9.0", project.url, source)
     if not keeps_git:
@@ -144,7 +144,7 @@ def test_a_bad_release_leaves_the_installed_one(install, program, releases, file
     assert version(program) == CURRENT and sorted(program.executable.parent.iterdir()) == before
 
 
-def test_files_saved_on_windows_do_as_well(install, program, releases):
+def test_files_saved_on_windows_work(install, program, releases):
     for name in (f"v{NEW}/VERSION", f"v{NEW}/SHA256SUMS"):
         releases.files[name] = b"\xef\xbb\xbf" + releases.files[name].replace(b"\n", b"\r\n\r\n")
     assert install("--no-prime").returncode == 0 and version(program) == NEW
@@ -185,7 +185,7 @@ for ((n = 0; n <= ${#0}; n++)); do (attempt); done 2>/dev/null
 """
 
 
-def test_a_download_cut_off_at_any_byte_does_nothing(install, program, project, releases):
+def test_a_download_truncated_at_any_byte_does_nothing(install, program, project, releases):
     script = project.release(CURRENT)["install.sh"].decode()
     argv = [need("bash"), "-c", EVERY_PREFIX, script]
     said = subprocess.run(argv, env=program.env | {"LANG": "C"}, capture_output=True, text=True)

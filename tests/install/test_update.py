@@ -142,7 +142,7 @@ def test_a_read_only_folder(program, releases):
     assert_untouched(program)
 
 
-def test_two_at_once(program, releases):
+def test_concurrent_updates(program, releases):
     path, go_on = f"v{NEW}/{NAME}", threading.Event()
     data = releases.files[path]
     releases.files[path] = lambda: go_on.wait(120) and data

@@ -18,6 +18,6 @@ def read_payload(command: str, payload: Any) -> Json:
 
 
 def call(project: Project, command: str, payload: Json) -> Json:
-    """Check the payload and carry the command out. Prints nothing; fails with `AwmError`."""
+    """Validate the payload and run the command. Prints nothing; fails with `AwmError`."""
     payload = read_payload(command, payload)
     return dict(import_module(f"{__name__}.{command}").perform(project, payload))

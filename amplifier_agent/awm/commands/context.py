@@ -1,10 +1,10 @@
-"""`context`: open a receipt, and hand over the rules and the open plans."""
+"""`context`: open a receipt, and return the rules and the open plans."""
 
 from amplifier_agent.awm import plans
-from amplifier_agent.awm.definitions import Definitions, Rule
+from amplifier_agent.awm.definitions import Definitions, RuleDefinition
 from amplifier_agent.awm.project import Project
 from amplifier_agent.awm.store import Store
-from amplifier_agent.awm.values import digest, present
+from amplifier_agent.awm.values import digest, omit_empty
 from amplifier_agent.core.jsonio import Json
 
 MAX_PLANS = 8
@@ -20,7 +20,7 @@ def perform(project: Project, payload: Json) -> Json:
         "receipt": {
             "rules": [_describe_rule(project, rule) for rule in project.definitions.rules],
             "plans": [_describe_plan(plan) for plan in listed],
-            **present(initial_scope_paths=receipt["initial_scope_paths"]),
+            **omit_empty(initial_scope_paths=receipt["initial_scope_paths"]),
             "_meta": meta | {"project_id": project.id, "baseline_captured": True},
         },
     }
@@ -38,7 +38,7 @@ def open_receipt(project: Project, payload: Json) -> Json:
     }
     baseline = project.tree.baseline()
     name = f"receipt-{digest(project.id, receipt, rules, baseline)[:24]}"
-    receipt = {"receipt_id": name, **receipt, **present(actor=payload.get("actor"))}
+    receipt = {"receipt_id": name, **receipt, **omit_empty(actor=payload.get("actor"))}
     with project.store(write=True) as store:
         store.save_receipt((store.find_receipt(name) or {}) | receipt, baseline)
     return receipt
@@ -53,13 +53,13 @@ def open_plans(store: Store) -> list[Json]:
     return store.newest("plans", MAX_PLANS, statuses=plans.OPEN)
 
 
-def _describe_rule(project: Project, rule: Rule) -> Json:
+def _describe_rule(project: Project, rule: RuleDefinition) -> Json:
     return {
         "rule_id": rule.id,
         "key": f"{project.id}:{rule.address}",
         "summary": rule.summary,
         "enforcement": rule.enforcement,
-        **present(content=rule.content != rule.summary and rule.content),
+        **omit_empty(content=rule.content != rule.summary and rule.content),
     }
 
 

@@ -1,10 +1,10 @@
 """`done`: decide whether the work is finished, and record it if so."""
 
 from amplifier_agent.awm.errors import INVALID_INPUT, AwmError
-from amplifier_agent.awm.paths import respell
+from amplifier_agent.awm.paths import normalize_path
 from amplifier_agent.awm.progress import Progress, receipt_id_in
 from amplifier_agent.awm.project import Project
-from amplifier_agent.awm.values import present
+from amplifier_agent.awm.values import omit_empty
 from amplifier_agent.core.jsonio import Json
 
 
@@ -15,19 +15,19 @@ def perform(project: Project, payload: Json) -> Json:
         how = "has changed since `context`" if changes.files else "is in files_changed"
         raise AwmError(INVALID_INPUT, f"no_file_changes is set, but {files[0]} {how}.")
     violations, issues = _violations(progress, set(declared)), progress.issues()
-    faulty = bool(violations or issues)
-    findings = {"violations": violations or None, **present(definition_of_done_issues=issues)}
-    if faulty and payload["scope_mode"] == "strict":
+    has_problems = bool(violations or issues)
+    findings = {"violations": violations or None, **omit_empty(definition_of_done_issues=issues)}
+    if has_problems and payload["scope_mode"] == "strict":
         return {"accepted": False, **findings}
     run = {
         **{key: progress.receipt[key] for key in ("receipt_id", "task_text", "phase")},
-        "status": "accepted_with_warnings" if faulty else "accepted",
+        "status": "accepted_with_warnings" if has_problems else "accepted",
         "files": dict(changes.files),
         "outcome": payload["outcome"],
-        **present(
+        **omit_empty(
             request_id=project.request_id,
             actor=payload.get("actor"),
-            vcs=present(sha=changes.head, branch=changes.branch),
+            vcs=omit_empty(sha=changes.head, branch=changes.branch),
             **findings,
         ),
     }
@@ -36,9 +36,9 @@ def perform(project: Project, payload: Json) -> Json:
 
 
 def _violations(progress: Progress, declared: set[str]) -> list[Json]:
-    # Declared paths have been tidied, so a name with a backslash is compared in that form too.
-    changed = {respell(path): path for path in progress.changes.files}
-    faults = {
+    # Declared paths are normalized, so a name with a backslash is compared in that form too.
+    changed = {normalize_path(path): path for path in progress.changes.files}
+    paths_by_reason = {
         "declared in files_changed, but unchanged since the receipt": declared - changed.keys(),
         "changed since the receipt, but not declared in files_changed": {
             path for name, path in changed.items() if declared and name not in declared
@@ -46,6 +46,9 @@ def _violations(progress: Progress, declared: set[str]) -> list[Json]:
         "outside the effective scope": set(progress.out_of_scope()),
     }
     return [
-        {"path": path, "reason": "; ".join(why for why, paths in faults.items() if path in paths)}
-        for path in sorted(set().union(*faults.values()))
+        {
+            "path": path,
+            "reason": "; ".join(why for why, paths in paths_by_reason.items() if path in paths),
+        }
+        for path in sorted(set().union(*paths_by_reason.values()))
     ]

@@ -6,7 +6,7 @@ from amplifier_agent.awm import commands
 from amplifier_agent.awm.markdown import render
 from amplifier_agent.awm.payloads import EXPORTABLE
 from amplifier_agent.awm.project import Project
-from amplifier_agent.awm.values import present, readable_json
+from amplifier_agent.awm.values import omit_empty, readable_json
 from amplifier_agent.core.jsonio import Json
 
 _RECORDS = {"plan": "plan_key", "receipt": "receipt_id", "task": "key", "run": "run_id"}
@@ -45,7 +45,7 @@ def _fetched(result: Json) -> Json:
 
 def _decoded(item: Json) -> Json:
     kind, content = item["type"], item.pop("content", "")
-    body = {kind: json.loads(content)} if kind in _RECORDS else present(content=content)
+    body = {kind: json.loads(content)} if kind in _RECORDS else omit_empty(content=content)
     return {"kind": kind, **item, **body}
 
 

@@ -10,7 +10,7 @@ from amplifier_agent.awm.errors import AwmError
 from amplifier_agent.awm.progress import Progress
 from amplifier_agent.awm.project import Project
 from amplifier_agent.awm.tree import DELETED
-from amplifier_agent.awm.values import digest, present, readable_json
+from amplifier_agent.awm.values import digest, omit_empty, readable_json
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.output_buffer import OutputBuffer
 
@@ -19,7 +19,7 @@ MAX_FILE_BYTES = 1 << 20
 
 def perform(project: Project, payload: Json) -> Json:
     keys = sorted(set(payload.get("keys") or [f"plan:{payload['receipt_id']}"]))
-    reader = _Reader(project)
+    reader = _KeyReader(project)
     found = {key: reader.read(key) for key in keys}
     items = [{"key": key, **item} for key, item in found.items() if item]
     expected = payload.get("expected_versions", {})
@@ -29,29 +29,29 @@ def perform(project: Project, payload: Json) -> Json:
         if expected.get(item["key"], item["version"]) != item["version"]
     ]
     missing = [key for key, item in found.items() if not item]
-    return {"items": items, **present(not_found=missing, version_mismatches=mismatches)}
+    return {"items": items, **omit_empty(not_found=missing, version_mismatches=mismatches)}
 
 
-class _Reader:
+class _KeyReader:
     def __init__(self, project: Project) -> None:
         self.project = project
         self._plans: dict[str, Json | None] = {}
 
     def read(self, key: str) -> Json | None:
-        forms: dict[str, Callable[..., Json | None]] = {
+        readers: dict[str, Callable[..., Json | None]] = {
             "plan:(.+)": self._plan,
             "task:plan:([^#]+)#(.+)": self._task,
             "receipt:(.+)": self._receipt,
             "run:([0-9]{1,18})": self._run,
             f"{re.escape(self.project.id)}:(.+)": self._pointer,
         }
-        for form, read in forms.items():
-            if (match := re.fullmatch(form, key, re.DOTALL)) and (item := read(*match.groups())):
+        for pattern, read in readers.items():
+            if (match := re.fullmatch(pattern, key, re.DOTALL)) and (item := read(*match.groups())):
                 return item
         return None
 
     def _current_plan(self, receipt_id: str) -> Json | None:
-        """Until the work is done, a verification is shown as complete only while it holds."""
+        """Until the work is done, a verification is shown as complete only while it is current."""
         if receipt_id in self._plans:
             return self._plans[receipt_id]
         with self.project.store() as store:
@@ -59,11 +59,11 @@ class _Reader:
             unfinished = plan and not store.last_run(receipt_id)
         task = plans.find_task(plan, plans.VERIFY_TASK) if plan else {}
         if plan and unfinished and task.get("status") == "complete":
-            with suppress(AwmError):  # Trouble with git or a YAML file must not hide the plan.
+            with suppress(AwmError):  # An error from git or a YAML file must not hide the plan.
                 progress = Progress(self.project, receipt_id)
                 if problem := progress.verification_problem(progress.verification):
-                    lapsed = {"status": "pending", "outcome": f"The verification {problem}"}
-                    plan = plans.merge(plan, {}, [task | lapsed])
+                    stale = {"status": "pending", "outcome": f"The verification {problem}"}
+                    plan = plans.merge(plan, {}, [task | stale])
         self._plans[receipt_id] = plan
         return plan
 
@@ -113,11 +113,11 @@ class _Reader:
         is_rule = pointer["kind"] == "rule"
         if not self.project.settings.may_access(path) or not os.path.isfile(path):
             return None
-        capture = OutputBuffer(MAX_FILE_BYTES)
+        buffer = OutputBuffer(MAX_FILE_BYTES)
         with open(path, "rb") as file:
             while chunk := file.read(1 << 16):
-                capture.add(chunk)
-        return _item("rule" if is_rule else "pointer", pointer["label"], capture.text())
+                buffer.add(chunk)
+        return _item("rule" if is_rule else "pointer", pointer["label"], buffer.text())
 
 
 def _record(kind: str, summary: str, body: Json, status: str) -> Json:
@@ -125,5 +125,5 @@ def _record(kind: str, summary: str, body: Json, status: str) -> Json:
 
 
 def _item(kind: str, summary: str, content: str, status: str = "") -> Json:
-    told = present(content=content, status=status)
-    return {"type": kind, "summary": summary, **told, "version": digest(content)[:16]}
+    optional = omit_empty(content=content, status=status)
+    return {"type": kind, "summary": summary, **optional, "version": digest(content)[:16]}

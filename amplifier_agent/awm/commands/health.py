@@ -1,4 +1,4 @@
-"""`health`: find drift in the index and the plans, or mend the index."""
+"""`health`: find drift in the index and the plans, or fix the index."""
 
 import re
 from collections import Counter
@@ -7,7 +7,7 @@ from amplifier_agent.awm.drift import drifting_plans
 from amplifier_agent.awm.index import Index
 from amplifier_agent.awm.payloads import FIXERS
 from amplifier_agent.awm.project import Project
-from amplifier_agent.awm.values import present
+from amplifier_agent.awm.values import omit_empty
 from amplifier_agent.core.jsonio import Json
 
 MAX_SAMPLES = 100
@@ -28,7 +28,7 @@ def perform(project: Project, payload: Json) -> Json:
     findings = _findings(index)
     checks = [
         {"name": name, "severity": _ALWAYS_EMPTY.get(name, "warn"), "count": len(found)}
-        | present(samples=payload.get("include_details", True) and sorted(found)[:shown])
+        | omit_empty(samples=payload.get("include_details", True) and sorted(found)[:shown])
         for name, found in sorted(findings.items())
     ]
     total = sum(map(len, findings.values()))
@@ -54,8 +54,8 @@ def _findings(index: Index) -> dict[str, list[str]]:
 def _fix(index: Index, payload: Json) -> Json:
     asked, apply = payload.get("fixers", ["all"]), payload.get("apply", False)
     fixers = [fixer for fixer in FIXERS if fixer in asked or "all" in asked]
-    planned = [_act(index, fixer, apply=False) for fixer in fixers]
-    applied = [_act(index, fixer, apply=True) for fixer in fixers if apply]
+    planned = [_run_fixer(index, fixer, apply=False) for fixer in fixers]
+    applied = [_run_fixer(index, fixer, apply=True) for fixer in fixers if apply]
     count = sum(action["count"] for action in applied or planned)
     return {
         "dry_run": not apply,
@@ -65,7 +65,7 @@ def _fix(index: Index, payload: Json) -> Json:
     }
 
 
-def _act(index: Index, fixer: str, apply: bool) -> Json:
+def _run_fixer(index: Index, fixer: str, apply: bool) -> Json:
     if fixer == "sync_ruleset":
         addresses = index.reload_rules(apply)
     else:
@@ -79,4 +79,4 @@ def _act(index: Index, fixer: str, apply: bool) -> Json:
         addresses = sorted(pointer["address"] for pointer in pointers)
         if apply:
             index.save(pointers)
-    return {"fixer": fixer, "count": len(addresses), **present(notes=addresses[:MAX_SAMPLES])}
+    return {"fixer": fixer, "count": len(addresses), **omit_empty(notes=addresses[:MAX_SAMPLES])}

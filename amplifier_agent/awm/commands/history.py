@@ -5,7 +5,7 @@ from collections import Counter
 from amplifier_agent.awm import plans
 from amplifier_agent.awm.project import Project
 from amplifier_agent.awm.store import Store
-from amplifier_agent.awm.values import present
+from amplifier_agent.awm.values import omit_empty
 from amplifier_agent.core.jsonio import Json
 
 _SCOPES = {"current": plans.OPEN, "deferred": ("blocked",), "completed": plans.CLOSED}
@@ -25,7 +25,7 @@ def perform(project: Project, payload: Json) -> Json:
         if entity in ("all", "run"):
             items += map(_run_item, store.newest("runs", limit, query))
     items = sorted(items, key=lambda item: item["updated_at"], reverse=True)[: limit or None]
-    asked = present(scope=entity == "work" and scope, query=query)
+    asked = omit_empty(scope=entity == "work" and scope, query=query)
     return {"entity": entity, **asked, "limit": limit, "count": len(items), "items": items}
 
 
@@ -35,7 +35,7 @@ def _item(entity: str, key: str, summary: str, record: Json, **more: object) -> 
         "entity": entity,
         "summary": summary,
         "receipt_id": record["receipt_id"],
-        **present(**more),
+        **omit_empty(**more),
         "fetch_keys": [key],
         "updated_at": record["updated_at"],
     }

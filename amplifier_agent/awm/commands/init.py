@@ -12,7 +12,7 @@ from amplifier_agent.awm.project import Project
 from amplifier_agent.awm.tags import BUILT_IN_WORDS
 from amplifier_agent.awm.templates import ALIASES, TEMPLATES
 from amplifier_agent.awm.templates.targets import read_text, scaffold, write_text
-from amplifier_agent.awm.values import present, readable_json
+from amplifier_agent.awm.values import omit_empty, readable_json
 from amplifier_agent.core.jsonio import Json
 
 _MAX_SUGGESTED_TAGS = 12
@@ -33,14 +33,15 @@ def perform(project: Project, payload: Json) -> Json:
         raise AwmError(INVALID_INPUT, f"Unknown template {unknown[0]}. The templates are {known}.")
     output = _candidates_file(project, payload)
     root, index, respect = project.root, Index(project), payload["respect_gitignore"]
-    places = _create_definitions(project, index.candidates(respect))
+    locations = _create_definitions(project, index.candidates(respect))
     _ignore_database(project)
     _document_variables(project)
     applied = [
-        {"template_id": name, **TEMPLATES[name].apply(project.settings, places)} for name in names
+        {"template_id": name, **TEMPLATES[name].apply(project.settings, locations)}
+        for name in names
     ]
 
-    project.definitions = project.definitions.afresh()
+    project.definitions = project.definitions.reloaded()
     candidates = index.candidates(respect)
     found = index.examine(candidates)
     index.reload_rules()
@@ -52,7 +53,7 @@ def perform(project: Project, payload: Json) -> Json:
         "candidate_count": len(candidates),
         "indexed_stubs": len(found.new),
         "candidates_persisted": bool(output),
-        **present(output_candidates_path=output, warnings=warnings, template_results=applied),
+        **omit_empty(output_candidates_path=output, warnings=warnings, template_results=applied),
     }
 
 
@@ -81,13 +82,15 @@ def _create_definitions(project: Project, files: list[str]) -> dict[str, str]:
         "tests": scaffold("tests"),
         "workflows": "version: awm.workflows.v1\ncompletion:\n  required_tasks: []\n",
     }
-    places = {kind: (definitions.sources(kind) or definitions.places(kind))[0] for kind in SOURCES}
-    for kind, path in places.items():
+    locations = {
+        kind: (definitions.sources(kind) or definitions.locations(kind))[0] for kind in SOURCES
+    }
+    for kind, path in locations.items():
         if not definitions.sources(kind):
             if path in SOURCES[kind]:  # Otherwise the caller named it.
                 project.settings.require_access(path)
             write_text(os.path.join(project.root, path), empty[kind])
-    return places
+    return locations
 
 
 def _suggested_tags(files: list[str]) -> str:

@@ -1,14 +1,14 @@
-"""`review`: run one gate's reviewer, or note what a review found."""
+"""`review`: run one gate's reviewer, or record a manual review."""
 
 from amplifier_agent.awm import plans
-from amplifier_agent.awm.definitions import Gate
+from amplifier_agent.awm.definitions import GateDefinition
 from amplifier_agent.awm.errors import INVALID_INPUT, AwmError
-from amplifier_agent.awm.paths import covered
-from amplifier_agent.awm.progress import Progress, name_some, receipt_id_in
+from amplifier_agent.awm.paths import in_scope
+from amplifier_agent.awm.progress import Progress, abbreviate_paths, receipt_id_in
 from amplifier_agent.awm.project import Project
 from amplifier_agent.awm.runner import Invocation, Outcome
 from amplifier_agent.awm.store import Store
-from amplifier_agent.awm.values import now, present
+from amplifier_agent.awm.values import now, omit_empty
 from amplifier_agent.core.jsonio import Json
 
 _NOTHING_IN_SCOPE = (
@@ -22,11 +22,11 @@ def perform(project: Project, payload: Json) -> Json:
     key = payload["key"]
     # Where a key is declared twice, the entry that `done` will ask for comes first.
     declared = [*progress.required_gates(), *project.definitions.gates]
-    gate = next((gate for gate in declared if gate.key == key), Gate(key))
+    gate = next((gate for gate in declared if gate.key == key), GateDefinition(key))
     summary = payload.get("summary") or gate.summary or "Cross-LLM review"
-    review = _Review(progress, gate, summary, present(actor=payload.get("actor")))
+    review = _Review(progress, gate, summary, omit_empty(actor=payload.get("actor")))
     if not payload.get("run"):
-        return review.note(payload)
+        return review.record_manual(payload)
     if not gate.command:
         raise AwmError(
             INVALID_INPUT, f"No task {key} with a `run` block is in .awm/awm-workflows.yaml."
@@ -35,38 +35,40 @@ def perform(project: Project, payload: Json) -> Json:
 
 
 class _Review:
-    def __init__(self, progress: Progress, gate: Gate, summary: str, signature: Json) -> None:
+    def __init__(self, progress: Progress, gate: GateDefinition, summary: str, actor: Json) -> None:
         self.progress = progress
         self.project = progress.project
         self.receipt_id = progress.receipt_id
         self.gate = gate
         self.summary = summary
-        self.attempt = {"key": gate.key, "at": now(), **signature}
+        self.attempt = {"key": gate.key, "at": now(), **actor}
         self.fingerprint = progress.review_fingerprint(gate)
 
-    def note(self, payload: Json) -> Json:
+    def record_manual(self, payload: Json) -> Json:
         key = self.gate.key
         status = payload.get("status", "blocked" if "blocked_reason" in payload else "complete")
         if key == plans.VERIFY_TASK:
             raise AwmError(INVALID_INPUT, f"Only `verify` sets {key}.")
         if status == "complete" and self.gate.command:
             raise AwmError(INVALID_INPUT, f"{key} has a `run` block: complete it with --run.")
-        told = present(outcome=payload.get("outcome"), blocked_reason=payload.get("blocked_reason"))
+        details = omit_empty(
+            outcome=payload.get("outcome"), blocked_reason=payload.get("blocked_reason")
+        )
         with self.project.store(write=True) as store:
             if status == "complete":
-                signed = {"files": dict(self.progress.changes.files)}
-                store.save_attempt(self.receipt_id, self.attempt | signed)
-            return self._set_task(store, {"status": status, **told}, payload.get("evidence", []))
+                reviewed = {"files": dict(self.progress.changes.files)}
+                store.save_attempt(self.receipt_id, self.attempt | reviewed)
+            return self._set_task(store, {"status": status, **details}, payload.get("evidence", []))
 
     def run(self, command: Invocation) -> Json:
         with self.project.store(write=True) as store:
-            earlier = self._runs(store)
-            if skipped := self._skip(store, earlier):
-                return skipped | self._tally(store)
-            # Stored before it runs, so that an attempt that is cut short counts as well.
+            previous = self._runs(store)
+            if skipped := self._skip(store, previous):
+                return skipped | self._attempt_counts(store)
+            # Stored before it runs, so that an interrupted attempt counts as well.
             started = self.attempt | {"fingerprint": self.fingerprint, "passed": False}
             attempt = store.save_attempt(self.receipt_id, started)
-        outcome = self.project.runner(self._with_variables(command, earlier))
+        outcome = self.project.runner(self._with_variables(command, previous))
         execution = {
             "source_path": self.gate.source,
             "command_argv": list(command.argv),
@@ -74,32 +76,36 @@ class _Review:
             "timeout_sec": command.timeout,
             "exit_code": -1,
             **outcome.report(),
-            **present(timed_out=outcome.timed_out),
+            **omit_empty(timed_out=outcome.timed_out),
         }
         attempt |= {"passed": outcome.exit_code == 0, "execution": execution}
         with self.project.store(write=True) as store:
             store.save_attempt(self.receipt_id, attempt)
-            result = self._set_task(store, _verdict(outcome), [f"reviewattempt:{attempt['id']}"])
-            result |= self._tally(store) | {"executed": True, "execution": execution}
-        return result | present(warnings=attempt["passed"] and self._lapse())
+            result = self._set_task(
+                store, _task_fields(outcome), [f"reviewattempt:{attempt['id']}"]
+            )
+            result |= self._attempt_counts(store) | {"executed": True, "execution": execution}
+        return result | omit_empty(warnings=attempt["passed"] and self._stale_warnings())
 
-    def _lapse(self) -> list[str]:
-        """A reviewer that writes into the project undoes its own pass, however often it runs."""
+    def _stale_warnings(self) -> list[str]:
+        """A reviewer that writes into the project makes its own result stale on every run."""
         after = Progress(self.project, self.receipt_id)
         if not (changed := after.changed_since(dict(self.progress.changes.files))):
             return []
-        return [f"{self.gate.key} is stale: {name_some(changed)} changed while the reviewer ran"]
+        return [
+            f"{self.gate.key} is stale: {abbreviate_paths(changed)} changed while the reviewer ran"
+        ]
 
-    def _skip(self, store: Store, earlier: list[Json]) -> Json | None:
+    def _skip(self, store: Store, previous: list[Json]) -> Json | None:
         changes, budget = self.progress.changes, self.gate.max_attempts
         changed = changes.files or changes.uncommitted
-        latest = self.progress.latest_attempt(self.gate, earlier)
-        if changed and not any(covered(path, self.progress.scope) for path in changed):
+        latest = self.progress.latest_attempt(self.gate, previous)
+        if changed and not any(in_scope(path, self.progress.scope) for path in changed):
             status, reason = "blocked", _NOTHING_IN_SCOPE
-        elif self.gate.skips_passed and latest and latest["passed"]:
+        elif self.gate.skip_if_passed and latest and latest["passed"]:
             status, reason = "complete", "the reviewer has already passed this fingerprint"
-        elif budget and len(earlier) >= budget:
-            status, reason = "blocked", f"max_attempts is used up ({len(earlier)} of {budget})"
+        elif budget and len(previous) >= budget:
+            status, reason = "blocked", f"max_attempts is used up ({len(previous)} of {budget})"
         else:
             return None
         task = {"status": status, "blocked_reason": reason, "outcome": f"Not run: {reason}"}
@@ -108,9 +114,9 @@ class _Review:
     def _runs(self, store: Store) -> list[Json]:
         return [a for a in store.attempts(self.receipt_id, self.gate.key) if "fingerprint" in a]
 
-    def _tally(self, store: Store) -> Json:
+    def _attempt_counts(self, store: Store) -> Json:
         runs = self._runs(store)
-        return present(
+        return omit_empty(
             attempts_run=len(runs),
             max_attempts=self.gate.max_attempts,
             passing_runs=sum(attempt["passed"] for attempt in runs),
@@ -122,11 +128,11 @@ class _Review:
         result = plans.update_result(plans.record_task(store, self.receipt_id, task, evidence), 1)
         return result | {"review_key": self.gate.key, "review_status": task["status"]}
 
-    def _with_variables(self, command: Invocation, earlier: list[Json]) -> Invocation:
+    def _with_variables(self, command: Invocation, previous: list[Json]) -> Invocation:
         settings = self.project.settings
         names = ("SQLITE_PATH", "UNBOUNDED", "LOG_LEVEL", "LOG_SINK")
         return command.with_variables(
-            **present(**{name: settings.get(f"AWM_{name}") for name in names}),
+            **omit_empty(**{name: settings.get(f"AWM_{name}") for name in names}),
             PROJECT_ID=self.project.id,
             PROJECT_ROOT=self.project.root,
             RECEIPT_ID=self.receipt_id,
@@ -134,9 +140,9 @@ class _Review:
             WORKFLOW_SOURCE_PATH=self.gate.source,
             REVIEW_KEY=self.gate.key,
             REVIEW_SUMMARY=self.summary,
-            REVIEW_ATTEMPT=len(earlier) + 1,
+            REVIEW_ATTEMPT=len(previous) + 1,
             REVIEW_MAX_ATTEMPTS=self.gate.max_attempts,
-            REVIEW_PASSING_RUNS=sum(attempt["passed"] for attempt in earlier),
+            REVIEW_PASSING_RUNS=sum(attempt["passed"] for attempt in previous),
             REVIEW_FINGERPRINT=self.fingerprint,
             REVIEW_BASELINE_CAPTURED=True,
             REVIEW_EFFECTIVE_SCOPE_PATHS_JSON=sorted(self.progress.scope),
@@ -145,7 +151,7 @@ class _Review:
         )
 
 
-def _verdict(outcome: Outcome) -> Json:
+def _task_fields(outcome: Outcome) -> Json:
     if outcome.exit_code is not None:
         ending = f"exited with status {outcome.exit_code}"
     else:

@@ -10,20 +10,20 @@ from amplifier_agent.awm.errors import AwmError
 from amplifier_agent.awm.paths import SOURCES
 from amplifier_agent.awm.project import Project
 from amplifier_agent.awm.templates import TEMPLATES, Template
-from amplifier_agent.awm.values import present
+from amplifier_agent.awm.values import omit_empty
 from amplifier_agent.core.jsonio import Json
 
 
 def perform(project: Project, payload: Json) -> Json:
     settings = project.settings
     sources = [_source(project.definitions, kind) for kind in SOURCES]
-    lacking = {code: message for source in sources for code, message in _faults(source).items()}
+    problems = {code: message for source in sources for code, message in _problems(source).items()}
     if not settings.repository:
-        lacking["project_root_not_repo"] = f"{project.root} is not in a git repository"
+        problems["project_root_not_repo"] = f"{project.root} is not in a git repository"
     preview = _preview(project, payload) if "task_text" in payload else {}
     if "error" in preview:
-        lacking["context_preview_error"] = preview["error"]
-    missing = [{"code": code, "message": message} for code, message in sorted(lacking.items())]
+        problems["context_preview_error"] = preview["error"]
+    missing = [{"code": code, "message": message} for code, message in sorted(problems.items())]
     warnings = [
         {"code": drift.warning, "message": f"{key} {drift.message}"}
         for drift, keys in drifting_plans(project).items()
@@ -31,25 +31,25 @@ def perform(project: Project, payload: Json) -> Json:
     ]
     summary = {"ready": not missing, "missing_count": len(missing)}
     return {
-        "summary": summary | present(warning_count=len(warnings)),
+        "summary": summary | omit_empty(warning_count=len(warnings)),
         "project": {
             "project_id": project.id,
             "project_root": project.root,
-            **present(detected_repo_root=settings.repository),
+            **omit_empty(detected_repo_root=settings.repository),
             "backend": "sqlite",
             "sqlite_path": settings.database,
-            **present(uses_implicit_sqlite_path=not settings.get("AWM_SQLITE_PATH")),
+            **omit_empty(uses_implicit_sqlite_path=not settings.get("AWM_SQLITE_PATH")),
             "unbounded": settings.enabled("AWM_UNBOUNDED"),
         },
         "sources": sources,
         "integrations": [_integration(project, *entry) for entry in TEMPLATES.items()],
-        **present(context=preview, missing=missing, warnings=warnings),
+        **omit_empty(context=preview, missing=missing, warnings=warnings),
     }
 
 
 def _source(definitions: Definitions, kind: str) -> Json:
     found = definitions.sources(kind)
-    path = (found or definitions.places(kind))[0]
+    path = (found or definitions.locations(kind))[0]
     source = {
         "kind": kind,
         "source_path": path,
@@ -64,7 +64,7 @@ def _source(definitions: Definitions, kind: str) -> Json:
     except AwmError as error:
         return source | {"notes": [error.message]}
     notes = [f"{other} is read as well" for other in found[1:]]
-    return source | {"loaded": True, **present(item_count=count, notes=notes)}
+    return source | {"loaded": True, **omit_empty(item_count=count, notes=notes)}
 
 
 def _entries(definitions: Definitions, kind: str) -> Sized:
@@ -75,7 +75,7 @@ def _entries(definitions: Definitions, kind: str) -> Sized:
     return definitions.checks if kind == "tests" else definitions.gates
 
 
-def _faults(source: Json) -> dict[str, str]:
+def _problems(source: Json) -> dict[str, str]:
     kind, path = source["kind"], source["source_path"]
     if not source["exists"]:
         return {f"{kind}_missing": f"{path} does not exist; `init` creates it"}
@@ -109,5 +109,5 @@ def _integration(project: Project, name: str, template: Template) -> Json:
         "installed": not absent,
         "present_targets": len(targets) - len(absent),
         "expected_targets": len(targets),
-        **present(missing_targets=absent),
+        **omit_empty(missing_targets=absent),
     }

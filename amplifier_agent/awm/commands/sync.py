@@ -2,7 +2,7 @@
 
 from amplifier_agent.awm.index import Index
 from amplifier_agent.awm.project import Project
-from amplifier_agent.awm.values import present
+from amplifier_agent.awm.values import omit_empty
 from amplifier_agent.core.jsonio import Json
 
 
@@ -22,7 +22,7 @@ def perform(project: Project, payload: Json) -> Json:
         "new_candidates": len(found.new),
         "indexed_stubs": len(inserted),
         "deleted_marked_stale": len(found.deleted),
-        **present(processed_paths=paths),
+        **omit_empty(processed_paths=paths),
     }
 
 

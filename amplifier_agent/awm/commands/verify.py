@@ -1,14 +1,14 @@
-"""`verify`: run the checks that the changes select, and record how they went."""
+"""`verify`: run the checks that the changes select, and record the results."""
 
 import os
 import time
 
 from amplifier_agent.awm import plans
-from amplifier_agent.awm.definitions import Check, Situation
+from amplifier_agent.awm.definitions import CheckDefinition, SelectionContext
 from amplifier_agent.awm.errors import INVALID_INPUT, NOT_FOUND, AwmError
 from amplifier_agent.awm.progress import Progress, receipt_id_in
 from amplifier_agent.awm.project import Project
-from amplifier_agent.awm.values import now, present
+from amplifier_agent.awm.values import now, omit_empty
 from amplifier_agent.core.clock import Stopwatch
 from amplifier_agent.core.jsonio import Json
 
@@ -16,10 +16,12 @@ from amplifier_agent.core.jsonio import Json
 def perform(project: Project, payload: Json) -> Json:
     receipt_id = receipt_id_in(payload)
     progress = Progress(project, receipt_id) if receipt_id else None
-    declared = Situation("", [], sorted(set(payload.get("files_changed", ()))))
-    situation = progress.situation if progress else declared
-    situation = situation._replace(phase=payload.get("phase", situation.phase))
-    selected = _select(project, situation, payload.get("test_ids"))
+    declared = SelectionContext("", [], sorted(set(payload.get("files_changed", ()))))
+    selection_context = progress.selection_context if progress else declared
+    selection_context = selection_context._replace(
+        phase=payload.get("phase", selection_context.phase)
+    )
+    selected = _select(project, selection_context, payload.get("test_ids"))
     selection = {
         "selected_test_ids": [check.id for check, _ in selected],
         "selected": [
@@ -31,19 +33,22 @@ def perform(project: Project, payload: Json) -> Json:
         status = "dry_run" if payload.get("dry_run") else "no_tests_selected"
         return {"status": status, **selection, "passed": False}
 
-    variables = {"VERIFY_TAGS_JSON": situation.tags, "VERIFY_FILES_CHANGED_JSON": situation.files}
-    variables |= present(RECEIPT_ID=receipt_id, PLAN_KEY=receipt_id and f"plan:{receipt_id}")
-    variables |= present(VERIFY_PHASE=situation.phase, PROJECT_ID=project.id)
+    variables = {
+        "VERIFY_TAGS_JSON": selection_context.tags,
+        "VERIFY_FILES_CHANGED_JSON": selection_context.files,
+    }
+    variables |= omit_empty(RECEIPT_ID=receipt_id, PLAN_KEY=receipt_id and f"plan:{receipt_id}")
+    variables |= omit_empty(VERIFY_PHASE=selection_context.phase, PROJECT_ID=project.id)
     results = [_run(project, check, variables) for check, _ in selected]
     passed = all(result["status"] == "passed" for result in results)
     batch = f"verify-{time.time_ns()}-{os.urandom(8).hex()}"
     verification = {
         "batch_run_id": batch,
         "results": results,
-        # As they were before the first check, so that an edit made meanwhile is not vouched for.
+        # The state before the first check, so that an edit made meanwhile is unverified.
         "files": dict(progress.changes.files) if progress else {},
         "at": now(),
-        **present(actor=payload.get("actor"), tests_file=payload.get("tests_file")),
+        **omit_empty(actor=payload.get("actor"), tests_file=payload.get("tests_file")),
     }
     problem = _record(project, receipt_id, verification)
     return {
@@ -52,19 +57,19 @@ def perform(project: Project, payload: Json) -> Json:
         **selection,
         "passed": passed,
         "results": results,
-        **present(warnings=passed and problem and [f"{plans.VERIFY_TASK} {problem}"]),
+        **omit_empty(warnings=passed and problem and [f"{plans.VERIFY_TASK} {problem}"]),
     }
 
 
 def _select(
-    project: Project, situation: Situation, names: list[str] | None
-) -> list[tuple[Check, list[str]]]:
+    project: Project, selection_context: SelectionContext, names: list[str] | None
+) -> list[tuple[CheckDefinition, list[str]]]:
     checks = {check.id: check for check in project.definitions.checks}
     if not project.definitions.sources("tests"):
         raise AwmError(NOT_FOUND, "There is no .awm/awm-tests.yaml. Run `init`, then add checks.")
     if not names:
-        judged = ((check, check.selector.reasons(situation)) for check in checks.values())
-        return [(check, reasons) for check, reasons in judged if reasons]
+        matches = ((check, check.selector.reasons(selection_context)) for check in checks.values())
+        return [(check, reasons) for check, reasons in matches if reasons]
     names = list(dict.fromkeys(map(str.lower, names)))
     if unknown := [name for name in names if name not in checks]:
         known = ", ".join(checks) or "none"
@@ -72,7 +77,7 @@ def _select(
     return [(checks[name], [f"explicit test_id={name}"]) for name in names]
 
 
-def _run(project: Project, check: Check, variables: Json) -> Json:
+def _run(project: Project, check: CheckDefinition, variables: Json) -> Json:
     stopwatch = Stopwatch()
     outcome = project.runner(check.command.with_variables(**variables))
     if outcome.exit_code is None:

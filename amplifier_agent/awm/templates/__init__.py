@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from amplifier_agent.awm.settings import Settings
 from amplifier_agent.awm.templates.targets import (
-    Conflict,
-    Entries,
-    File,
     HookSettings,
-    Target,
+    TemplateConflict,
+    TemplateFile,
+    TemplateTarget,
+    YamlEntries,
     read_text,
     write_text,
 )
@@ -33,7 +33,7 @@ _CODEX_HOOKS = {
 
 class Template(NamedTuple):
     summary: str
-    files: Sequence[Target]
+    files: Sequence[TemplateTarget]
     next_step: str = ""
 
     def targets(self, settings: Settings) -> dict[str, bool]:
@@ -45,24 +45,24 @@ class Template(NamedTuple):
             found[target.location({})] = text is not None and target.installed(text)
         return found
 
-    def apply(self, settings: Settings, places: Mapping[str, str]) -> Json:
+    def apply(self, settings: Settings, locations: Mapping[str, str]) -> Json:
         report: dict[str, list[Any]] = {}
         for target in self.files:
-            name = target.location(places)
+            name = target.location(locations)
             try:
                 report.setdefault(_write(target, settings, name), []).append(name)
-            except Conflict as conflict:
+            except TemplateConflict as conflict:
                 skipped = {"path": name, "reason": str(conflict)}
                 report.setdefault("skipped_conflicts", []).append(skipped)
         return report
 
 
-def _write(target: Target, settings: Settings, name: str) -> str:
+def _write(target: TemplateTarget, settings: Settings, name: str) -> str:
     path = os.path.join(settings.root, name)
     if not settings.may_access(path):
-        raise Conflict("the path leads outside the project or into .git")
+        raise TemplateConflict("the path leads outside the project or into .git")
     if os.path.lexists(path) and not os.path.isfile(path):
-        raise Conflict("something that is not a file is in its place")
+        raise TemplateConflict("something that is not a file is in its place")
     old = read_text(path)
     if (new := target.update(old)) == old:
         return "unchanged"
@@ -72,23 +72,23 @@ def _write(target: Target, settings: Settings, name: str) -> str:
 
 def _hooks(
     settings: str, root: str, script: str, hooks: Mapping[str, tuple[str, str]]
-) -> list[Target]:
+) -> list[TemplateTarget]:
     """`root` is how the harness's shell finds the project."""
     paths = {name: f"{os.path.dirname(settings)}/hooks/awm-{name}.sh" for name in hooks}
     entries = [(*hooks[name], f'"{root}"/{path}') for name, path in paths.items()]
-    scripts = [File(path, script, {"hook": name}) for name, path in paths.items()]
+    scripts = [TemplateFile(path, script, {"hook": name}) for name, path in paths.items()]
     return [HookSettings(settings, entries), *scripts]
 
 
-def _pack(folder: str, example: str, readme: str) -> list[Target]:
+def _pack(folder: str, example: str, readme: str) -> list[TemplateTarget]:
     return [
-        File(f"{folder}/awm-broker/README.md", readme),
-        File(f"{folder}/awm-broker/{example}", "work-loop.md"),
+        TemplateFile(f"{folder}/awm-broker/README.md", readme),
+        TemplateFile(f"{folder}/awm-broker/{example}", "work-loop.md"),
     ]
 
 
-def _checks(language: str, piece: str) -> Template:
-    return Template(f"Checks for {language}", [Entries("tests", ("smoke", piece))])
+def _checks(language: str, snippet: str) -> Template:
+    return Template(f"Checks for {language}", [YamlEntries("tests", ("smoke", snippet))])
 
 
 ALIASES = {"claude-receipt-guard": "claude-hooks"}
@@ -98,7 +98,7 @@ TEMPLATES = {
         "Slash commands for Claude Code",
         [
             *(
-                File(f".claude/commands/awm-{name}.md", f"commands/{name}.md")
+                TemplateFile(f".claude/commands/awm-{name}.md", f"commands/{name}.md")
                 for name in ("context", "work", "verify", "review", "done")
             ),
             *_pack(".claude", "CLAUDE.md", "claude-readme.md"),
@@ -111,8 +111,8 @@ TEMPLATES = {
     "codex-hooks": Template(
         "Hooks that remind Codex of the loop and keep it from stopping before done",
         [
-            File(".codex/config.toml", "codex-config.toml"),
-            File(".codex/hooks/awm-common.sh", "find-awm.sh"),
+            TemplateFile(".codex/config.toml", "codex-config.toml"),
+            TemplateFile(".codex/hooks/awm-common.sh", "find-awm.sh"),
             *_hooks(
                 ".codex/hooks.json",
                 "$(git rev-parse --show-toplevel 2>/dev/null || pwd)",
@@ -128,15 +128,15 @@ TEMPLATES = {
     "detailed-planning-enforcement": Template(
         "Staged plans for features, and a check that holds them to it",
         [
-            File("docs/feature-plans.md", "feature-plans.md"),
-            File("scripts/awm-feature-plan-validate.py", "validate_plan.py"),
-            Entries("rules", ("starter", "planning")),
-            Entries("tests", ("smoke", "generic", "planning")),
+            TemplateFile("docs/feature-plans.md", "feature-plans.md"),
+            TemplateFile("scripts/awm-feature-plan-validate.py", "validate_plan.py"),
+            YamlEntries("rules", ("starter", "planning")),
+            YamlEntries("tests", ("smoke", "generic", "planning")),
         ],
     ),
     "git-hooks-precommit": Template(
         "A pre-commit hook that runs the checks which the staged files select",
-        [File(".githooks/pre-commit", "pre-commit.sh")],
+        [TemplateFile(".githooks/pre-commit", "pre-commit.sh")],
         "Turn the pre-commit hook on with `git config core.hooksPath .githooks`.",
     ),
     "opencode-pack": Template(
@@ -145,10 +145,10 @@ TEMPLATES = {
     "starter-contract": Template(
         "Instructions for any agent, and first rules",
         [
-            File("AGENTS.md", "agents-entry.md"),
-            File("CLAUDE.md", "claude-entry.md"),
-            File(".awm/awm-work-loop.md", "work-loop.md"),
-            Entries("rules", ("starter",)),
+            TemplateFile("AGENTS.md", "agents-entry.md"),
+            TemplateFile("CLAUDE.md", "claude-entry.md"),
+            TemplateFile(".awm/awm-work-loop.md", "work-loop.md"),
+            YamlEntries("rules", ("starter",)),
         ],
     ),
     "verify-generic": _checks("any git repository", "generic"),

@@ -11,20 +11,20 @@ from amplifier_agent.core.files import write_atomic
 from amplifier_agent.core.jsonio import Json, loads
 from amplifier_agent.core.program import read_data
 
-# The pieces that rules and tests files are made of, in the order in which they are written.
-PIECES = {
+# The snippets that rules and tests files are made of, in the order in which they are written.
+SNIPPETS = {
     "rules": ("starter", "planning"),
     "tests": ("smoke", "generic", "go", "python", "rust", "ts", "planning"),
 }
 
 
-class Conflict(Exception):
-    """The file is someone's own, so it stays as it is."""
+class TemplateConflict(Exception):
+    """The user wrote or edited the file, so it is not changed."""
 
 
-class Target(Protocol):
-    def location(self, places: Mapping[str, str]) -> str:
-        """`places` names the file in use for a kind of definition, if not the usual one."""
+class TemplateTarget(Protocol):
+    def location(self, locations: Mapping[str, str]) -> str:
+        """`locations` names the file in use for a kind of definition, if not the usual one."""
 
     def installed(self, text: str) -> bool: ...
 
@@ -32,12 +32,12 @@ class Target(Protocol):
         """What the file should hold, given what it holds."""
 
 
-class File(NamedTuple):
+class TemplateFile(NamedTuple):
     path: str
     source: str
     values: Mapping[str, str] = {}
 
-    def location(self, places: Mapping[str, str]) -> str:
+    def location(self, locations: Mapping[str, str]) -> str:
         return self.path
 
     def installed(self, text: str) -> bool:
@@ -48,30 +48,32 @@ class File(NamedTuple):
         for name, value in self.values.items():
             wanted = wanted.replace(f"{{{{{name}}}}}", value)
         if text not in (None, wanted):
-            raise Conflict("the file exists and differs from the template")
+            raise TemplateConflict("the file exists and differs from the template")
         return wanted
 
 
-class Entries(NamedTuple):
-    """Rules or checks. They are added to a file for as long as it holds nothing but our pieces."""
+class YamlEntries(NamedTuple):
+    """Rules or checks. They are added to a file only while it holds nothing but our snippets."""
 
     kind: str
-    pieces: Sequence[str]
+    snippets: Sequence[str]
 
-    def location(self, places: Mapping[str, str]) -> str:
-        return places.get(self.kind, SOURCES[self.kind][0])
+    def location(self, locations: Mapping[str, str]) -> str:
+        return locations.get(self.kind, SOURCES[self.kind][0])
 
     def installed(self, text: str) -> bool:
-        first_lines = (_piece(self.kind, name).partition("\n")[0] for name in self.pieces)
+        first_lines = (_snippet(self.kind, name).partition("\n")[0] for name in self.snippets)
         return all(f"{line}\n" in text for line in first_lines)
 
     def update(self, text: str | None) -> str:
-        held = [name for name in PIECES[self.kind] if _piece(self.kind, name) in (text or "")]
-        if text is not None and set(self.pieces) <= set(held):
+        included = [
+            name for name in SNIPPETS[self.kind] if _snippet(self.kind, name) in (text or "")
+        ]
+        if text is not None and set(self.snippets) <= set(included):
             return text
-        if text not in (None, scaffold(self.kind, held)):
-            raise Conflict("the file has been edited; add the template's entries yourself")
-        return scaffold(self.kind, [*held, *self.pieces])
+        if text not in (None, scaffold(self.kind, included)):
+            raise TemplateConflict("the file has been edited; add the template's entries yourself")
+        return scaffold(self.kind, [*included, *self.snippets])
 
 
 class HookSettings(NamedTuple):
@@ -80,7 +82,7 @@ class HookSettings(NamedTuple):
     path: str
     hooks: Sequence[tuple[str, str, str]]  # Event, matcher, command.
 
-    def location(self, places: Mapping[str, str]) -> str:
+    def location(self, locations: Mapping[str, str]) -> str:
         return self.path
 
     def installed(self, text: str) -> bool:
@@ -91,7 +93,9 @@ class HookSettings(NamedTuple):
             settings = loads(text) if text and text.strip() else {}
             added = [self._add(settings, *hook) for hook in self.hooks]
         except (ValueError, AttributeError) as error:
-            raise Conflict("the file is not JSON settings with `hooks` as an object") from error
+            raise TemplateConflict(
+                "the file is not JSON settings with `hooks` as an object"
+            ) from error
         if text and not any(added):
             return text
         return json.dumps(settings, indent=2, ensure_ascii=False) + "\n"
@@ -105,8 +109,8 @@ class HookSettings(NamedTuple):
         return True
 
 
-def scaffold(kind: str, pieces: Sequence[str] = ()) -> str:
-    entries = "".join(f"\n{_piece(kind, name)}" for name in PIECES[kind] if name in pieces)
+def scaffold(kind: str, snippets: Sequence[str] = ()) -> str:
+    entries = "".join(f"\n{_snippet(kind, name)}" for name in SNIPPETS[kind] if name in snippets)
     return f"version: awm.{kind}.v1\n{kind}:" + (entries or " []\n")
 
 
@@ -132,7 +136,7 @@ def write_text(path: str, text: str) -> None:
     write_atomic(path, text.encode(errors="surrogateescape"), mode)
 
 
-def _piece(kind: str, name: str) -> str:
+def _snippet(kind: str, name: str) -> str:
     return built_in(f"{kind}/{name}.yaml")
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from amplifier_agent import __version__
 from amplifier_agent.awm.payloads import COMMANDS
-from amplifier_agent.cli.awm import companions, requests
+from amplifier_agent.cli.awm import integrations, requests
 from amplifier_agent.cli.awm.flags import UsageError, parse
 from amplifier_agent.cli.parsing import Parser
 
@@ -26,25 +26,25 @@ _SUBCOMMANDS = {
     if name != "export"
 } | {
     "run": _Subcommand(
-        "Carry out an awm.v1 request envelope.", requests.add_envelope_flags, requests.run
+        "Run an awm.v1 request envelope.", requests.add_envelope_flags, requests.run
     ),
     "validate": _Subcommand(
-        "Check a request envelope without carrying it out.",
+        "Validate a request envelope without running it.",
         requests.add_envelope_flags,
         requests.validate,
     ),
     "mcp": _Subcommand(
-        "Serve the commands as MCP tools over stdio.", companions.add_mcp_flags, companions.mcp
+        "Serve the commands as MCP tools over stdio.", integrations.add_mcp_flags, integrations.mcp
     ),
     "evidence": _Subcommand(
         "Report which files changed in a range of commits a finished run covers.",
-        companions.add_evidence_flags,
-        companions.evidence,
+        integrations.add_evidence_flags,
+        integrations.evidence,
     ),
     "hook": _Subcommand(
         "Answer an event of Claude Code or Codex. The installed hook scripts call this.",
-        companions.add_hook_flags,
-        companions.hook,
+        integrations.add_hook_flags,
+        integrations.hook,
     ),
 }
 

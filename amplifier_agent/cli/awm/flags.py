@@ -1,4 +1,4 @@
-"""Flags derived from a command's payload, and the payload that they add up to."""
+"""Flags derived from a command's payload, and building the payload from them."""
 
 import argparse
 import sys
@@ -31,8 +31,8 @@ def add_payload_flags(parser: argparse.ArgumentParser, payload: Record) -> None:
     for name, field in payload.fields.items():
         if name == "actor":
             for part in _ACTOR_FLAGS.values():
-                note = f"The acting {part}. Default: AWM_ACTOR_{part.upper()}."
-                parser.add_argument(f"--actor-{part}", metavar="TEXT", help=note)
+                help_text = f"The acting {part}. Default: AWM_ACTOR_{part.upper()}."
+                parser.add_argument(f"--actor-{part}", metavar="TEXT", help=help_text)
             continue
         if flag := flag_of(name, field):
             _add_flag(parser, flag, name, field)
@@ -48,7 +48,7 @@ def add_payload_flags(parser: argparse.ArgumentParser, payload: Record) -> None:
 
 
 def flag_of(name: str, field: Field) -> str:
-    """Empty for a value that only JSON can spell."""
+    """Empty for a value that only JSON can express."""
     if field.flag:
         return f"--{field.flag}"
     return "" if _is_json(field) else f"--{name.replace('_', '-')}"
@@ -87,7 +87,7 @@ def collect(options: argparse.Namespace, payload: Record) -> Json:
 
 
 def read_input(path: str) -> bytes:
-    """One byte more than the limit at most, so that the caller can tell when it is passed."""
+    """Reads at most one byte past the limit, so that the caller can detect oversized input."""
     try:
         if path == "-":
             return sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
@@ -100,7 +100,7 @@ def read_input(path: str) -> bytes:
 def _attach_values(actions: Mapping[str, argparse.Action], argv: list[str]) -> Iterator[str]:
     """Join each flag to its value.
 
-    Else argparse refuses a value that begins with a dash, and gives a switch the word after it.
+    Otherwise argparse refuses a value starting with a dash, and gives a switch the word after it.
     """
     words = iter(argv)
     for word in words:
@@ -114,22 +114,22 @@ def _attach_values(actions: Mapping[str, argparse.Action], argv: list[str]) -> I
 
 
 def _add_flag(parser: argparse.ArgumentParser, flag: str, name: str, field: Field) -> None:
-    note = field.help
+    help_text = field.help
     if field.default is not None:
-        note += f" Default: {str(field.default).lower()}."
+        help_text += f" Default: {str(field.default).lower()}."
     if isinstance(field.validator, Boolean):
-        return add_switch(parser, flag, note, dest=name)
+        return add_switch(parser, flag, help_text, dest=name)
     repeats = isinstance(field.validator, ListOf)
     item = field.validator.item if isinstance(field.validator, ListOf) else field.validator
     if isinstance(item, Choice):
-        note += f" One of: {', '.join(item.options)}."
+        help_text += f" One of: {', '.join(item.options)}."
     parser.add_argument(
         flag,
         dest=name,
         action="append" if repeats else "store",
         type=int if isinstance(item, Integer) else str,
         metavar="N" if isinstance(item, Integer) else _placeholder(flag),
-        help=note + (" Repeatable." if repeats else ""),
+        help=help_text + (" Repeatable." if repeats else ""),
     )
     return None
 
@@ -159,9 +159,9 @@ def _value(name: str, field: Field, given: Json) -> Any:
     }
     if not sources:
         return inline
-    rivals = [*sources, *([flag_of(name, field)] if isinstance(inline, str) else [])]
-    if len(rivals) > 1:
-        raise UsageError(f"Give only one of {' and '.join(rivals)}.")
+    conflicting = [*sources, *([flag_of(name, field)] if isinstance(inline, str) else [])]
+    if len(conflicting) > 1:
+        raise UsageError(f"Give only one of {' and '.join(conflicting)}.")
     ((flag, argument),) = sources.items()
     data = read_input(argument) if flag.endswith("-file") else argument
     try:

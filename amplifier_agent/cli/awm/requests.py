@@ -21,8 +21,8 @@ from amplifier_agent.core.errors import AgentError, describe_os_error
 from amplifier_agent.core.files import write_atomic
 from amplifier_agent.core.jsonio import Json
 
-# For --exit-code: when each command's result is a no.
-_REFUSED: dict[str, Callable[[Json], bool]] = {
+# For --exit-code: which results of each command count as a failure.
+_IS_FAILURE: dict[str, Callable[[Json], bool]] = {
     "verify": lambda result: result["status"] == "failed",
     "review": lambda result: result["review_status"] == "blocked",
     "done": lambda result: not result["accepted"],
@@ -41,13 +41,13 @@ def add_flags(parser: argparse.ArgumentParser, command: str) -> None:
         parser.add_argument("--format", choices=formats, help="Print a document, not an envelope.")
         parser.add_argument("--out-file", metavar="PATH", help="Write that document to a file.")
         add_switch(parser, "--force", "Overwrite that file.")
-    if command in _REFUSED:
+    if command in _IS_FAILURE:
         add_switch(parser, "--exit-code", "Exit with 1 when failed, blocked or not accepted.")
     if command == "context":
         parser.set_defaults(phase="execute")
     elif command == "fetch":
-        note = "The version that you hold of a key. Repeatable."
-        parser.add_argument("--expect", action="append", metavar="KEY=VERSION", help=note)
+        help_text = "The version that you hold of a key. Repeatable."
+        parser.add_argument("--expect", action="append", metavar="KEY=VERSION", help=help_text)
     elif command == "health":
         add_switch(parser, "--dry-run", "Only show what the fixers would do.")
         parser.epilog = _HEALTH_EXAMPLES
@@ -64,13 +64,13 @@ def send(command: str, options: argparse.Namespace) -> int:
             return _export({"format": options.format, command: payload}, options)
     reply = envelope.answer_call(command, payload, os.environ, options.request_id)
     failed = _print(reply)
-    strict = command in _REFUSED and options.exit_code
-    return int(failed or bool(strict and _REFUSED[command](reply["result"])))
+    strict = command in _IS_FAILURE and options.exit_code
+    return int(failed or bool(strict and _IS_FAILURE[command](reply["result"])))
 
 
 def add_envelope_flags(parser: argparse.ArgumentParser) -> None:
-    note = "The request's file. Default: stdin."
-    parser.add_argument("--in", dest="path", default="-", metavar="PATH", help=note)
+    help_text = "The request's file. Default: stdin."
+    parser.add_argument("--in", dest="path", default="-", metavar="PATH", help=help_text)
 
 
 def run(options: argparse.Namespace) -> int:

@@ -49,7 +49,7 @@ def add_hook_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def hook(options: argparse.Namespace) -> int:
-    from amplifier_agent.awm.hooks import HOOKS, Session
+    from amplifier_agent.awm.hooks import HOOKS, HarnessSession
 
     try:
         event = loads(sys.stdin.buffer.read())
@@ -58,6 +58,6 @@ def hook(options: argparse.Namespace) -> int:
     if not isinstance(event, dict):
         # Not a usage error: to a harness, exit status 2 means that the action is refused.
         raise AgentError("runtime", "A hook reads its event, a JSON object, from stdin.")
-    if answer := HOOKS[options.name](Session(Project(Settings(os.environ)), event)):
+    if answer := HOOKS[options.name](HarnessSession(Project(Settings(os.environ)), event)):
         print(dumps(answer))
     return 0
