@@ -55,7 +55,14 @@ def transaction(path: str, write: bool) -> Iterator[sqlite3.Connection]:
 
 
 def _connect(path: str, write: bool) -> sqlite3.Connection:
-    if _is_ours(path) or write:
+    if is_foreign(path):
+        raise AwmError(
+            INTERNAL_ERROR,
+            f"{path} was not written by this program, so it is left as it is. If it is the "
+            "original awm's, run `awm import`. Otherwise move it aside, together with its -wal "
+            "and -shm files, or set AWM_SQLITE_PATH to a new file, such as .awm/agent.db.",
+        )
+    if write or (os.path.exists(path) and os.path.getsize(path)):
         os.makedirs(os.path.dirname(path), exist_ok=True)
     else:
         path = ":memory:"
@@ -68,21 +75,14 @@ def _connect(path: str, write: bool) -> sqlite3.Connection:
     return connection
 
 
-def _is_ours(path: str) -> bool:
+def is_foreign(path: str) -> bool:
     """Reads the header itself: merely opening a database in SQLite can write to it."""
     try:
         with open(path, "rb") as file:
             header = file.read(72)
     except FileNotFoundError:
         return False
-    if header and header[68:] != _APPLICATION_ID:
-        raise AwmError(
-            INTERNAL_ERROR,
-            f"{path} was not written by this program, so it is left as it is. Move it aside, "
-            "together with its -wal and -shm files, or set AWM_SQLITE_PATH to a new file, such "
-            "as .awm/agent.db.",
-        )
-    return bool(header)
+    return bool(header) and header[68:] != _APPLICATION_ID
 
 
 def _set_up(connection: sqlite3.Connection, path: str) -> None:

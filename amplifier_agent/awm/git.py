@@ -97,6 +97,12 @@ class Git(NamedTuple):
     def committed_files(self) -> list[str]:
         return _split(self._run("ls-tree", "-r", "-z", "--name-only", "HEAD"))
 
+    def first_parents(self) -> list[tuple[int, str]]:
+        """The time and id of each commit that HEAD descends from, newest first."""
+        listing = self._run("rev-list", "--first-parent", "--timestamp", "--ignore-missing", "HEAD")
+        rows = map(str.split, listing.decode().splitlines())
+        return [(int(seconds), commit) for seconds, commit in rows]
+
     def visible_files(self) -> list[str]:
         """Tracked files, and untracked ones that are not ignored."""
         return _split(self._run("ls-files", "-z", "--cached", "--others", "--exclude-standard"))

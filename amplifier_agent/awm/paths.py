@@ -24,6 +24,11 @@ _GLOB_PARTS = re.compile(r"(?:^|(?<=/))(?:\*\*/)+|\*\*+|[*?]|[^*?]+")
 _WILDCARDS = {"*": "[^/]*", "?": "[^/]"}
 
 
+def imported_database(original: str) -> str:
+    """Where `awm import` puts our database when the original awm's is in its place."""
+    return f"{original.removesuffix('.db')}.agent.db"
+
+
 def normalize_path(path: str) -> str:
     return posixpath.normpath(path.strip().replace("\\", "/"))
 

@@ -27,7 +27,7 @@ PHASE = Choice(("plan", "execute", "review"))
 KEY = String(512)
 SUMMARY = String(600)
 _PLAN_KEY = String(133, f"plan:{ID.pattern}")
-_STATUS = Choice(("pending", "in_progress", "complete", "blocked", "superseded"))
+STATUS = Choice(("pending", "in_progress", "complete", "blocked", "superseded"))
 _KIND = String(64, "[a-z][a-z0-9_-]{0,63}")
 _OUTCOME = String(1600)
 _PATH = String(normalize=clean_path)
@@ -86,7 +86,7 @@ _TASK = Record(
     {
         "key": Field(KEY, required=True),
         "summary": Field(SUMMARY, required=True),
-        "status": Field(_STATUS, required=True),
+        "status": Field(STATUS, required=True),
         "parent_task_key": Field(KEY),
         "blocked_reason": Field(_OUTCOME),
         "outcome": Field(_OUTCOME),
@@ -102,8 +102,8 @@ _PLAN = Record(
         "objective": Field(String()),
         "kind": Field(_KIND),
         "parent_plan_key": Field(_PLAN_KEY),
-        "status": Field(_STATUS),
-        "stages": Field(Record(dict.fromkeys(STAGES, Field(_STATUS)))),
+        "status": Field(STATUS),
+        "stages": Field(Record(dict.fromkeys(STAGES, Field(STATUS)))),
         "discovered_paths": Field(
             ListOf(_PATH), "Files and folders that the task may also change."
         ),
@@ -183,7 +183,7 @@ COMMANDS = {
         run=Field(Boolean(), "Run the gate's command, which then decides the status."),
         key=Field(KEY, "The gate's task key.", default="review:cross-llm"),
         summary=Field(SUMMARY, "The task's summary."),
-        status=Field(_STATUS, "Default: complete, or blocked when a reason is given."),
+        status=Field(STATUS, "Default: complete, or blocked when a reason is given."),
         outcome=Field(_OUTCOME, "What the review found.", source="outcome"),
         blocked_reason=Field(_OUTCOME, "Why the work cannot pass."),
         evidence=Field(

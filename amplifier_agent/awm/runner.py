@@ -9,7 +9,8 @@ from amplifier_agent.core.errors import describe_os_error
 from amplifier_agent.core.jsonio import Json, dumps
 from amplifier_agent.core.program import archive_path
 
-EXCERPT_BYTES = 3200  # Half from the start of the output and half from its end.
+# Half from each end of the output. With its note, an excerpt fits awm.v1's 2,000 characters.
+EXCERPT_BYTES = 1940
 MAX_VARIABLE_BYTES = 120_000  # Linux starts no program with a variable of 128 KiB.
 
 
@@ -66,7 +67,9 @@ class LocalRunner:
                     command.argv, env=env, cwd=folder, timeout=command.timeout, limit=EXCERPT_BYTES
                 )
         except OSError as error:
-            return Outcome(None, stderr=f"Could not start. {describe_os_error(error)}")
+            return Outcome(
+                None, stderr=f"Could not start. {describe_os_error(error)}"[:EXCERPT_BYTES]
+            )
         status = None if ran.timed_out else ran.status
         return Outcome(status, ran.stdout.text(), ran.stderr.text(), ran.timed_out)
 

@@ -39,9 +39,12 @@ class Settings:
             self.from_file = _read_dotenv(os.path.join(self.root, ".env"))
         else:
             self.log("warn", "dotenv_ignored", reason=_outside_message(".env"))
-        self.database = os.path.normpath(
+        self.database = self.configured_database = os.path.normpath(
             os.path.join(self.root, self.get("AWM_SQLITE_PATH") or paths.DATABASE)
         )
+        imported = paths.imported_database(self.database)
+        if os.path.isfile(imported) and not os.path.islink(imported):
+            self.database = imported
 
     def get(self, name: str) -> str:
         return self.env.get(name, "").strip() or self.from_file.get(name, "").strip()
@@ -67,7 +70,8 @@ class Settings:
         return os.path.join(self.root, path)
 
     def check_database_path(self) -> None:
-        if self.env.get("AWM_SQLITE_PATH", "").strip() or self.may_access(self.database):
+        used = {self.database, self.configured_database}
+        if self.env.get("AWM_SQLITE_PATH", "").strip() or all(map(self.may_access, used)):
             return
         named = self.get("AWM_SQLITE_PATH")
         subject = f"AWM_SQLITE_PATH in .env, {named}," if named else paths.DATABASE

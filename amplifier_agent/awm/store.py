@@ -12,7 +12,9 @@ from amplifier_agent.core.text import well_formed
 
 
 class Store:
-    def __init__(self, connection: sqlite3.Connection, project: str) -> None:
+    def __init__(self, connection: sqlite3.Connection, project: str, timestamp: str = "") -> None:
+        """Records are saved with `timestamp` as their time, or else the current time."""
+        self._timestamp = timestamp
         self._connection = connection
         self._project = project
 
@@ -70,11 +72,15 @@ class Store:
     def last_run(self, receipt_id: str) -> Json | None:
         return self._one("runs", "receipt = ? ORDER BY id DESC", receipt_id)
 
+    def runs_of(self, receipt_id: str) -> list[Json]:
+        return self._all("runs", "receipt = ?", receipt_id)
+
     def runs_since(self, timestamp: str) -> list[Json]:
         return self._all("runs", "updated_at >= ? ORDER BY updated_at", timestamp)
 
-    def add_run(self, run: Json) -> int:
-        number, name = self._next_id("runs"), run["receipt_id"]
+    def add_run(self, run: Json, preferred_id: int = 0) -> int:
+        """Ids only grow, so `preferred_id` is used only if it is above all others."""
+        number, name = max(self._next_id("runs"), preferred_id), run["receipt_id"]
         words = [f"run:{number}", name, run["task_text"], run["outcome"], *run["files"]]
         self._put_listed("runs", {"run_id": number, **run}, words, id=number, receipt=name)
         return number
@@ -130,7 +136,7 @@ class Store:
 
     def _put_listed(self, table: str, body: Json, words: Iterable[str], **columns: Any) -> None:
         """Store a record that `history` lists and searches."""
-        stamp = {"updated_at": now()}
+        stamp = {"updated_at": self._timestamp or now()}
         self._put(table, body | stamp, search=_searchable("\n".join(words)), **stamp, **columns)
 
 

@@ -52,9 +52,10 @@ class LocalTree:
         self._settings = settings
         self.root = settings.root
         self.git = Git(self.root, settings.env, cancel)
-        own = os.path.relpath(os.path.realpath(settings.database), os.path.realpath(self.root))
+        databases = map(os.path.realpath, (settings.database, settings.configured_database))
+        names = {DATABASE, *(os.path.relpath(p, os.path.realpath(self.root)) for p in databases)}
         suffixes = ("", "-wal", "-shm", "-journal")
-        self.never_changes = {".env"} | {name + end for name in (DATABASE, own) for end in suffixes}
+        self.never_changes = {".env"} | {name + end for name in names for end in suffixes}
 
     def baseline(self) -> Json:
         if self._settings.repository:

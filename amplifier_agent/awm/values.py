@@ -3,7 +3,8 @@
 import hashlib
 import json
 import re
-from datetime import datetime, timedelta, timezone
+import time
+from datetime import datetime, timezone
 from typing import Any
 
 from amplifier_agent.core.jsonio import Json
@@ -19,9 +20,12 @@ def digest(*parts: Any) -> str:
 
 
 def now(days_ago: int = 0) -> str:
+    return format_time(time.time() - days_ago * 86_400)
+
+
+def format_time(seconds: float) -> str:
     """RFC 3339 in UTC, of a fixed width so that text order is time order."""
-    moment = datetime.now(timezone.utc) - timedelta(days_ago)
-    return moment.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    return datetime.fromtimestamp(seconds, timezone.utc).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
 def readable_json(value: Any, indent: int | None = 2) -> str:

@@ -102,7 +102,7 @@ def test_a_flood_of_output_takes_bounded_memory(awm):
     (result,) = awm("verify", "--phase=execute", preexec_fn=capped(100))["results"]
 
     excerpt = result["stdout_excerpt"]
-    assert excerpt.startswith("first") and excerpt.endswith("last") and len(excerpt) < 3300
+    assert excerpt.startswith("first") and excerpt.endswith("last") and len(excerpt) <= 2000
 
 
 def test_a_list_too_long_for_the_environment_does_not_stop_the_check(awm):

@@ -121,6 +121,15 @@ def test_text_and_lists_from_files_and_stdin(awm):
     assert awm.verify("--dry-run=false")["passed"]
 
 
+def test_flags_may_have_one_dash(awm):
+    opened = awm("context", "-task-text", "-phase", "-phase=plan", "-scope-path", "src")["receipt"]
+
+    assert (opened["_meta"]["task_text"], opened["_meta"]["phase"]) == ("-phase", "plan")
+    assert opened["initial_scope_paths"] == ["src"]
+    assert awm("history", "-entity", "receipt", "-unbounded")["limit"] == 0
+    assert awm.raw("-version").stdout.startswith("awm ")
+
+
 def test_a_flag_given_thousands_of_times(awm):
     awm.checks(check("last", select={"changed_paths_any": ["-a=b"]}))
     many = [f"--file-changed={number}" for number in range(20_000)]

@@ -34,7 +34,7 @@ def perform(project: Project, payload: Json) -> Json:
     output = _candidates_file(project, payload)
     root, index, respect = project.root, Index(project), payload["respect_gitignore"]
     locations = _create_definitions(project, index.candidates(respect))
-    _ignore_database(project)
+    ignore_database(project)
     _document_variables(project)
     applied = [
         {"template_id": name, **TEMPLATES[name].apply(project.settings, locations)}
@@ -105,7 +105,7 @@ def _suggested_tags(files: list[str]) -> str:
     return f"version: awm.tags.v1\ncanonical_tags:{entries or ' {}'}\n"
 
 
-def _ignore_database(project: Project) -> None:
+def ignore_database(project: Project) -> None:
     database = os.path.relpath(project.settings.database, project.root)
     if not database.startswith("../"):
         path = project.settings.require_access(".gitignore")

@@ -41,6 +41,11 @@ _SUBCOMMANDS = {
         integrations.add_evidence_flags,
         integrations.evidence,
     ),
+    "import": _Subcommand(
+        "Copy the plans, receipts and history of the original awm's database into ours.",
+        integrations.add_import_flags,
+        integrations.import_original,
+    ),
     "hook": _Subcommand(
         "Answer an event of Claude Code or Codex. The installed hook scripts call this.",
         integrations.add_hook_flags,
@@ -63,7 +68,7 @@ def build_parser(prog: str) -> Parser:
 def main(argv: list[str], prog: str) -> int:
     if not argv or argv[0] not in _SUBCOMMANDS:
         parser = build_parser(prog)
-        parser.parse_args(["--help"] if argv[:1] == ["help"] else argv)
+        parse(parser, ["--help"] if argv[:1] == ["help"] else argv)
         parser.error("A command is required, such as `context`.")
     # Only the parser of this one command: building them all would slow every call.
     command = _SUBCOMMANDS[argv[0]]

@@ -104,6 +104,8 @@ def _attach_values(actions: Mapping[str, argparse.Action], argv: list[str]) -> I
     """
     words = iter(argv)
     for word in words:
+        if word.startswith("-") and f"-{word.partition('=')[0]}" in actions:
+            word = f"-{word}"  # The original awm is in Go, whose flags also take one dash.
         count = actions[word].nargs if word in actions else 0
         if count == "?":
             yield f"{word}=true"

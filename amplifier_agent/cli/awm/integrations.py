@@ -1,4 +1,4 @@
-"""The commands that are not requests: the MCP server, the evidence report and the hooks."""
+"""The commands that are not requests: the MCP server, evidence, import and the hooks."""
 
 import argparse
 import os
@@ -7,6 +7,7 @@ import sys
 from amplifier_agent import __version__
 from amplifier_agent.awm.project import Project
 from amplifier_agent.awm.settings import Settings
+from amplifier_agent.awm.values import readable_json
 from amplifier_agent.cli.awm.flags import add_switch
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import dumps, loads
@@ -40,6 +41,18 @@ def evidence(options: argparse.Namespace) -> int:
         settings.enabled("AWM_EVIDENCE_ENFORCE") if options.enforce is None else options.enforce
     )
     return int(enforce and bool(found.uncovered))
+
+
+def add_import_flags(parser: argparse.ArgumentParser) -> None:
+    help_text = "The original awm's database. Default: AWM_SQLITE_PATH, or .awm/context.db."
+    parser.add_argument("--from", dest="source", metavar="PATH", help=help_text)
+
+
+def import_original(options: argparse.Namespace) -> int:
+    from amplifier_agent.awm.importer import import_database
+
+    print(readable_json(import_database(Settings(os.environ), options.source)))
+    return 0
 
 
 def add_hook_flags(parser: argparse.ArgumentParser) -> None:
