@@ -67,7 +67,7 @@ def tools(name: str) -> Path:
         if not importlib.util.find_spec("ensurepip"):
             sys.exit("This Python cannot make virtual environments. Install python3-venv.")
         venv.create(folder, with_pip=True, symlinks=True)
-        pip_install(folder / "bin/python", lock)
+        pip_install(folder / "bin/python", lock, "--no-compile")
 
     return set_up(name, install) / "bin"
 

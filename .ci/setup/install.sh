@@ -1,15 +1,11 @@
 #!/usr/bin/env bash
-# For the tests of installing and updating: other Pythons, two linters, and wheels to install from.
+# For the tests of installing and updating: two linters, and wheels to install from.
 set -euo pipefail
 # shellcheck source=/dev/null
 source .ci/lib.sh
 
 apt_install curl git util-linux
 conda_install linters actionlint shellcheck
-# 3.9 is there to be refused.
-for version in 3.9 3.10 3.11 3.12 3.13 3.14 3.15; do
-    conda_install "python$version" "python=$version"
-done
 
 # The tests give pip, pipx and uv these wheels in place of an index.
 wheels=.build/tools/wheels
