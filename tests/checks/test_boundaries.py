@@ -126,7 +126,7 @@ def test_toolchains_in_the_home_work_read_only_and_without_their_neighbours(desk
 
 
 @pytest.mark.parametrize("place", [".venv", "~/envs/shop"])
-def test_the_virtual_environment_works_and_is_read_only(desk, place):
+def test_the_virtual_environment_works_and_is_read_only_outside_the_project(desk, place):
     desk.write(desk.home / "envs/other/secret", "hunter2")
     desk.sh(f"python3 -m venv --without-pip {place}; test -e .venv || ln -s {place} .venv")
     desk.sh("echo 'print(6 * 7)' >$(echo .venv/lib/python3*/site-packages)/answer.py")
@@ -134,7 +134,7 @@ def test_the_virtual_environment_works_and_is_read_only(desk, place):
     seen = desk.inside(".venv/bin/python -m answer; cat ~/envs/other/secret; touch .venv/x")
 
     assert seen.startswith("42\n")
-    assert ("hunter2" in seen, "Read-only" in seen) == (False, True)
+    assert ("hunter2" in seen, "Read-only" in seen) == (False, place != ".venv")
 
 
 def test_web_and_mcp_tools_are_off_unless_asked_for(desk):

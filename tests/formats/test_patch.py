@@ -32,7 +32,7 @@ def test_format_1_is_shown_and_applied(program, record):
 
 @pytest.mark.parametrize(
     ("old", "new", "words"),
-    [('"format":1', '"format":2', "newer release"), ('"link",null', '"../link",null', "damaged")],
+    [('"format":1', '"format":3', "newer release"), ('"link",null', '"../link",null', "damaged")],
 )
 def test_a_newer_or_damaged_patch_is_refused(program, record, old, new, words):
     record.write_text(record.read_text().replace(old, new))

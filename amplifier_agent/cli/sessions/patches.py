@@ -1,4 +1,4 @@
-"""`sessions diff` and `sessions apply`: the work that a sandboxed turn left."""
+"""`sessions diff` and `sessions apply`: the work of a sandboxed session."""
 
 import os
 import sys
@@ -13,8 +13,9 @@ from amplifier_agent.store.sessions import SessionInfo
 
 
 def show_diff(stored: SessionInfo) -> None:
-    diff = as_diff(_patch_of(stored))
-    if sys.stdout.isatty():
+    is_terminal = sys.stdout.isatty()
+    diff = as_diff(_patch_of(stored), binary=not is_terminal)
+    if is_terminal:
         sys.stdout.write(printable(diff.decode(errors="backslashreplace")))
     else:
         sys.stdout.buffer.write(diff)

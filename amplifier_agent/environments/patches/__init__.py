@@ -1,1 +1,1 @@
-"""Changes to a project as data: stored, shown, applied and undone."""
+"""Changes to a project as data: stored, shown, merged, applied and undone."""

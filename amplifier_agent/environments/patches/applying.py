@@ -1,158 +1,203 @@
 """Applying a patch to the project, all or nothing.
 
-Each step can be repeated, and the patch holds both versions of every file. So whatever a kill
-leaves can be finished or undone.
+Each step can be repeated, and the patch holds both versions of every file, so an apply that was
+killed can be finished or undone.
 """
 
+import fcntl
 import hashlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 
+from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.files import locked, make_private_folder, write_atomic
+from amplifier_agent.core.files import make_private_folder, write_atomic
 from amplifier_agent.core.paths import agent_home
-from amplifier_agent.environments.patches.patch import APPLIED, KEPT, PARTIAL, Patch, load_patch
-from amplifier_agent.environments.patches.state import Change, State, is_folder, name_some
-from amplifier_agent.environments.patches.tree import Tree
+from amplifier_agent.environments.patches.merging import MAX_TEXT_BYTES, Merge, merge
+from amplifier_agent.environments.patches.patch import APPLIED, KEPT, PARTIAL, Patch, stored_status
+from amplifier_agent.environments.patches.state import (
+    Change,
+    State,
+    is_file,
+    is_folder,
+    name_some,
+    parent_of,
+)
+from amplifier_agent.environments.patches.tree import TEMPORARY, Signature, Tree, signature
+from amplifier_agent.environments.patches.withholding import git_directory_paths
+from amplifier_agent.environments.patches.writing import shifted_to_now, write_changes
 
 Env = Mapping[str, str]
 
 
-def apply(patch: Patch, env: Env, force: bool = False) -> None:
-    """With `force`, conflicting files are overwritten, and `undo` brings those versions back."""
-    with _apply_lock(patch, env):
+def apply(
+    patch: Patch, env: Env, force: bool = False, only_if: Callable[[], bool] | None = None
+) -> bool:
+    """Merge the patch with the project and apply it. Returns whether it did.
+
+    With `force`, conflicting files are overwritten, and `undo` restores those versions.
+    `only_if` is called just before the first write, while no other patch can be applied.
+    """
+    with _applying(patch, env) as tree:
         if force:
-            _rebase(patch)
-        refuse_conflicts(patch)
-        # Whatever is already as it should be was a person's doing, and no undo may take it away.
-        tree = Tree(patch.project)
-        if patch.status != PARTIAL:
-            done = {c.path for c in patch.changes if tree.state(c.path) == c.after}
-            patch.changes = [
-                c._replace(before=c.after) if c.path in done else c for c in patch.changes
-            ]
-        patch.save(PARTIAL)
+            _take_project_as_original(patch, tree)
+        unmerged = patch.changes
+        is_resumed = patch.status == PARTIAL
+        changes = _remaining(unmerged, patch, tree) if is_resumed else merged(patch, tree)
+        if only_if and not only_if():
+            return False
+        times = shifted_to_now(patch.times)
+        if not is_resumed:
+            patch.changes = changes
+            replaced = ((c.path, tree.stat(c.path)) for c in changes if is_file(c.before))
+            patch.replaced_times = {path: found.st_mtime_ns for path, found in replaced if found}
+            times = times_after_merge(patch.times, unmerged, changes)
+        _begin(patch, env)
         try:
-            _refuse(_write_changes(patch.changes, patch), patch, can_force=True)
+            skipped = write_changes(changes, tree, patch.blobs, times, patch.ignored, durable=True)
+            _refuse(skipped, patch)
         except BaseException:
             with suppress(OSError):
-                _roll_back(patch)
+                _roll_back(patch, _remaining(_reversed(patch), patch, tree, strict=False), tree)
+                patch.changes = unmerged
+                patch.save(KEPT)
             raise
         patch.save(APPLIED)
+        return True
 
 
 def undo(patch: Patch, env: Env) -> None:
-    with _apply_lock(patch, env):
-        refuse_conflicts(patch, [change.reversed() for change in patch.changes])
-        patch.save(PARTIAL)
-        _roll_back(patch)
+    with _applying(patch, env) as tree:
+        changes = _remaining(_reversed(patch), patch, tree, can_force=False)
+        _begin(patch, env)
+        _roll_back(patch, changes, tree)
+        patch.save(KEPT)
 
 
-def _roll_back(patch: Patch) -> None:
-    _write_changes([change.reversed() for change in patch.changes], patch)
-    patch.save(KEPT)
+def merged(patch: Patch, project: Tree) -> list[Change]:
+    """The patch's changes, merged with the project as it is now. The patch is not altered."""
+    result = _merge(patch, project)
+    _refuse(result.conflicts, patch)
+    return result.changes
 
 
-def refuse_conflicts(patch: Patch, changes: Sequence[Change] | None = None) -> None:
-    _refuse(conflicts(patch, changes), patch, can_force=not changes)
+def times_after_merge(
+    times: Mapping[str, int], unmerged: Sequence[Change], changes: Sequence[Change]
+) -> dict[str, int]:
+    """A file that a merge rewrote is newer than anything that was built from it in the sandbox."""
+    result = {change.path: change.after for change in changes}
+    times, newest = dict(times), max(times.values(), default=0) + 1
+    for path, _, after in unmerged:
+        if path not in result:
+            times.pop(path, None)
+        elif result[path] != after and is_file(after):
+            times[path] = newest
+    return shifted_to_now(times)
 
 
-def _refuse(paths: Sequence[str], patch: Patch, can_force: bool) -> None:
+def conflicts(patch: Patch) -> list[str]:
+    with Tree(patch.project) as tree:
+        return _merge(patch, tree).conflicts
+
+
+def refuse_conflicts(patch: Patch) -> None:
+    _refuse(conflicts(patch), patch)
+
+
+def _merge(patch: Patch, project: Tree) -> Merge:
+    # Two patches could each bring a part of a git directory.
+    withheld = git_directory_paths(patch.changes, project)
+    changes = [change for change in patch.changes if change.path not in withheld]
+    return merge(changes, project, patch.blobs, patch.ignored)
+
+
+def _refuse(paths: Sequence[str], patch: Patch, can_force: bool = True) -> None:
     if paths:
-        forcing = f"`amplifier-agent sessions apply {patch.session_id} --force`"
+        command = f"amplifier-agent sessions apply {patch.session_id} --force"
         raise AgentError(
             "apply_conflict",
             f"Nothing was done, because these were changed meanwhile: {name_some(paths)}.",
-            f"Merge by hand, or overwrite them with {forcing}." if can_force else "Merge by hand.",
+            f"Merge by hand, or overwrite them with `{command}`."
+            if can_force
+            else "Merge by hand.",
         )
 
 
-def conflicts(patch: Patch, changes: Sequence[Change] | None = None) -> list[str]:
-    """The paths that hold neither the version that the patch started from nor its own."""
-    tree = Tree(patch.project)
-    planned = {change.path: change for change in changes or patch.changes}
-    if patch.status == PARTIAL:
-        _remove_temporaries(patch.changes, tree)
-
-    def fits(change: Change) -> bool:
-        now, parent = tree.state(change.path), change.path.rpartition("/")[0]
-        if change.after and parent and parent not in planned and not is_folder(tree.state(parent)):
-            return False
-        if is_folder(now):
-            in_the_way = set(tree.entries(change.path)) - set(planned)
-            if change.after and not is_folder(change.after) and in_the_way:
-                return False
-            return is_folder(change.before) or is_folder(change.after)
-        between = patch.status == PARTIAL and is_folder(change.before) != is_folder(change.after)
-        return now in (change.before, change.after) or (between and not now)
-
-    return [change.path for change in planned.values() if not fits(change)]
-
-
-def _rebase(patch: Patch) -> None:
-    tree, changed = Tree(patch.project), set(conflicts(patch))
+def _take_project_as_original(patch: Patch, tree: Tree) -> None:
+    conflicting = set(_merge(patch, tree).conflicts)
 
     def original(change: Change) -> State | None:
-        now = tree.state(change.path, patch.blobs) if change.path in changed else change.before
+        now = tree.state(change.path, patch.blobs) if change.path in conflicting else change.before
         return change.before if now and now.kind == "special" else now
 
     patch.changes = [change._replace(before=original(change)) for change in patch.changes]
 
 
-def _write_changes(changes: Sequence[Change], patch: Patch) -> list[str]:
-    """Returns the files that it left alone, because a person saved them while it was at work."""
-    tree = Tree(patch.project)
-    skipped: set[str] = set()
-
-    def may_replace(change: Change) -> bool:
-        state = tree.state(change.path)
-        if state and not is_folder(state) and state not in (change.before, change.after):
-            skipped.add(change.path)
-        return change.path not in skipped
-
-    _remove_temporaries(changes, tree)
-    now = {change.path: tree.state(change.path) for change in changes}
-    for path, state in now.items():
-        if state and is_folder(state):  # A read-only folder gets its mode back at the end.
-            tree.set_folder_mode(path, state.mode | 0o700)
-    for change in reversed(changes):
-        path, _, after = change
-        has_to_go = now[path] and (not after or is_folder(after) != is_folder(now[path]))
-        if has_to_go and may_replace(change):
-            tree.remove(path, is_folder(now[path]))
-    for change in changes:
-        path, _, after = change
-        if is_folder(after) and not is_folder(now[path]):
-            tree.make_folder(path)
-        elif after and not is_folder(after) and after != now[path] and may_replace(change):
-            tree.put(path, after, patch.blobs)
-    _remove_temporaries(changes, tree)
-    for path, _, after in reversed(changes):
-        if after and is_folder(after):
-            tree.set_folder_mode(path, after.mode)
-    return sorted(skipped)
+def _reversed(patch: Patch) -> list[Change]:
+    return [change.reversed() for change in patch.changes]
 
 
-def _remove_temporaries(changes: Sequence[Change], tree: Tree) -> None:
-    for folder in {change.path.rpartition("/")[0] for change in changes}:
-        tree.remove_temporary(folder)
+def _roll_back(patch: Patch, changes: Sequence[Change], tree: Tree) -> None:
+    times = shifted_to_now(patch.replaced_times)
+    write_changes(changes, tree, patch.blobs, times, patch.ignored, durable=True)
+
+
+def _remaining(
+    changes: Sequence[Change], patch: Patch, tree: Tree, strict: bool = True, can_force: bool = True
+) -> list[Change]:
+    """What is left to do of changes that may be partly done. No lines are merged."""
+    is_partial = patch.status == PARTIAL
+    for folder in {parent_of(change.path) for change in changes} if is_partial else ():
+        with suppress(OSError):
+            os.unlink(TEMPORARY, dir_fd=tree.folder(folder))
+
+    def from_now(change: Change) -> Change:
+        now = tree.state(change.path)
+        if now in change[1:] or not is_partial:
+            return change
+        is_between = not now and is_folder(change.before) != is_folder(change.after)
+        is_unfinished = is_folder(now) and is_folder(change.after)
+        if is_between or is_unfinished or (is_file(now) and _is_half_written(change, patch, tree)):
+            return change._replace(before=now)
+        return change
+
+    pending = [from_now(change) for change in changes if change.before != change.after]
+    # Calling every path ignored turns off the merging of lines, and drops those that conflict.
+    result = merge(pending, tree, patch.blobs, {change.path for change in pending}).changes
+    if strict:
+        fitting = {change.path for change in result} | patch.ignored
+        _refuse([c.path for c in pending if c.path not in fitting], patch, can_force)
+    return result
+
+
+def _is_half_written(change: Change, patch: Patch, tree: Tree) -> bool:
+    """Hard-linked files and new ignored ones are written in place, so a kill can truncate them."""
+    found = tree.stat(change.path)
+    if found and change.path in patch.ignored and None in change[1:] and found.st_mode == 0o100600:
+        return True  # It gets its own mode once it is complete.
+    if not found or found.st_nlink == 1:
+        return False
+    with open(tree.open(change.path), "rb") as file:
+        data = file.read(MAX_TEXT_BYTES + 1)
+    versions = (patch.blobs.read(s.content, MAX_TEXT_BYTES) for s in change[1:] if s and is_file(s))
+    return any(version is not None and version.startswith(data) for version in versions)
 
 
 def refuse_if_half_applied(project: str, env: Env) -> None:
-    if os.path.exists(note := _record_path(project, env)):
-        with locked(f"{note}.lock"):  # An apply that is under way is not one that was cut short.
-            _refuse_partial(project, env, unless=None)
+    if os.path.exists(_record_path(project, env)):
+        with no_apply_in_progress(project, env):
+            _refuse_partial(project, env)
 
 
-def _refuse_partial(project: str, env: Env, unless: Patch | None) -> None:
+def _refuse_partial(project: str, env: Env, unless: str = "") -> None:
     try:
-        with open(_record_path(project, env), "rb") as note:
-            other = load_patch(os.fsdecode(note.read()))
+        with open(_record_path(project, env), "rb") as record:
+            folder = os.fsdecode(record.read())
     except FileNotFoundError:
         return
-    if other and other.status == PARTIAL and not (unless and unless.folder == other.folder):
-        raise cut_short(other)
+    if folder != unless and stored_status(folder) == PARTIAL:
+        raise cut_short(Patch(folder, project))
 
 
 def cut_short(patch: Patch) -> AgentError:
@@ -164,18 +209,57 @@ def cut_short(patch: Patch) -> AgentError:
     )
 
 
+def last_apply(project: str, env: Env) -> Signature:
+    """A value that changes with each apply and undo in this project."""
+    try:
+        return signature(os.stat(_record_path(project, env)))
+    except FileNotFoundError:
+        return ()
+
+
+def no_apply_in_progress(
+    project: str, env: Env, cancel: CancelToken | None = None
+) -> AbstractContextManager[None]:
+    """For reading the project without seeing half of a patch. Any number of readers at once."""
+    return _lock(f"{_record_path(project, env)}.lock", fcntl.LOCK_SH, cancel)
+
+
+def head_of_queue(project: str, env: Env, cancel: CancelToken) -> AbstractContextManager[None]:
+    """Held by one run at a time, from its last round of checks until its patch is applied."""
+    return _lock(f"{_record_path(project, env)}.queue", fcntl.LOCK_EX, cancel)
+
+
 @contextmanager
-def _apply_lock(patch: Patch, env: Env) -> Iterator[None]:
-    """One apply at a time in a project, with a note of whose it is."""
-    note = _record_path(patch.project, env)
-    make_private_folder(os.path.dirname(note))
-    with locked(f"{note}.lock"):
-        _refuse_partial(patch.project, env, unless=patch)
-        write_atomic(note, os.fsencode(patch.folder))
+def _applying(patch: Patch, env: Env) -> Iterator[Tree]:
+    with _lock(f"{_record_path(patch.project, env)}.lock", fcntl.LOCK_EX, None):
+        _refuse_partial(patch.project, env, unless=patch.folder)
+        with Tree(patch.project) as tree:
+            yield tree
+
+
+def _begin(patch: Patch, env: Env) -> None:
+    write_atomic(_record_path(patch.project, env), os.fsencode(patch.folder))
+    patch.save(PARTIAL)
+
+
+@contextmanager
+def _lock(path: str, kind: int, cancel: CancelToken | None) -> Iterator[None]:
+    make_private_folder(os.path.dirname(path))
+    fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        while True:
+            try:
+                fcntl.flock(fd, kind | (fcntl.LOCK_NB if cancel else 0))
+                break
+            except BlockingIOError:
+                assert cancel
+                cancel.sleep(0.02)
         yield
+    finally:
+        os.close(fd)
 
 
 def _record_path(project: str, env: Env) -> str:
-    return (
-        f"{agent_home(env)}/state/applies/{hashlib.sha256(os.fsencode(project)).hexdigest()[:32]}"
-    )
+    """The file that names the last patch applied to the project."""
+    name = hashlib.sha256(os.fsencode(project)).hexdigest()[:32]
+    return f"{agent_home(env)}/state/applies/{name}"

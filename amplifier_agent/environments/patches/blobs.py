@@ -1,23 +1,75 @@
-"""Files' contents, stored under their SHA-256."""
+"""The content store of a session's patches, and reading and copying files that may be sparse.
 
+A large file is stored under its digest. Small ones are stored together in packs, because creating
+a file costs far more than writing its bytes. A pack is a line of JSON that maps each digest to an
+offset and a size, followed by the contents.
+"""
+
+import errno
 import hashlib
+import json
 import os
-from typing import IO
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
 
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.files import make_private_folder
+from amplifier_agent.core.files import make_private_folder, sync_folder, write_atomic
 
 MAX_BYTES = 10 << 30
-CHUNK = 1 << 20
+SMALL_BYTES = 64 << 10
+_PACK_BYTES = 16 << 20
+_ZEROS = bytes(SMALL_BYTES)
 
 
-def digest_of(file: IO[bytes], copy: IO[bytes] | None = None) -> str:
-    hashed = hashlib.sha256()
-    while chunk := file.read(CHUNK):
-        hashed.update(chunk)
-        if copy:
-            copy.write(chunk)
+def data_blocks(fd: int, size: int) -> Iterator[tuple[int, bytes]]:
+    """The offset and the bytes of each block that is not all zeros. Holes are not read."""
+    offset = 0
+    while offset < size and (data := os.pread(fd, min(SMALL_BYTES, size - offset), offset)):
+        if not _ZEROS.startswith(data):
+            yield offset, data
+            offset += len(data)
+            continue
+        try:
+            offset = os.lseek(fd, offset + len(data), os.SEEK_DATA)
+        except OSError as error:
+            if error.errno != errno.ENXIO:
+                raise
+            return
+        offset -= offset % SMALL_BYTES if offset < size else 0
+
+
+def write_at(fd: int, data: bytes, offset: int = 0) -> None:
+    while data:
+        written = os.pwrite(fd, data, offset)
+        data, offset = data[written:], offset + written
+
+
+def digest_of(fd: int, size: int, copy: int | None = None) -> str:
+    """The SHA-256 of a file, which is also written to the empty file `copy`."""
+    hashed, done = hashlib.sha256(), 0
+
+    def add_zeros(count: int) -> None:
+        if size > MAX_BYTES:  # Only a sparse file gets here. Hashing its holes could take hours.
+            hashed.update(b"%d:" % count)
+            return
+        for start in range(0, count, SMALL_BYTES):
+            hashed.update(_ZEROS[: count - start])
+
+    for offset, data in data_blocks(fd, size):
+        add_zeros(offset - done)
+        hashed.update(data)
+        done = offset + len(data)
+        if copy is not None:
+            write_at(copy, data, offset)
+    add_zeros(size - done)
+    if copy is not None:
+        os.ftruncate(copy, size)
     return hashed.hexdigest()
+
+
+def disk_bytes(found: os.stat_result) -> int:
+    return min(found.st_size, found.st_blocks * 512)
 
 
 def check_size(size: int) -> None:
@@ -27,28 +79,137 @@ def check_size(size: int) -> None:
 
 
 class Blobs:
+    """Safe from any thread. Small contents reach the disk at `sync`."""
+
     def __init__(self, folder: str) -> None:
         self.folder = folder
-        self._size = 0
+        self._added_bytes = 0
+        self._pending: dict[str, bytes] = {}
+        self._pending_bytes = 0
+        self._packed: dict[str, tuple[str, int, int]] = {}  # The pack, the offset and the size.
+        self._packs: set[str] | None = None
+        self._lock = threading.RLock()
 
-    def path(self, digest: str) -> str:
-        return f"{self.folder}/{digest}"
-
-    def add(self, file: IO[bytes], size: int) -> str:
-        check_size(self._size + size)
-        make_private_folder(self.folder)
-        temporary = f"{self.folder}/new"
-        with open(temporary, "wb") as copy:
-            digest = digest_of(file, copy)
-            if not os.path.exists(self.path(digest)):
-                copy.flush()
-                os.fsync(copy.fileno())
-                self._size += copy.tell()
-                os.replace(temporary, self.path(digest))
+    def add(self, fd: int, found: os.stat_result) -> str:
+        if found.st_size <= SMALL_BYTES:
+            return self.add_bytes(os.pread(fd, found.st_size, 0))
+        with self._lock:
+            check_size(self._added_bytes + disk_bytes(found))
+            if os.path.exists(f"{self.folder}/{(digest := digest_of(fd, found.st_size))}"):
                 return digest
-        os.unlink(temporary)
+            make_private_folder(self.folder)
+            with open(temporary := f"{self.folder}/new", "wb") as copy:
+                digest = digest_of(fd, found.st_size, copy.fileno())
+                os.fsync(copy.fileno())
+            os.replace(temporary, f"{self.folder}/{digest}")
+            self._added_bytes += disk_bytes(found)
+            return digest
+
+    def add_bytes(self, data: bytes) -> str:
+        digest = hashlib.sha256(data).hexdigest()
+        with self._lock:
+            if self._packs is None:
+                self._load_packs()
+            if digest not in self._packed and digest not in self._pending:
+                self._pending[digest] = data
+                self._pending_bytes += len(data)
+                if self._pending_bytes > _PACK_BYTES:
+                    check_size(self._added_bytes + self._pending_bytes)
+                    self.sync()
         return digest
 
+    def add_from(self, other: "Blobs", digest: str) -> None:
+        if (data := other._read_packed(digest)) is not None:
+            self.add_bytes(data)
+            return
+        with open(f"{other.folder}/{digest}", "rb") as file:
+            self.add(file.fileno(), os.fstat(file.fileno()))
+
+    def read(self, digest: str, limit: int) -> bytes | None:
+        """None if the content is missing, or larger than `limit`."""
+        if (data := self._read_packed(digest)) is not None:
+            return data if len(data) <= limit else None
+        with suppress(FileNotFoundError), open(f"{self.folder}/{digest}", "rb") as file:
+            if os.fstat(file.fileno()).st_size <= limit:
+                return file.read()
+        return None
+
+    def write_to(self, fd: int, digest: str) -> None:
+        """Fill the empty file `fd`."""
+        actual = ""
+        if (data := self._read_packed(digest)) is not None:
+            actual = hashlib.sha256(data).hexdigest()
+            write_at(fd, data)
+        else:
+            with suppress(FileNotFoundError), open(f"{self.folder}/{digest}", "rb") as file:
+                actual = digest_of(file.fileno(), os.fstat(file.fileno()).st_size, fd)
+        if actual != digest:
+            raise OSError(errno.EIO, "The patch's copy of this file is damaged")
+
+    def sync(self) -> None:
+        with self._lock:
+            if self._pending:
+                index, offset = {}, 0
+                for digest, data in self._pending.items():
+                    index[digest] = offset, len(data)
+                    offset += len(data)
+                header = json.dumps(index, separators=(",", ":")).encode() + b"\n"
+                make_private_folder(self.folder)
+                name = f"{os.urandom(8).hex()}.pack"
+                write_atomic(f"{self.folder}/{name}", b"".join((header, *self._pending.values())))
+                self._add_pack(name, len(header), index)
+                self._added_bytes += offset
+                self._pending, self._pending_bytes = {}, 0
+            with suppress(FileNotFoundError):
+                sync_folder(self.folder)
+
     def keep_only(self, digests: set[str]) -> None:
-        for name in set(os.listdir(self.folder) if os.path.isdir(self.folder) else ()) - digests:
-            os.unlink(self.path(name))
+        """Delete all else. A pack is rewritten if over half of it is no longer needed."""
+        with self._lock:
+            self._load_packs()
+            used, total = dict.fromkeys(self._packs or (), 0), dict.fromkeys(self._packs or (), 0)
+            for digest, (pack, _, size) in self._packed.items():
+                total[pack] += size + 1
+                used[pack] += size + 1 if digest in digests else 0
+            wasteful = {pack for pack in used if used[pack] * 2 < total[pack]}
+            for digest, (pack, _, _) in list(self._packed.items()) if wasteful else ():
+                if pack in wasteful:
+                    data = self._read_packed(digest) if digest in digests else None
+                    del self._packed[digest]
+                    if data is not None:
+                        self.add_bytes(data)
+            self.sync()
+            for name in self._names():
+                if name in wasteful or not (name in digests or name.endswith(".pack")):
+                    os.unlink(f"{self.folder}/{name}")
+
+    def _read_packed(self, digest: str) -> bytes | None:
+        with self._lock:
+            if digest in self._pending:
+                return self._pending[digest]
+            if digest not in self._packed and not os.path.exists(f"{self.folder}/{digest}"):
+                self._load_packs()
+            if digest not in self._packed:
+                return None
+            pack, offset, size = self._packed[digest]
+        fd = os.open(f"{self.folder}/{pack}", os.O_RDONLY)
+        try:
+            return os.pread(fd, size, offset)
+        finally:
+            os.close(fd)
+
+    def _load_packs(self) -> None:
+        self._packs = self._packs or set()
+        for name in self._names():
+            if name.endswith(".pack") and name not in self._packs:
+                # What a damaged pack holds is reported as missing when it is needed.
+                with open(f"{self.folder}/{name}", "rb") as file, suppress(ValueError):
+                    header = file.readline()
+                    self._add_pack(name, len(header), json.loads(header))
+
+    def _add_pack(self, name: str, start: int, index: dict[str, tuple[int, int]]) -> None:
+        self._packed.update((key, (name, start + at, size)) for key, (at, size) in index.items())
+        self._packs = {*(self._packs or ()), name}
+
+    def _names(self) -> list[str]:
+        return os.listdir(self.folder) if os.path.isdir(self.folder) else []

@@ -1,33 +1,68 @@
 """Which paths git ignores, by the project's own rules and not by any that a model wrote."""
 
 import os
-import subprocess
 from collections.abc import Collection, Mapping
-from functools import cache
+from functools import cached_property
+
+from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.gitignore import Rules, is_ignored, rules_in
+from amplifier_agent.environments.patches.state import Change, is_folder, parent_of
+
+
+class IgnoreRules:
+    """The .gitignore files and .git/info/exclude. Each is read once, when it is first needed."""
+
+    def __init__(self, project: str, env: Mapping[str, str]) -> None:
+        self._project, self._env = project, env
+        self._is_repository = os.path.lexists(f"{project}/.git")
+        self._rules: dict[str, list[Rules] | None] = {}  # None for a folder that is excluded.
+
+    def ignores(self, path: str, is_folder: bool) -> bool:
+        if not (self._is_repository and self._matches(path, is_folder)):
+            return False
+        return self._tracked is not None and path not in self._tracked
+
+    def ignores_change(self, change: Change) -> bool:
+        path, before, after = change
+        if before and not self.ignores(path, is_folder(before)):
+            return False
+        return not after or self.ignores(path, is_folder(after))
+
+    def _matches(self, path: str, is_folder: bool) -> bool:
+        folder, _, name = path.rpartition("/")
+        rules = self._rules[folder] if folder in self._rules else self._load(folder)
+        if not rules:
+            return rules is None
+        return is_ignored(rules, f"{self._project}/{path}", name, is_folder)
+
+    def _load(self, folder: str) -> list[Rules] | None:
+        rules = None
+        if not (folder and self._matches(folder, True)):
+            outer = self._rules[parent_of(folder)] if folder else []
+            absolute = os.path.join(self._project, folder, "")
+            rules = rules_in(absolute, outer or [], os.path.lexists(f"{absolute}.git"))
+        self._rules[folder] = rules
+        return rules
+
+    @cached_property
+    def _tracked(self) -> set[str] | None:
+        """The files in the index and their folders. None if git cannot tell."""
+        from amplifier_agent.core.git import run_git
+
+        try:
+            arguments = ["ls-files", "-z", "--recurse-submodules"]
+            listing = run_git(arguments, cwd=self._project, env=self._env).stdout.data()
+        except AgentError:
+            return None
+        tracked = set()
+        for path in os.fsdecode(listing).split("\0"):
+            while path and path not in tracked:
+                tracked.add(path)
+                path = parent_of(path)
+        return tracked
 
 
 def not_ignored(paths: Collection[str], project: str, env: Mapping[str, str]) -> list[str]:
-    """All of them, where git cannot tell."""
-
-    def ask(*arguments: str, text: str = "") -> set[str]:
-        argv = ["git", "-C", project, *arguments]
-        ran = subprocess.run(argv, input=os.fsencode(text), capture_output=True, env=env)
-        if ran.returncode > 1:
-            raise OSError(ran.stderr)
-        return {path.removeprefix("./") for path in os.fsdecode(ran.stdout).split("\0") if path}
-
-    @cache
-    def is_plain(folder: str) -> bool:
-        return os.path.realpath(folder) == folder
-
-    # git gives up at a path behind a link and, unless it leaves the index alone, in a submodule.
-    listed = "".join(f"./{p}\0" for p in paths if is_plain(os.path.dirname(f"{project}/{p}")))
-    try:
-        ignored = (
-            ask("check-ignore", "--no-index", "-z", "--stdin", text=listed) if listed else set()
-        )
-        if ignored:
-            ignored -= ask("ls-files", "-z", "--recurse-submodules")
-    except OSError:
-        ignored = set()
-    return sorted(set(paths) - ignored)
+    """Of paths that are not folders."""
+    rules = IgnoreRules(project, env)
+    return sorted(path for path in set(paths) if not rules.ignores(path, False))

@@ -1,30 +1,46 @@
-"""A turn's changes, stored beside its session as `patches/N/patch.json` and `blobs/`."""
+"""A turn's changes, stored in its session's folder as `patches/N/patch.json`.
+
+Both versions of each file are in `patches/blobs/`, which the session's patches share. A patch of
+format 1 has its own `patches/N/blobs/`.
+"""
 
 import json
 import os
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.files import make_private_folder, sync_folder, write_atomic
 from amplifier_agent.core.jsonio import dumps
 from amplifier_agent.environments.patches.blobs import Blobs
-from amplifier_agent.environments.patches.state import Change, State, is_folder, may_come_back
+from amplifier_agent.environments.patches.state import (
+    Change,
+    State,
+    ancestors,
+    is_folder,
+    may_come_back,
+    parent_of,
+)
 
-FORMAT = 1
-# PARTIAL: an apply or an undo was cut short. SUPERSEDED: a later turn continued from it.
+FORMAT = 2
+# PARTIAL: an apply or an undo was interrupted. SUPERSEDED: a later patch includes this work.
 KEPT, PARTIAL, APPLIED, SUPERSEDED = "kept", "partial", "applied", "superseded"
 
 
 class Patch:
-    def __init__(
-        self, folder: str, project: str, changes: Sequence[Change] = (), status: str = KEPT
-    ) -> None:
+    def __init__(self, folder: str, project: str, version: int = FORMAT) -> None:
         self.folder = folder
         self.project = project
-        self.changes = changes  # Sorted, so a folder comes before what is in it.
-        self.status = status
-        self.blobs = Blobs(f"{folder}/blobs")
+        self.version = version
+        self.status = KEPT
+        self.changes: Sequence[Change] = []  # In tree order.
+        self.ignored: set[str] = set()  # The changed paths that git ignores.
+        self.withheld: list[str] = []  # Changed in the sandbox, but not allowed to come back.
+        # Modification times in the sandbox, also of files that were rewritten with no change.
+        self.times: dict[str, int] = {}
+        self.replaced_times: dict[str, int] = {}  # Those of the files that an apply replaced.
+        self.blobs = Blobs(f"{folder if version == 1 else os.path.dirname(folder)}/blobs")
 
     @property
     def session_id(self) -> str:
@@ -32,15 +48,22 @@ class Patch:
 
     def save(self, status: str) -> None:
         if not self.changes:
+            self.discard()
             return
-        rows = [[c.path, *(state and list(state) for state in c[1:])] for c in self.changes]
-        record = {"format": FORMAT, "status": status, "project": self.project, "changes": rows}
-        make_private_folder(self.blobs.folder)
-        sync_folder(self.blobs.folder)
+        record = {
+            "format": self.version,
+            "status": status,
+            "project": self.project,
+            "changes": self.changes,
+            "ignored": [n for n, change in enumerate(self.changes) if change.path in self.ignored],
+            "times": self.times,
+            "replacedTimes": self.replaced_times,
+        }
+        self.blobs.sync()
+        make_private_folder(self.folder)
         write_atomic(f"{self.folder}/patch.json", dumps(record).encode())
         sync_folder(self.folder)
         self.status = status
-        self.blobs.keep_only({state.content for c in self.changes for state in c[1:] if state})
 
     def supersede(self) -> None:
         self.save(SUPERSEDED)
@@ -51,25 +74,68 @@ class Patch:
 
             shutil.rmtree(self.folder, ignore_errors=True)
 
-    def summary(self) -> list[str]:
-        """A line for each change, such as "M src/app.py". Folders show only by themselves."""
-        parents = {change.path.rpartition("/")[0] for change in self.changes}
+    def files(self) -> list[tuple[str, str]]:
+        """Each path after A, M or D. A folder is listed only if it is a change by itself."""
+        parents = {parent_of(change.path) for change in self.changes}
         return [
-            f"{'A' if not c.before else 'M' if c.after else 'D'} {c.path}{'/' * c.is_only_a_folder}"
+            (_letter(c), f"{c.path}/" if c.is_only_a_folder else c.path)
             for c in self.changes
-            if not (c.is_only_a_folder and c.path in parents)
+            if not (c.path in parents and c.is_only_a_folder)
             or (is_folder(c.before) and is_folder(c.after))
         ]
 
+    def summary(self) -> list[str]:
+        """A line for each change, such as "M src/app.py", and then `ignored_summary`."""
+        files = self.files()
+        lines = [" ".join(row) for row in files if row[1].removesuffix("/") not in self.ignored]
+        return lines + self._summarize_ignored(files)
+
+    def ignored_summary(self) -> list[str]:
+        """A line for each top folder with ignored changes, such as "A dist/ (12 ignored files)"."""
+        return self._summarize_ignored(self.files())
+
+    def _summarize_ignored(self, files: list[tuple[str, str]]) -> list[str]:
+        groups: dict[str, list[tuple[str, str]]] = {}
+        for row in files:
+            if row[1].removesuffix("/") in self.ignored:
+                groups.setdefault(row[1].partition("/")[0], []).append(row)
+        lines = []
+        for rows in groups.values():
+            letters = Counter(letter for letter, _ in rows)
+            letter, (first, last) = rows[0][0] if len(letters) == 1 else "M", (rows[0], rows[-1])
+            if first == last:
+                lines.append(f"{letter} {first[1]} (ignored)")
+            else:
+                folder = next(a for a in ancestors(first[1]) if last[1].startswith(f"{a}/"))
+                top = [a for a in ancestors(f"{folder}/") if a in self.ignored][-1:] or [folder]
+                lines.append(f"{letter} {top[0]}/ ({len(rows):,} ignored files)")
+        return lines
+
+
+def _letter(change: Change) -> str:
+    return "A" if not change.before else "M" if change.after else "D"
+
 
 def new_patch(session_folder: str, project: str) -> Patch:
-    number = max(_numbers(session_folder), default=0) + 1
+    number = max(_numbers(f"{session_folder}/patches"), default=0) + 1
     return Patch(f"{session_folder}/patches/{number}", project)
 
 
 def latest_patch(session_folder: str) -> Patch | None:
-    folders = (f"{session_folder}/patches/{n}" for n in sorted(_numbers(session_folder))[::-1])
-    return next(filter(None, map(load_patch, folders)), None)
+    """The session's current work. Work that the model has reverted since is passed over."""
+    return next(_current_patches(f"{session_folder}/patches"), None)
+
+
+def delete_unused_content(blobs: Blobs) -> None:
+    """Only for the holder of the session's lock, once no sandbox needs that content."""
+    if os.path.isdir(blobs.folder):
+        patches = _current_patches(os.path.dirname(blobs.folder))
+        blobs.keep_only({s.content for p in patches for c in p.changes for s in c[1:] if s})
+
+
+def _current_patches(folder: str) -> Iterator[Patch]:
+    patches = (load_patch(f"{folder}/{n}") for n in sorted(_numbers(folder), reverse=True))
+    return (patch for patch in patches if patch and patch.status != SUPERSEDED)
 
 
 def refuse_half_applied(session_folder: str, way_out: str = "") -> None:
@@ -83,6 +149,18 @@ def refuse_half_applied(session_folder: str, way_out: str = "") -> None:
         )
 
 
+def stored_status(folder: str) -> str | None:
+    """Quicker than `load_patch` on a large patch, since the status precedes the changes."""
+    try:
+        with open(f"{folder}/patch.json", "rb") as file:
+            start = file.read(64)
+    except FileNotFoundError:
+        return None
+    if f'"status":"{APPLIED}"'.encode() in start:
+        return APPLIED
+    return patch.status if (patch := load_patch(folder)) else None
+
+
 def load_patch(folder: str) -> Patch | None:
     try:
         with open(f"{folder}/patch.json", "rb") as file:
@@ -90,10 +168,16 @@ def load_patch(folder: str) -> Patch | None:
         if record["format"] > FORMAT:
             message = f"The patch in {folder} was written by a newer release."
             raise AgentError("invalid_session", message, "Run `amplifier-agent update`.")
-        changes = [Change(path, _state(old), _state(new)) for path, old, new in record["changes"]]
-        if not all(may_come_back(change.path) for change in changes):
+        patch = Patch(folder, record["project"], record["format"])
+        patch.status = record["status"]
+        patch.changes = [Change(p, _state(old), _state(new)) for p, old, new in record["changes"]]
+        patch.ignored = {patch.changes[n].path for n in record.get("ignored", ())}
+        patch.times = dict(record.get("times", {}))
+        patch.replaced_times = dict(record.get("replacedTimes", {}))
+        paths = {*(change.path for change in patch.changes), *patch.times, *patch.replaced_times}
+        if not all(map(may_come_back, paths)):
             raise ValueError("it names a path that may not be changed")
-        return Patch(folder, record["project"], changes, record["status"])
+        return patch
     except FileNotFoundError:  # Its turn was killed.
         return None
     except (ValueError, LookupError, TypeError, AttributeError) as error:
@@ -105,6 +189,5 @@ def _state(fields: Any) -> State | None:
     return State(*fields) if fields else None
 
 
-def _numbers(session_folder: str) -> list[int]:
-    folder = f"{session_folder}/patches"
+def _numbers(folder: str) -> list[int]:
     return [int(n) for n in os.listdir(folder) if n.isdecimal()] if os.path.isdir(folder) else []

@@ -1,23 +1,27 @@
-"""What is at a path, and how that changes."""
+"""The state of a path, and a change from one state to another."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
+
+_FORBIDDEN_NAME = re.compile(r"(?:\A|/)(?:|\.|\.\.|\.git)(?:/|\Z)", re.IGNORECASE)
+_CACHE = re.compile(r"(?:\A|/)(?:__pycache__|\.mypy_cache|\.pytest_cache|\.ruff_cache)(?:/|\Z)")
 
 
 class State(NamedTuple):
-    """Where there is nothing, the state is None. "unknown" matches no file."""
+    """A path that does not exist has the state None."""
 
     kind: Literal["file", "link", "folder", "special", "unknown"]
     mode: int = 0  # Without the set-id bits, which must not leave a sandbox.
-    content: str = ""  # A file's SHA-256, or a link's target.
+    content: str = ""  # A file's digest, or a link's target.
 
 
-# The original of a file that a person changed before we had looked at it.
+# A file that cannot be read, or an original that the user overwrote before it was stored.
 UNKNOWN = State("unknown")
 
 
 class Change(NamedTuple):
-    path: str  # From the project's root.
+    path: str  # Relative to the project's root.
     before: State | None
     after: State | None
 
@@ -33,10 +37,35 @@ def is_folder(state: State | None) -> bool:
     return state is not None and state.kind == "folder"
 
 
+def is_file(state: State | None) -> bool:
+    return state is not None and state.kind == "file"
+
+
+def in_tree_order(changes: Iterable[Change]) -> list[Change]:
+    """Each folder is followed directly by its contents."""
+    return sorted(changes, key=lambda change: change.path.replace("/", "\0"))
+
+
+def parent_of(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def ancestors(path: str) -> Iterator[str]:
+    """From the parent upward, without the root."""
+    while path := parent_of(path):
+        yield path
+
+
 def may_come_back(path: str) -> bool:
-    """Hooks and settings under .git would run code on the user's machine."""
-    return not {"", ".", "..", ".git"}.intersection(path.lower().split("/"))
+    """False for a path that leaves the project, or is in .git, whose files can run programs."""
+    return not _FORBIDDEN_NAME.search(path)
+
+
+def cache_parent(path: str) -> str | None:
+    """If `path` is in a Python tool's cache, the folder that holds that cache."""
+    return path[: found.start()] if (found := _CACHE.search(path)) else None
 
 
 def name_some(paths: Sequence[str], most: int = 50) -> str:
-    return ", ".join(paths[:most]) + f" and {len(paths) - most:,} more" * (len(paths) > most)
+    more = f" and {len(paths) - most:,} more" if len(paths) > most else ""
+    return ", ".join(paths[:most]) + more

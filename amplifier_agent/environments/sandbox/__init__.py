@@ -1,51 +1,87 @@
 """Where isolated work happens: a sandbox or a twin, with the project at its usual path."""
 
 import os
-import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.events import Emit, Progress, Warned
-from amplifier_agent.environments.patches.patch import Patch
+from amplifier_agent.environments.patches.applying import no_apply_in_progress
+from amplifier_agent.environments.patches.merge_queue import CheckedTree
+from amplifier_agent.environments.patches.patch import KEPT, Patch, delete_unused_content
 from amplifier_agent.environments.sandbox.environment import TwinEnvironment
 from amplifier_agent.environments.sandbox.host_view import HostView, find_project
-from amplifier_agent.environments.sandbox.overlay import OverlayTracker
+from amplifier_agent.environments.sandbox.project_files import (
+    GIT_OBJECTS,
+    SHARED_GIT_OBJECTS,
+    ProjectCopy,
+    ProjectFiles,
+    scratch_folder,
+)
 from amplifier_agent.environments.sandbox.spec import SandboxSpec
-from amplifier_agent.environments.sandbox.tracking import ChangeTracker
+from amplifier_agent.environments.sandbox.tracking import ChangeTracker, CopyTracker
 from amplifier_agent.twin import twins
 from amplifier_agent.twin.machine import Machine
 from amplifier_agent.twin.namespaces.layout import HOST, Mount
 from amplifier_agent.twin.namespaces.machine import NamespaceMachine
+from amplifier_agent.twin.records import NAMESPACES
 
 
 class Sandbox:
-    def __init__(self, project: str, environment: TwinEnvironment, changes: ChangeTracker) -> None:
-        self.project = project
+    """It lasts for a session. Each turn starts with `changes.begin`."""
+
+    def __init__(
+        self, environment: TwinEnvironment, changes: ChangeTracker, copy: ProjectCopy | None
+    ) -> None:
+        self.project = changes.files.root
         self.environment = environment
         self.changes = changes
+        self.is_copy = copy is not None  # In an overlay, existing folders cannot be renamed.
         self.preserved = False
+        self._copy = copy
+        self._stored: Patch | None = None  # The last patch that holds this sandbox's work.
         environment.after_change = changes.notice
 
     def restore(self, patch: Patch) -> None:
-        """Make a patch's changes here."""
-        from amplifier_agent.environments.sandbox.copying import send_patch
+        """Continue from a kept patch. The next one that is collected supersedes it."""
+        self.changes.restore(patch)
+        self._stored = patch
 
-        send_patch(patch, self.environment.machine)
-        self.changes.notice()
+    def collect(self, patch: Patch, clean: bool = False) -> None:
+        """Store in `patch` all the work that is not applied yet, replacing what it held."""
+        patch.changes, patch.ignored, patch.withheld, patch.times = self.changes.collect(clean)
+        patch.save(KEPT)
+        earlier, self._stored = self._stored, patch
+        if earlier and earlier.folder != patch.folder and earlier.status == KEPT:
+            earlier.supersede()
+
+    def update(self) -> CheckedTree:
+        """Merge in what changed in the project, for checks that have to run in this sandbox."""
+        return self.changes.update()
+
+    def initial_state(self) -> CheckedTree:
+        """The project as it was copied. No patch may have been applied since."""
+        return self.changes.files.checked_tree(self._copy.listing if self._copy else None)
 
     def preserve(self) -> str:
         """Keep the machine, which holds the only copy of the work. Says where that is."""
         self.preserved = True
-        twin_id = self.environment.machine.record.id
-        where = self.changes.upper if isinstance(self.changes, OverlayTracker) else twin_id
-        return f"It is in {where}, until `amplifier-agent twin destroy {twin_id}`."
+        command = f"amplifier-agent twin destroy {self.environment.machine.record.id}"
+        return f"It is in {self.changes.location}, until `{command}`."
 
 
 @contextmanager
-def open_sandbox(spec: SandboxSpec, emit: Emit, cancel: CancelToken) -> Iterator[Sandbox]:
-    cwd, started = os.path.realpath(spec.cwd), time.time_ns()
+def open_sandbox(
+    spec: SandboxSpec,
+    emit: Emit,
+    cancel: CancelToken,
+    *,
+    for_checks: bool = False,
+    clean: bool = False,
+) -> Iterator[Sandbox]:
+    """The keywords are for `open_check_sandbox`."""
+    cwd = os.path.realpath(spec.cwd)
     project = find_project(cwd, spec.env)
     view = HostView(project, cwd, spec.env, spec)
     sandbox = None
@@ -57,34 +93,87 @@ def open_sandbox(spec: SandboxSpec, emit: Emit, cancel: CancelToken) -> Iterator
         except (AgentError, OSError) as error:  # The work has been dealt with by now.
             emit(Warned("twin_left", f"{machine.record.id} is left for `twin destroy`. {error}"))
 
+    def clean_store(changes: ChangeTracker) -> None:
+        with suppress(AgentError, OSError):  # It only frees space.
+            if changes.blobs:
+                delete_unused_content(changes.blobs)
+
     with ExitStack() as stack:
         machine = _running_twin(spec)
-        is_host, mounts = False, []
+        is_host, can_mount = (False, False) if machine else _kind_of_twin(spec.twin)
+        mounts = view.mounts(with_programs=is_host) if can_mount else []
+        files = ProjectFiles(project, spec.env, [m.path for m in mounts if m.kind == "read-only"])
+        with no_apply_in_progress(project, spec.env, cancel):
+            copy, mounts = _copy_project(files, mounts, for_checks, clean, stack, cancel)
         if machine is None:
-            is_host = not spec.twin or _uses_host_image(spec.twin)
-            wanted = view.mounts(with_programs=is_host)
-            machine = _launch(spec, wanted, emit, cancel)
-            mounts = wanted if isinstance(machine, NamespaceMachine) else []
+            machine = _launch(spec, mounts, emit, cancel)
             stack.callback(destroy, machine)
+        if copy and can_mount:  # From here on it goes with the twin, also after a kill.
+            copy.move_to(machine.record.path("project"))
         if spec.twin:
             from amplifier_agent.twin.readiness import await_ready
 
             await_ready(machine, cancel=cancel)
-        changes: ChangeTracker
-        if Mount(project, "copy-on-write") in mounts and isinstance(machine, NamespaceMachine):
-            changes = OverlayTracker(project, machine, started)
-        else:
-            from amplifier_agent.environments.sandbox.copying import RemoteTracker
-
-            emit(Progress(f"Copying {project} into {machine.record.id}"))
-            shown = [mount.path for mount in mounts if mount.kind == "read-only"]
-            changes = stack.enter_context(RemoteTracker(project, machine, spec.env, shown))
+        changes = _track_changes(files, copy, machine, can_mount, stack, emit, cancel)
+        stack.callback(clean_store, changes)
         if is_host:
             view.furnish(machine)
         variables = view.variables if is_host else view.passed_variables
         environment = TwinEnvironment(machine, project, cwd, variables, bool(spec.twin), is_host)
-        sandbox = Sandbox(project, environment, changes)
+        sandbox = Sandbox(environment, changes, copy)
         yield sandbox
+
+
+def _copy_project(
+    files: ProjectFiles,
+    mounts: list[Mount],
+    for_checks: bool,
+    clean: bool,
+    stack: ExitStack,
+    cancel: CancelToken,
+) -> tuple[ProjectCopy | None, list[Mount]]:
+    """The copy, and the mounts that show it. No copy, if an overlay has to do."""
+    objects = f"{files.root}/{GIT_OBJECTS}"
+    shares_objects = mounts and os.path.isdir(objects) and os.path.realpath(objects) == objects
+    if shares_objects:
+        files.excluded.add(GIT_OBJECTS)
+    listing = files.listing(clean, limited=Mount(files.root, "copy-on-write") in mounts)
+    if listing is None:
+        return None, mounts
+    folder = f"{stack.enter_context(scratch_folder(files.env))}/project"
+    copy = ProjectCopy(files, listing, folder, not for_checks, cancel)
+    stack.callback(copy.close)
+    mounts = [Mount(m.path, "writable", folder) if m.path == files.root else m for m in mounts]
+    if shares_objects:
+        copy.share_git_objects()
+        mounts.append(Mount(SHARED_GIT_OBJECTS, "read-only", objects))
+    return copy, mounts
+
+
+def _track_changes(
+    files: ProjectFiles,
+    copy: ProjectCopy | None,
+    machine: Machine,
+    is_mounted: bool,
+    stack: ExitStack,
+    emit: Emit,
+    cancel: CancelToken,
+) -> ChangeTracker:
+    if copy and not is_mounted:
+        from amplifier_agent.environments.sandbox.remote import RemoteTracker
+
+        emit(Progress(f"Copying {files.root} into {machine.record.id}"))
+        tracker = RemoteTracker(files, copy, machine)
+        tracker.upload_project(stack, cancel)
+        return tracker
+    assert isinstance(machine, NamespaceMachine)
+    if copy:
+        return CopyTracker(files, copy, machine)
+    from amplifier_agent.environments.sandbox.overlay import OverlayTracker
+
+    view = machine.open_folder(files.root)
+    stack.callback(os.close, view)
+    return OverlayTracker(files, machine, view)
 
 
 def _running_twin(spec: SandboxSpec) -> Machine | None:
@@ -118,9 +207,13 @@ def _launch(
     return launch(wanted, spec.env, lambda text: emit(Progress(text)), cancel).machine
 
 
-def _uses_host_image(profile: str) -> bool:
+def _kind_of_twin(name: str) -> tuple[bool, bool]:
+    """Whether it shows this machine's system, and whether it can mount this machine's folders."""
+    if not name:
+        return True, True
     from amplifier_agent.twin import profiles
     from amplifier_agent.twin.profiles.reading import read_profile
 
-    file, folder = profiles.find(profile)
-    return read_profile(file.root({}, twins.quiet), "", folder, None).image == HOST
+    file, folder = profiles.find(name)
+    profile = read_profile(file.root({}, twins.quiet), "", folder, None)
+    return profile.image == HOST, profile.backend == NAMESPACES

@@ -108,7 +108,7 @@ class TwinEnvironment:
         from amplifier_agent.environments.search import parse_search_output, search_timeout
 
         if not self._can_run_helpers:
-            from amplifier_agent.environments.sandbox.copying import search_downloaded_copy
+            from amplifier_agent.environments.sandbox.remote import search_downloaded_copy
 
             return search_downloaded_copy(query, self._project, self.machine, cancel)
         argv = [*helper_command("tools.search"), dumps(query)]

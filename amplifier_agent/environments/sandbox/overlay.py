@@ -1,120 +1,131 @@
-"""The changes in a copy-on-write view, found in time that does not depend on the project's size.
+"""The changes in a copy-on-write view of a project that is too large to copy.
 
-The view's upper layer holds exactly what was touched. The original of each such path is stored as
-soon as we see it there. If a person got to it first, its change time tells us.
+The view's upper layer holds exactly what was touched, so finding it takes time in proportion to the
+changes. The original of each such path is stored as soon as it is seen there. If the user changed
+it first, its change time shows that, and the original is unknown.
 """
 
 import os
 import stat
-import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cache
 
 from amplifier_agent.core.errors import AgentError
+from amplifier_agent.environments.patches.blobs import Blobs
 from amplifier_agent.environments.patches.state import (
     UNKNOWN,
-    Change,
     State,
+    cache_parent,
     is_folder,
     may_come_back,
+    parent_of,
 )
 from amplifier_agent.environments.patches.tree import Tree
-from amplifier_agent.environments.sandbox.tracking import ChangeTracker, is_tracked
+from amplifier_agent.environments.sandbox.project_files import ProjectFiles
+from amplifier_agent.environments.sandbox.tracking import ChangeTracker, paused
 from amplifier_agent.twin.namespaces.layout import owns_the_machine
 from amplifier_agent.twin.namespaces.machine import NamespaceMachine
 
 
 class OverlayTracker(ChangeTracker):
-    def __init__(self, project: str, machine: NamespaceMachine, started_ns: int) -> None:
-        super().__init__(project)
-        self.upper = machine.changes(project)
-        self._machine = machine
-        self._layer = Tree(self.upper)
-        self._started_ns = started_ns
-        self._replaced: set[str] = set()  # Folders of which nothing shows through any more.
-        self._lock = threading.Lock()
+    """`view` is a descriptor of the project's folder in the twin."""
+
+    def __init__(self, files: ProjectFiles, machine: NamespaceMachine, view: int) -> None:
+        super().__init__(files)
+        self._machine, self._view = machine, f"/proc/self/fd/{view}"
+        self._upper = machine.changes(files.root)
+        self._updated_ns = time.time_ns()
+        self._replaced: set[str] = set()  # Folders that hide their original contents.
+
+    @property
+    def location(self) -> str:
+        return self._upper
+
+    @contextmanager
+    def open(self) -> Iterator[Tree]:
+        with paused(self._machine), Tree(self._view, unlock=True) as tree:
+            yield tree
+
+    def begin(self, blobs: Blobs) -> None:
+        self.notice()
+        super().begin(blobs)
 
     def notice(self) -> None:
-        with self._lock, suppress(OSError, AgentError):  # `finish` looks again, and reports it.
-            for _ in self._touched(in_new_folders=False):
-                pass
+        # Collecting looks again, and reports any error.
+        with self._lock, suppress(OSError, AgentError), Tree(self.files.root) as project:
+            if self.blobs:
+                self._store_originals(project, complete=False)
 
-    def _compare(self, last: bool) -> list[Change]:
-        if last:
-            self._end_all_processes()
-        with self._lock, ExitStack() as unlocked:
-            after = {}
-            for path in self._touched(in_new_folders=True):
-                if (mode := self._locked_mode(path)) is not None:
-                    unlocked.enter_context(self._layer.with_mode(path, mode | 0o500))
-                state = self._layer.state(path, self._blobs if last else None)
-                after[path] = state._replace(mode=mode) if state and mode is not None else state
-            return self._differences(self._originals, after)
+    def _touched(self, sandbox: Tree, project: Tree) -> Mapping[str, os.stat_result | None]:
+        self._store_originals(project, complete=True)
+        return {path: sandbox.stat(path) for path in sorted(self._originals)}
 
-    def _end_all_processes(self) -> None:
-        """Nothing left in the background may change the work once it has been checked."""
-        if self._originals or self._layer.entries(""):
-            with suppress(AgentError):  # It has stopped already.
-                self._machine.run(["sh", "-c", "kill -9 -1"], cwd="/", timeout=10)
+    def _first_original(self, path: str, project: Tree) -> State | None:
+        if not is_folder(self._originals.get(parent_of(path), State("folder"))):
+            return None
+        state = project.state(path, self._store)
+        is_newer = state and not is_folder(state) and self._changed_since_update(path, project)
+        return UNKNOWN if is_newer else state
 
-    def _touched(self, in_new_folders: bool) -> Iterator[str]:
-        """The paths in the upper layer. A folder is entered only after it has been yielded."""
-        waiting = [""]
+    def _changed_in_project(self, sandbox: Tree, project: Tree) -> Iterable[str]:
+        """Only what the upper layer covers. The rest of the project shows through."""
+        self._store_originals(project, complete=True)
+        self._updated_ns = time.time_ns()
+        self._machine.drop_cached_names(self.files.root)
+        waiting = list(self._originals)
         while waiting:
-            for path, is_a_folder in self._layer.entries(waiting.pop()).items():
-                if is_tracked(path):
-                    was_a_folder = is_folder(self._original(path))
-                    yield path
-                    if was_a_folder and (not is_a_folder or self._is_opaque(path)):
-                        self._remember_all_in(path)
-                    if is_a_folder and (was_a_folder or in_new_folders):
-                        waiting.append(path)
+            folder = waiting.pop()
+            for name in set(project.names(folder)).difference(sandbox.names(folder)):
+                path = f"{folder}/{name}"
+                if may_come_back(path) and not (path in self._originals or self._is_excluded(path)):
+                    self._originals[path] = None
+                    waiting.append(path)
+        return list(self._originals)
 
-    def _original(self, path: str) -> State | None:
-        if path not in self._originals:
-            state = self._project.state(path, self._blobs)
-            is_newer = state and not is_folder(state) and self._changed_since_start(path)
-            self._originals[path] = UNKNOWN if is_newer else state
-        return self._originals[path]
+    def _store_originals(self, project: Tree, complete: bool) -> None:
+        """Of the paths in the upper layer. What is in a new folder has none, and can wait."""
 
-    def _changed_since_start(self, path: str) -> bool:
-        """Whether a person wrote this file during the run, or moved it here with its folder."""
+        def skip(path: str, is_folder: bool) -> bool:
+            if not may_come_back(path) or self.files.excludes(path, is_folder):
+                return True
+            if cache_parent(path) is not None:
+                return True
+            return not self._original(path, project) and not complete
+
+        with Tree(self._upper, unlock=complete) as upper:
+            for path, found in upper.scan(skip):
+                hides_contents = not stat.S_ISDIR(found.st_mode) or _is_opaque(upper, path)
+                if hides_contents and is_folder(self._originals[path]):
+                    self._store_originals_below(path, project)
+
+    def _store_originals_below(self, folder: str, project: Tree) -> None:
+        if folder not in self._replaced:
+            for path, _ in project.scan(lambda path, _: not may_come_back(path), folder):
+                self._original(path, project)
+            self._replaced.add(folder)
+
+    def _changed_since_update(self, path: str, project: Tree) -> bool:
+        """Whether the user wrote this file during the turn, or moved it here with its folder."""
         while path:
-            found = self._project.stat(path)
-            if not found:
+            if not (found := project.stat(path)):
                 return True
-            # A folder's two times move together when all that changes is its list of names.
-            only_names = stat.S_ISDIR(found.st_mode) and found.st_ctime_ns == found.st_mtime_ns
-            if found.st_ctime_ns >= self._started_ns and not only_names:
+            # A folder's two times move together when only its entries change.
+            only_entries = stat.S_ISDIR(found.st_mode) and found.st_ctime_ns == found.st_mtime_ns
+            if found.st_ctime_ns >= self._updated_ns and not only_entries:
                 return True
-            path = path.rpartition("/")[0]
+            path = parent_of(path)
         return False
 
-    def _remember_all_in(self, folder: str) -> None:
-        waiting = [folder]
-        while waiting:
-            if (folder := waiting.pop()) not in self._replaced:
-                paths = filter(may_come_back, self._project.entries(folder))
-                waiting += [path for path in paths if is_folder(self._original(path))]
-                self._replaced.add(folder)
 
-    def _is_opaque(self, path: str) -> bool:
-        with self._layer.folder(path) as fd, suppress(OSError):
-            return os.getxattr(fd, _opaque_attribute()) == b"y"
-        return False
-
-    def _locked_mode(self, path: str) -> int | None:
-        """Without root, we could not read what the twin's root has closed to its owner."""
-        found = self._layer.stat(path)
-        if found and (stat.S_ISREG(found.st_mode) or stat.S_ISDIR(found.st_mode)):
-            needed = 0o500 if stat.S_ISDIR(found.st_mode) else 0o400
-            if found.st_mode & needed != needed and os.geteuid():
-                return found.st_mode & 0o777
-        return None
+def _is_opaque(upper: Tree, path: str) -> bool:
+    with suppress(OSError):
+        return os.getxattr(upper.folder(path), _opaque_attribute()) == b"y"
+    return False
 
 
 @cache
 def _opaque_attribute() -> str:
-    """Only the one that the kernel heeds: a command in the sandbox can set the other."""
+    """Only the one that the kernel uses: a command in the sandbox can set the other."""
     return "trusted.overlay.opaque" if owns_the_machine() else "user.overlay.opaque"

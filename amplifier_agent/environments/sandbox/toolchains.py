@@ -1,6 +1,7 @@
 """Finding what the programs on PATH need in order to work, and nothing that lies beside it."""
 
 import os
+import re
 from contextlib import suppress
 
 from amplifier_agent.environments.base import is_inside
@@ -17,6 +18,15 @@ _PARTS_OF_KIND = {
     "conda-meta": {"compiler_compat", "x86_64-conda-linux-gnu", "aarch64-conda-linux-gnu"},
 }
 _MAX_LINKS = 40
+
+
+def _is_installed_python(path: str) -> bool:
+    """Whether `path` leads to a Python interpreter that has its standard library beside it."""
+    programs, name = os.path.split(os.path.realpath(path))
+    if not re.fullmatch(r"(python|pypy)[\d.]*t?", name) or os.path.basename(programs) != "bin":
+        return False
+    libraries = filter(os.path.isdir, (f"{programs}/../lib", f"{programs}/../lib64"))
+    return any(os.path.isfile(f"{lib}/{n}/os.py") for lib in libraries for n in os.listdir(lib))
 
 
 class Toolchains:
@@ -47,6 +57,8 @@ class Toolchains:
                     self.add_program(entry.path)
 
     def add_program(self, path: str) -> None:
+        if is_inside(path, self._project) and not _is_installed_python(path):
+            return  # A model may have made this link, so it must not choose what is mounted.
         if os.path.isfile(path) and os.access(path, os.X_OK):
             for step in (path, real := self.resolve(path)):
                 if os.path.basename(folder := os.path.dirname(step)) in _PROGRAM_FOLDERS:
@@ -54,17 +66,19 @@ class Toolchains:
             self.add_path(real)
 
     def add_virtual_environment(self, folder: str) -> None:
-        """Read-only even inside the project, or a check could be made to pass by editing it."""
+        """Read-only, unless it is in the project."""
         if os.path.isabs(folder) and os.path.isfile(f"{folder}/pyvenv.cfg"):
             real = self.resolve(folder)
             if real in self._seen or is_inside(self._project, real) or is_inside(self._home, real):
                 return
             self._seen.add(real)
-            self._paths.add(real)
+            if not (in_project := is_inside(real, self._project)):
+                self._paths.add(real)
             with open(f"{real}/pyvenv.cfg", errors="surrogateescape") as settings:
                 for key, _, value in (line.partition("=") for line in settings):
-                    if key.strip() == "home" and os.path.isfile(f"{value.strip()}/python3"):
-                        self.add_program(f"{value.strip()}/python3")
+                    python = f"{value.strip()}/python3"
+                    if key.strip() == "home" and (not in_project or _is_installed_python(python)):
+                        self.add_program(python)
             self.add_program(f"{real}/bin/python")
 
     def add_path(self, path: str) -> None:

@@ -15,7 +15,7 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from amplifier_agent.core.process_tree import JOB_VARIABLE, kill_tree
-from amplifier_agent.twin.namespaces import control, netlink
+from amplifier_agent.twin.namespaces import control, linux, netlink
 
 # `os.openpty` uses paths in /dev, which the twin could have replaced.
 _UNLOCK_TERMINAL, _OPEN_PEER = 0x40045431, 0x5441
@@ -138,6 +138,15 @@ def _create_resource(request: dict[str, Any]) -> list[int]:
         return [socket.socket(request["family"], request["kind"]).detach()]
     if request["do"] == "route":
         netlink.redirect_connections(request["port"], request["external"])
+    if request["do"] == "signal":
+        with suppress(ProcessLookupError):
+            os.kill(-1, request["number"])  # Every other process of the twin.
+    if request["do"] == "open":
+        return [os.open(request["path"], os.O_RDONLY | os.O_DIRECTORY)]
+    if request["do"] == "remount":
+        kept = linux.READ_ONLY | linux.NO_SETUID | linux.NO_DEVICES | linux.NO_EXEC
+        flags = os.statvfs(request["path"]).f_flag & kept
+        linux.mount("none", request["path"], None, linux.REMOUNT | flags)
     return []
 
 

@@ -2,6 +2,7 @@
 
 import os
 import select
+import signal
 import socket
 import sys
 from collections.abc import Sequence
@@ -55,6 +56,21 @@ class NamespaceMachine(Machine):
     def changes(self, path: str) -> str:
         """The host folder that holds what the twin changed under a copy-on-write mount."""
         return changes_folder(self.record.folder, self._layout, path)
+
+    def pause(self) -> None:
+        """Stop all the twin's commands until `resume`."""
+        self.call({"do": "signal", "number": signal.SIGSTOP})
+
+    def resume(self) -> None:
+        self.call({"do": "signal", "number": signal.SIGCONT})
+
+    def open_folder(self, path: str) -> int:
+        """A descriptor of a folder as the twin sees it."""
+        return self.call({"do": "open", "path": path})[0]
+
+    def drop_cached_names(self, mount_point: str) -> None:
+        """Make an overlay show files that were added or replaced on the host since it was used."""
+        self.call({"do": "remount", "path": mount_point})
 
     def wait_until_stopped(self) -> None:
         with suppress(AgentError, OSError), self._request({"do": "watch"}) as connection:

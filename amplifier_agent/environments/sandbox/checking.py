@@ -1,0 +1,99 @@
+"""The sandbox in which checks run: only the system, the current project and a patch."""
+
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from amplifier_agent.core.cancel import CancelToken
+from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.events import Emit
+from amplifier_agent.environments.patches import applying
+from amplifier_agent.environments.patches.merge_queue import CheckedTree
+from amplifier_agent.environments.patches.patch import Patch
+from amplifier_agent.environments.patches.state import Change, State, name_some
+from amplifier_agent.environments.patches.tree import Signature, Tree, signature
+from amplifier_agent.environments.patches.writing import write_changes
+from amplifier_agent.environments.sandbox import Sandbox, open_sandbox
+from amplifier_agent.environments.sandbox.host_view import find_project
+from amplifier_agent.environments.sandbox.spec import SandboxSpec
+
+
+class CheckSandbox:
+    def __init__(self, sandbox: Sandbox, checked: CheckedTree, merged: Sequence[Change]) -> None:
+        self.project = sandbox.project
+        self.environment = sandbox.environment
+        self.checked = checked
+        self.merged = merged  # The patch's changes, as they will be applied.
+        self._tracker = sandbox.changes
+        self._states: dict[str, State | None] = {c.path: c.after for c in merged}
+        with self._tracker.open() as tree:
+            self._signatures = self._scan(tree)
+
+    def changed_files(self) -> list[str]:
+        """Those that changed here since the last call, or the start. Ignored files do not count."""
+        changed = []
+        with self._tracker.open() as tree, Tree(self.project) as project:
+            before, self._signatures = self._signatures, self._scan(tree)
+            for path in sorted({path for path, _ in before.items() ^ self._signatures.items()}):
+                old = self._states[path] if path in self._states else project.state(path)
+                self._states[path] = now = tree.state(path)
+                if now != (old if path in before else None):
+                    changed.append(path)
+        return changed
+
+    def _scan(self, tree: Tree) -> dict[str, Signature]:
+        found = tree.scan(self._tracker.files.excludes_or_is_disposable)
+        return {
+            path: signature(entry)
+            for path, entry in found
+            if stat.S_ISREG(entry.st_mode) or stat.S_ISLNK(entry.st_mode)
+        }
+
+
+@contextmanager
+def open_check_sandbox(
+    spec: SandboxSpec, patch: Patch | None, emit: Emit, cancel: CancelToken, clean: bool = False
+) -> Iterator[CheckSandbox]:
+    """Without a patch, the untouched project. With `clean`, no file that git ignores is there.
+
+    Raises `apply_conflict` if the patch cannot be merged with the project.
+    """
+    with ExitStack() as stack:
+        project = find_project(os.path.realpath(spec.cwd), spec.env)
+        with applying.no_apply_in_progress(project, spec.env, cancel):
+            opening = open_sandbox(spec, emit, cancel, for_checks=True, clean=clean)
+            sandbox = stack.enter_context(opening)
+            # Noted before the merge, so that an edit made in between counts as a later one.
+            checked = sandbox.initial_state()._replace(
+                changes=list(patch.changes) if patch else None
+            )
+            with Tree(project) as tree:
+                merged = applying.merged(patch, tree) if patch else []
+        with sandbox.changes.open() as tree:
+            if clean and not sandbox.is_copy:
+                _remove_ignored(sandbox, tree)
+            if patch:
+                _write_patch(patch, merged, tree, clean)
+        yield CheckSandbox(sandbox, checked, merged)
+
+
+def _write_patch(patch: Patch, merged: Sequence[Change], tree: Tree, clean: bool) -> None:
+    times = applying.times_after_merge(patch.times, patch.changes, merged)
+    # The copy was made before the merge, so it may hold an older version of a file.
+    changes = [
+        Change(path, tree.state(path) if before else None, after)
+        for path, before, after in merged
+        if not (clean and path in patch.ignored)
+    ]
+    if skipped := write_changes(changes, tree, patch.blobs, times, patch.ignored):
+        message = f"These changed while the checks were being prepared: {name_some(skipped)}."
+        raise AgentError("apply_conflict", message, "Resume the session.")
+
+
+def _remove_ignored(sandbox: Sandbox, tree: Tree) -> None:
+    files = sandbox.changes.files
+    found = [(path, stat.S_ISDIR(entry.st_mode)) for path, entry in tree.scan(files.excludes)]
+    for path, is_a_folder in reversed(found):
+        if files.is_left_out_when_clean(path, is_a_folder):
+            tree.remove(path, is_a_folder)
