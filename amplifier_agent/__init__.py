@@ -8,7 +8,17 @@ The names in `__all__` are the whole public API. Every module below this one is 
 """
 
 __version__ = "1.0.0"
-__all__ = ["AgentError", "CancelToken", "Event", "Question", "Result", "TurnError", "Usage", "run"]
+__all__ = [
+    "AgentError",
+    "CancelToken",
+    "Event",
+    "Question",
+    "Result",
+    "Session",
+    "TurnError",
+    "Usage",
+    "run",
+]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,6 +28,7 @@ if TYPE_CHECKING:
         Event,
         Question,
         Result,
+        Session,
         TurnError,
         Usage,
         run,

@@ -1,15 +1,16 @@
-"""The Python face: one function that runs one turn."""
+"""The Python API."""
 
 import inspect
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
 from typing import Any
 
 from amplifier_agent.api.functions import tool_from_function
-from amplifier_agent.checks import run_checked
+from amplifier_agent.app import SessionSpec, open_session
 from amplifier_agent.checks.options import CheckOptions
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.config import HostConfig, load_config, parse_config
@@ -18,13 +19,23 @@ from amplifier_agent.core.files import StrPath
 from amplifier_agent.core.images import to_image
 from amplifier_agent.core.messages import Usage, user_message
 from amplifier_agent.core.paths import working_directory
-from amplifier_agent.engine.request import TurnRequest
+from amplifier_agent.engine.approval import ALLOW, DENY, ApprovalRequest, Decision
 from amplifier_agent.protocol.events import JsonEventEncoder
-from amplifier_agent.store.session import SessionChoice
+from amplifier_agent.store.session import SessionChoice, Start
 from amplifier_agent.store.workspaces import workspace_name
 from amplifier_agent.tools.base import Question
 
-__all__ = ["AgentError", "CancelToken", "Event", "Question", "Result", "TurnError", "Usage", "run"]
+__all__ = [
+    "AgentError",
+    "CancelToken",
+    "Event",
+    "Question",
+    "Result",
+    "Session",
+    "TurnError",
+    "Usage",
+    "run",
+]
 
 
 @dataclass(frozen=True)
@@ -50,6 +61,165 @@ class TurnError(AgentError):
         super().__init__(error.code, error.message, error.remediation)
         self.session_id = session_id
         self.usage = usage
+
+
+class Session:
+    """A conversation whose MCP servers, background commands and sandbox last until `close`.
+
+    docs/python-api.md describes the arguments. Raises `AgentError` if no turn could run.
+    """
+
+    def __init__(
+        self,
+        *,
+        cwd: StrPath | None = None,
+        approve: bool | Callable[[Question], bool] | None = None,
+        provider: str | None = None,
+        model: str | None = None,
+        config: StrPath | Mapping[str, Any] | None = None,
+        session_id: str | None = None,
+        workspace: str | None = None,
+        mode: str | None = None,
+        instructions: str = "",
+        images: Sequence[bytes] = (),
+        tools: Sequence[Callable[..., object]] = (),
+        max_turns: int | None = None,
+        max_cost: Decimal | float | None = None,
+        checks: Sequence[str] = (),
+        check_rounds: int | None = None,
+        check_timeout: int | None = None,
+        sandbox: bool = False,
+        twin: StrPath | None = None,
+        network: bool = False,
+        expose: Sequence[StrPath] = (),
+        outside_tools: bool = False,
+        apply: bool = True,
+        gate: bool = False,
+        scope_paths: Sequence[StrPath] = (),
+        env: Mapping[str, str] | None = None,
+        on_event: Callable[[Event], object] | None = None,
+        cancel: CancelToken | None = None,
+    ) -> None:
+        if any(map(inspect.iscoroutinefunction, (approve, on_event))):
+            raise TypeError("approve and on_event cannot be async: nothing would await them")
+        _check_limits(max_turns=max_turns, max_cost=max_cost)
+        variables = dict(os.environ if env is None else env)
+        folder = working_directory(None if cwd is None else os.fspath(cwd), variables)
+        host = _host_config(config, provider, model, variables)
+        start: Start = "new" if session_id is None else "resume"
+        spec = SessionSpec(
+            folder,
+            host,
+            _approval(approve, host),
+            SessionChoice(workspace_name(workspace, folder, variables), session_id, start),
+            mode,
+            instructions,
+            max_turns=max_turns,
+            max_cost=None if max_cost is None else Decimal(str(max_cost)),
+            detach_children=True,
+            checks=CheckOptions(
+                checks=_strings("checks", checks),
+                check_rounds=check_rounds,
+                check_timeout=check_timeout,
+                sandbox=sandbox,
+                twin=os.fspath(twin or ""),
+                network=network,
+                expose=_strings("expose", expose),
+                outside_tools=outside_tools,
+                no_apply=not apply,
+                gate=gate,
+                scope_paths=_strings("scope_paths", scope_paths),
+            ),
+        )
+        self._images = list(map(to_image, images))  # For the first prompt.
+        self._callers_token = cancel or CancelToken()
+        self._on_event = on_event
+        self._running: set[CancelToken] = set()
+        self._callback_error: Exception | None = None
+        with ExitStack() as on_failure:
+            with self._cancellable() as token:
+                self._session = on_failure.enter_context(
+                    open_session(
+                        spec,
+                        variables,
+                        JsonEventEncoder(self._notify),
+                        approver=partial(self._ask, approve) if callable(approve) else None,
+                        tools=[tool_from_function(function) for function in tools],
+                        cancel=token,
+                    )
+                )
+            on_failure.pop_all()
+
+    def __enter__(self) -> "Session":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    @property
+    def session_id(self) -> str:
+        return self._session.id
+
+    def send(self, prompt: str) -> Result:
+        """Run one turn on this thread, printing nothing.
+
+        Raises `AgentError` if the turn cannot start, and its subclass `TurnError` if it fails.
+        """
+        with self._cancellable() as token:
+            result = self._session.run(user_message(prompt, *self._images), token)
+            self._images = []
+        if error := _cancelled() if result.interrupted else result.error:
+            raise TurnError(error, result.session_id, result.usage) from error.__cause__
+        changed = tuple(line[2:] for line in result.changes.files) if result.changes else ()
+        return Result(result.reply, result.session_id, result.usage, changed)
+
+    def steer(self, text: str) -> None:
+        """Send `text` to the model before its next call. Safe from any thread."""
+        if not isinstance(text, str):
+            raise TypeError(f"text must be a string, not {type(text).__name__}")
+        self._session.steer(text)
+
+    def cancel(self) -> None:
+        """Stop the running turn, and keep the session. Safe from any thread."""
+        for token in list(self._running):
+            token.cancel()
+
+    def close(self) -> None:
+        """Cancel a running turn, and end every process that the session started."""
+        self._session.close()
+
+    @contextmanager
+    def _cancellable(self) -> Iterator[CancelToken]:
+        """The caller's token may serve many turns, so each gets one of its own."""
+        self._running.add(token := CancelToken())
+        try:
+            with self._callers_token.on_cancel(token.cancel):
+                yield token
+        except Cancelled:
+            raise _cancelled() from None
+        finally:
+            self._running.remove(token)
+            if not self._running and (error := self._callback_error):
+                self._callback_error = None
+                raise error
+
+    def _notify(self, kind: str, data: dict[str, Any]) -> None:
+        if on_event := self._on_event:
+            self._call(lambda: on_event(Event(kind, data)))
+
+    def _ask(
+        self, approve: Callable[[Question], object], request: ApprovalRequest, cancel: CancelToken
+    ) -> Decision:
+        return ALLOW if self._call(lambda: _verdict(approve, request.question)) else DENY
+
+    def _call(self, callback: Callable[[], object]) -> object:
+        """An exception in the caller's code cancels the turn, and is raised once that has ended."""
+        try:
+            return None if self._callback_error else callback()
+        except Exception as error:
+            self._callback_error = error
+            self.cancel()
+            return None
 
 
 def run(
@@ -83,88 +253,10 @@ def run(
     on_event: Callable[[Event], object] | None = None,
     cancel: CancelToken | None = None,
 ) -> Result:
-    """Run one turn, printing nothing. docs/python-api.md describes the arguments.
-
-    Raises `AgentError` if the turn cannot start, and its subclass `TurnError` if it fails later.
-    """
-    if any(map(inspect.iscoroutinefunction, (approve, on_event))):
-        raise TypeError("approve and on_event cannot be async: nothing would await them")
-    _check_limits(max_turns=max_turns, max_cost=max_cost)
-    variables = dict(os.environ if env is None else env)
-    folder = working_directory(None if cwd is None else os.fspath(cwd), variables)
-    host = _host_config(config, provider, model, variables)
-    stop = CancelToken()
-    callbacks = _Callbacks(stop)
-    request = TurnRequest(
-        user_message(prompt, *map(to_image, images)),
-        folder,
-        variables,
-        host,
-        _approval(approve, host),
-        partial(callbacks.call, partial(_verdict, approve)) if callable(approve) else None,
-        SessionChoice(
-            workspace_name(workspace, folder, variables),
-            session_id,
-            "new" if session_id is None else "resume",
-        ),
-        mode=mode,
-        instructions=instructions,
-        max_turns=max_turns,
-        max_cost=None if max_cost is None else Decimal(str(max_cost)),
-        tools=[tool_from_function(function) for function in tools],
-        cancel=stop,
-    )
-    options = CheckOptions(
-        _words("checks", checks),
-        check_rounds,
-        check_timeout,
-        sandbox,
-        os.fspath(twin or ""),
-        network,
-        _words("expose", expose),
-        outside_tools,
-        not apply,
-        gate,
-        _words("scope_paths", scope_paths),
-    )
-    changed: list[str] = []
-
-    def tell(kind: str, data: dict[str, Any]) -> None:
-        changed.extend(line[2:] for line in data.get("changes", {}).get("files", ()))
-        if on_event:
-            callbacks.call(on_event, Event(kind, data))
-
-    try:
-        # The caller's token may serve many turns, so this one's failure must not set it.
-        with (cancel or CancelToken()).on_cancel(stop.cancel):
-            outcome = run_checked(request, options, JsonEventEncoder(tell))
-    except Cancelled:
-        raise _cancelled() from None
-    finally:
-        callbacks.raise_failure()
-    if error := _cancelled() if outcome.interrupted else outcome.error:
-        raise TurnError(error, outcome.session_id, outcome.usage) from error.__cause__
-    return Result(outcome.reply, outcome.session_id, outcome.usage, tuple(changed))
-
-
-class _Callbacks:
-    """A fault in the caller's own code stops the turn in good order, and is then raised."""
-
-    def __init__(self, stop: CancelToken) -> None:
-        self._stop = stop
-        self._failure: Exception | None = None
-
-    def call(self, callback: Callable[[Any], object], value: object) -> bool:
-        try:
-            return not self._failure and bool(callback(value))
-        except Exception as error:
-            self._failure = error
-            self._stop.cancel()
-            return False
-
-    def raise_failure(self) -> None:
-        if self._failure:
-            raise self._failure
+    """One turn in a `Session` of its own."""
+    keywords = {name: value for name, value in locals().items() if name != "prompt"}
+    with Session(**keywords) as session:
+        return session.send(prompt)
 
 
 def _host_config(
@@ -204,10 +296,10 @@ def _check_limits(**limits: object) -> None:
             raise ValueError(f"{name} must be a number above zero, not {limit!r}")
 
 
-def _words(name: str, values: Sequence[StrPath]) -> list[str]:
+def _strings(name: str, values: Sequence[StrPath]) -> tuple[str, ...]:
     if isinstance(values, str):  # It would be taken letter by letter.
         raise TypeError(f"{name} must be a list of strings")
-    return [os.fspath(value) for value in values]
+    return tuple(os.fspath(value) for value in values)
 
 
 def _cancelled() -> AgentError:

@@ -26,7 +26,7 @@ class ChangeGuard:
         checks = run()
         if checks.failures or not (changed := self._changed()):
             return checks
-        emit = checks.workshop.emit
+        emit = checks.turn.emit
         emit(Progress(f"{name_some(changed, 3)} changed during the checks, so they run again"))
         checks = run()
         if not checks.failures and (outputs := self._changed()):

@@ -7,29 +7,28 @@ from amplifier_agent.core.errors import describe_os_error
 from amplifier_agent.core.events import CheckFinished, Progress
 from amplifier_agent.core.secrets import redact
 from amplifier_agent.core.text import truncate_middle
-from amplifier_agent.engine.secrets import keys_to_redact
-from amplifier_agent.engine.workshop import Workshop
+from amplifier_agent.engine.runtime import TurnContext
 
 OUTPUT_BYTES = 12_000
 FEEDBACK_CHARACTERS = 30_000
-RESUME = "To go on, resume the session with the same options."
+RESUME = "To continue, resume the session with the same options."
 
 
 class Round:
     """One round of checks on the model's work."""
 
-    def __init__(self, number: int, workshop: Workshop) -> None:
+    def __init__(self, number: int, turn: TurnContext) -> None:
         self.number = number
-        self.workshop = workshop
+        self.turn = turn
         self.failures: list[CheckFinished] = []
         self.has_checked = False  # A gate's selectors may pick no check at all.
 
     def run(self, command: str, seconds: int | None) -> None:
         self.has_checked = True
-        self.workshop.emit(Progress(f"Checking: {command}"))
+        self.turn.emit(Progress(f"Checking: {command}"))
         watch = Stopwatch()
         try:
-            ran = self.workshop.environment.run(command, seconds, self.workshop.cancel)
+            ran = self.turn.runtime.environment.run(command, seconds, self.turn.cancel)
         except OSError as error:
             self.report(command, False, f"Could not start. {describe_os_error(error)}", 0)
             return
@@ -39,12 +38,11 @@ class Round:
         self.report(command, passed, output, watch.milliseconds)
 
     def report(self, command: str, passed: bool, output: str, milliseconds: int) -> None:
-        keys = keys_to_redact(self.workshop.child_env, self.workshop.model.endpoint)
-        output = redact(output.strip("\n"), keys)
+        output = redact(output.strip("\n"), self.turn.runtime.secrets())
         check = CheckFinished(command, passed, output, self.number, milliseconds)
         if not passed:
             self.failures.append(check)
-        self.workshop.emit(check)
+        self.turn.emit(check)
 
 
 def announcement(commands: Sequence[str]) -> str:
@@ -60,6 +58,6 @@ def feedback(failures: Sequence[CheckFinished]) -> str:
         [
             "The work is not accepted, because these checks failed:",
             *reports,
-            "Mend the cause, and do not weaken a check or a test. They run again when you stop.",
+            "Fix the cause, and do not weaken a check or a test. They run again when you stop.",
         ]
     )

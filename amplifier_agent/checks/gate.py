@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from amplifier_agent.awm.commands import call
+from amplifier_agent.awm.commands import call, read_payload
 from amplifier_agent.awm.errors import AwmError
 from amplifier_agent.awm.progress import Progress
 from amplifier_agent.awm.project import Project
@@ -22,10 +22,7 @@ from amplifier_agent.core.paths import agent_home
 from amplifier_agent.core.program import archive_path
 from amplifier_agent.core.secrets import redact
 from amplifier_agent.core.text import one_line, truncate_middle
-from amplifier_agent.engine.request import TurnRequest
-from amplifier_agent.engine.secrets import keys_to_redact
-from amplifier_agent.engine.turn import Turn
-from amplifier_agent.engine.workshop import Workshop
+from amplifier_agent.engine.runtime import Runtime, TurnContext
 from amplifier_agent.environments.base import is_inside
 
 if TYPE_CHECKING:
@@ -33,35 +30,50 @@ if TYPE_CHECKING:
 
 
 class Gate:
-    """Reads the definitions and opens a receipt, before the model starts."""
+    """Reads and validates the definitions. Stores nothing until `open_receipt`."""
 
-    def __init__(self, request: TurnRequest, options: CheckOptions) -> None:
-        with _in_our_terms():
-            self._project = project = Project(Settings(request.env, os.path.realpath(request.cwd)))
-            project.tree = _TreeWithoutSessions(project.settings)
-            definitions = project.definitions.load()
-            if not definitions.checks and not any(gate.command for gate in definitions.gates):
-                raise AgentError(
-                    "gate_unavailable",
-                    f"--gate found no check in {project.root}/.awm/awm-tests.yaml.",
-                    "Define one there, or use --check.",
-                )
-            project.enforces_scope = bool(options.scope_paths)
-            task = one_line(request.prompt.text if request.prompt else "", 2000)
-            payload: Json = {"task_text": task or "Go on with the session.", "phase": "execute"}
-            if options.scope_paths:
-                payload["initial_scope_paths"] = [
-                    self._from_root(p, request) for p in options.scope_paths
-                ]
-            receipt = call(project, "context", payload)["receipt"]
+    def __init__(self, runtime: Runtime, options: CheckOptions) -> None:
+        self._env, self._cwd = runtime.env, os.path.realpath(runtime.spec.cwd)
+        self._scope = options.scope_paths
+        with _as_agent_error():
+            self._load()
+            read_payload("context", self._payload(""))
+            if os.path.exists(self._project.settings.database):
+                with self._project.store():
+                    pass
+
+    def _load(self) -> None:
+        self._project = project = Project(Settings(self._env, self._cwd))
+        project.tree = _TreeWithoutSessions(project.settings)
+        project.enforces_scope = bool(self._scope)
+        definitions = project.definitions.load()
+        if not definitions.checks and not any(gate.command for gate in definitions.gates):
+            raise AgentError(
+                "gate_unavailable",
+                f"--gate found no check in {project.root}/.awm/awm-tests.yaml.",
+                "Define one there, or use --check.",
+            )
+
+    def _payload(self, task: str) -> Json:
+        payload: Json = {"task_text": task or "Continue the session.", "phase": "execute"}
+        if self._scope:
+            paths = (os.path.join(self._cwd, path) for path in self._scope)
+            payload["initial_scope_paths"] = [os.path.relpath(p, self._project.root) for p in paths]
+        return payload
+
+    def open_receipt(self, turn: TurnContext, sandbox: "Sandbox | None") -> None:
+        """Each turn is one task, under the definitions as they are when it starts."""
+        with _as_agent_error():
+            self._load()
+            task = one_line(turn.prompt.text if turn.prompt else "", 2000)
+            receipt = call(self._project, "context", self._payload(task))["receipt"]
         self._receipt = {"receipt_id": receipt["_meta"]["receipt_id"]}
         self._scripts = self._named_scripts()
-        self.instructions = _instructions(project, receipt)
+        self.instructions = _instructions(self._project, receipt)
+        if sandbox:
+            from amplifier_agent.checks.gate_tree import TreeInPlace
 
-    def _from_root(self, path: str, request: TurnRequest) -> str:
-        return os.path.relpath(
-            os.path.join(os.path.realpath(request.cwd), path), self._project.root
-        )
+            self._project.tree = TreeInPlace(LocalTree(self._project.settings), sandbox)
 
     def _named_scripts(self) -> set[str]:
         """The project's files that are a check's program, or that a reviewer's command names."""
@@ -73,21 +85,15 @@ class Gate:
         paths = (os.path.realpath(os.path.join(self._project.root, *words)) for words in named)
         return {os.path.relpath(path, self._project.root) for path in paths if os.path.isfile(path)}
 
-    def watch(self, place: "Sandbox") -> None:
-        """Take the changes from a sandbox, and not from the project's folder."""
-        from amplifier_agent.checks.gate_tree import TreeInPlace
-
-        self._project.tree = TreeInPlace(LocalTree(self._project.settings), place)
-
     def judge(self, checks: Round) -> None:
         project = self._project
 
         def run(command: Invocation) -> Outcome:
             checks.has_checked = True
-            return _run(command, project.root, checks.workshop)
+            return _run(command, project.root, checks.turn)
 
         project.runner = run
-        with _in_our_terms():
+        with _as_agent_error():
             if rewritten := self._scripts.intersection(self._progress().changes.files):
                 problem = f"{', '.join(sorted(rewritten))} judges this work. Put it back as it was."
                 checks.report("awm gate", False, problem, 0)
@@ -123,13 +129,13 @@ class Gate:
         passed = result["review_status"] == "complete"
         checks.report(f"awm review {key}", passed, said, watch.milliseconds)
 
-    def close(self, reply: str, turn: Turn) -> None:
+    def close(self, reply: str, turn: TurnContext) -> None:
         """The strict `done`, which puts the run in awm's history."""
         actor = {"harness": "amplifier-agent", "session_id": turn.session_id[:100]}
-        actor["model"] = turn.workshop.model.endpoint.model[:100]
+        actor["model"] = turn.model.endpoint.model[:100]
         outcome = one_line(reply, 1000) or "The checks passed."
         payload = {**self._receipt, "outcome": outcome, "scope_mode": "strict", "actor": actor}
-        with _in_our_terms():
+        with _as_agent_error():
             result = call(self._project, "done", payload)
         if not result["accepted"]:
             faults = [f"{v['path']} is {v['reason']}" for v in result["violations"] or ()]
@@ -152,7 +158,7 @@ class _TreeWithoutSessions(LocalTree):
 
 
 @contextmanager
-def _in_our_terms() -> Iterator[None]:
+def _as_agent_error() -> Iterator[None]:
     try:
         yield
     except AwmError as error:
@@ -178,7 +184,7 @@ def _instructions(project: Project, receipt: Json) -> str:
     return "\n".join(lines)
 
 
-def _run(command: Invocation, root: str, workshop: Workshop) -> Outcome:
+def _run(command: Invocation, root: str, turn: TurnContext) -> Outcome:
     """Run a check or a reviewer where the tools act."""
     env = dict(command.env)
     if archive := archive_path():  # The checks that `awm init` writes call it.
@@ -186,13 +192,12 @@ def _run(command: Invocation, root: str, workshop: Workshop) -> Outcome:
     exports = "".join(f"export {shlex.quote(f'{k}={v}')} && " for k, v in env.items())
     folder = shlex.quote(os.path.join(root, command.cwd))
     script = f"cd {folder} && {exports}exec {shlex.join(command.argv)}"
-    environment = workshop.environment
+    environment = turn.runtime.environment
     try:
         # Through a file: the variables may be longer than one argument can be, and may be secret.
         source = f". {shlex.quote(environment.save(os.fsencode(script)))}"
-        ran = environment.run(source, command.timeout, workshop.cancel)
+        ran = environment.run(source, command.timeout, turn.cancel)
     except OSError as error:
         return Outcome(None, f"Could not start: {error}")
-    keys = keys_to_redact(workshop.child_env, workshop.model.endpoint)
-    output = redact(ran.stdout.text(OUTPUT_BYTES), keys)
+    output = redact(ran.stdout.text(OUTPUT_BYTES), turn.runtime.secrets())
     return Outcome(None if ran.timed_out else ran.status, output, timed_out=ran.timed_out)

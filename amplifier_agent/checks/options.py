@@ -1,9 +1,10 @@
 """What a checked run is asked to do."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from amplifier_agent.core.booleans import parse_bool
 from amplifier_agent.core.errors import AgentError
 
 PREFIX = "AMPLIFIER_AGENT_"
@@ -18,14 +19,13 @@ class CheckOptions(NamedTuple):
     check_rounds: int | None = None
     check_timeout: int | None = None
     sandbox: bool = False
-    twin: str = ""  # A profile, or the id of a twin that runs.
+    twin: str = ""  # A profile, or the id of a running twin.
     network: bool = False
     expose: Sequence[str] = ()
     outside_tools: bool = False
     no_apply: bool = False
     gate: bool = False
     scope_paths: Sequence[str] = ()
-    confirm: Callable[[str], bool] | None = None  # Shown the diff, it says whether to apply it.
 
     @property
     def isolates(self) -> bool:
@@ -35,8 +35,8 @@ class CheckOptions(NamedTuple):
     def is_checked(self) -> bool:
         return self.isolates or bool(self.checks) or self.gate
 
-    def completed(self, env: Mapping[str, str]) -> "CheckOptions":
-        """With the variables filling in what was not given, and checked as a whole."""
+    def with_variables(self, env: Mapping[str, str]) -> "CheckOptions":
+        """With the variables filling in what was not given, and validated."""
         whole = self._replace(
             checks=self.checks or _lines(env, "CHECK"),
             check_rounds=_number(self.check_rounds, env, "CHECK_ROUNDS", DEFAULT_ROUNDS),
@@ -44,7 +44,7 @@ class CheckOptions(NamedTuple):
             twin=self.twin or ("" if self.sandbox else env.get(f"{PREFIX}TWIN", "").strip()),
             expose=self.expose or _lines(env, "EXPOSE"),
             scope_paths=self.scope_paths or _lines(env, "SCOPE_PATH"),
-            **{name: getattr(self, name) or _switch(env, name.upper()) for name in _SWITCHES},  # type: ignore[arg-type]
+            **{name: getattr(self, name) or _switch(env, name.upper()) for name in _SWITCHES},
         )
         if problem := whole._problem():
             remedy = f"Correct the flags, or the {PREFIX} variables that stand for them."
@@ -72,10 +72,10 @@ def _lines(env: Mapping[str, str], name: str) -> list[str]:
 
 def _switch(env: Mapping[str, str], name: str) -> bool:
     """A misspelt value must not mean a run without its sandbox."""
-    word = env.get(PREFIX + name, "").strip().lower()
-    if word not in ("", "0", "false", "no", "off", "1", "true", "yes", "on"):
+    word = env.get(PREFIX + name, "").strip()
+    if (value := parse_bool(word or False)) is None:
         raise _wrong(name, word, "1 or 0")
-    return word in ("1", "true", "yes", "on")
+    return value
 
 
 def _number(given: int | None, env: Mapping[str, str], name: str, default: int) -> int:

@@ -1,8 +1,9 @@
-"""Holding the final answer to a JSON Schema."""
+"""Validating the final answer against a JSON Schema."""
 
-import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from copy import deepcopy
 from typing import Any, NoReturn
 
 import fastjsonschema
@@ -11,7 +12,8 @@ from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import dumps, load_file, loads
 from amplifier_agent.core.paths import expand_user
 from amplifier_agent.core.text import truncate_middle
-from amplifier_agent.engine.turn import Turn
+from amplifier_agent.engine.hooks import Hook, Stop
+from amplifier_agent.engine.runtime import TurnContext
 
 MAX_CORRECTIONS = 3
 _FENCED = re.compile(r"^```[^\n`]*\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -20,7 +22,7 @@ _FENCED = re.compile(r"^```[^\n`]*\n(.*?)^```", re.DOTALL | re.MULTILINE)
 _NAMED = ("properties", "patternProperties", "definitions", "$defs", "dependencies")
 _PLAIN = ("items", "additionalItems", "additionalProperties", "contains", "propertyNames")
 _LOGICAL = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
-# The validator passes over these in silence, and an answer that breaks them would count as valid.
+# The validator silently ignores these, and an answer that breaks them would count as valid.
 _UNCHECKED = {
     "unevaluatedProperties",
     "unevaluatedItems",
@@ -31,39 +33,52 @@ _UNCHECKED = {
 }
 
 
-class OutputSchema:
-    def __init__(self, path: str) -> None:
+def load_schema(path: str, env: Mapping[str, str]) -> Any:
+    """A schema from a user's file, which is known to compile."""
+    try:
+        schema = load_file(expand_user(path, env))
+        _compile(schema)
+    except Exception as error:  # The compiler raises any exception for a malformed schema.
+        problem = f"Cannot use the schema {path}: {getattr(error, 'strerror', None) or error}."
+        remedy = "Name a file that holds one whole JSON Schema."
+        raise AgentError("argv_schema_invalid", problem, remedy) from error
+    return schema
+
+
+class OutputSchemaHook(Hook):
+    """Sends an invalid answer back to the model. A valid one becomes a line of JSON."""
+
+    def __init__(self, schema: Any) -> None:
+        self._schema = schema
+        self._validate = _compile(schema)
+        self._corrections = 0
+
+    def for_turn(self, turn: TurnContext) -> AbstractContextManager[object]:
+        self._corrections = 0
+        return nullcontext()
+
+    def instructions(self) -> str:
+        return (
+            "# The form of your last message\n\nA program reads it, so in place of a summary it "
+            "must be one JSON value and nothing else, valid under this JSON Schema:\n\n"
+            + dumps(self._schema)
+        )
+
+    def before_stop(self, stop: Stop) -> str | None:
+        if stop.limit:  # There is no answer, whatever the checks would say of the work.
+            raise stop.limit
         try:
-            schema = load_file(expand_user(path, os.environ))
-            self.instructions = (
-                "# The form of your last message\n\nA program reads it, so in place of a summary "
-                "it must be one JSON value and nothing else, valid under this JSON Schema:\n\n"
-                + dumps(schema)
+            stop.reply, self._corrections = self._answer_in(stop.reply), 0
+            return None
+        except ValueError as error:
+            problem = truncate_middle(str(error), 4000)
+        if self._corrections == MAX_CORRECTIONS:
+            message = (
+                f"After {MAX_CORRECTIONS} corrections the answer is still not valid: {problem}"
             )
-            self._validate = _compile(schema)
-        except Exception as error:  # The compiler meets a malformed schema with any exception.
-            problem = f"Cannot use the schema {path}: {getattr(error, 'strerror', None) or error}."
-            remedy = "Name a file that holds one whole JSON Schema."
-            raise AgentError("argv_schema_invalid", problem, remedy) from error
-
-    def drive(self, turn: Turn) -> str:
-        return self.insist(turn, turn.begin())
-
-    def insist(self, turn: Turn, reply: str) -> str:
-        """The valid answer in `reply` or in one of the model's corrections, as a line of JSON."""
-        corrections = 0
-        while True:
-            try:
-                return self._answer_in(reply)
-            except ValueError as error:
-                problem = truncate_middle(str(error), 4000)
-            if corrections == MAX_CORRECTIONS:
-                words = f"After {corrections} corrections the answer is still not valid: {problem}"
-                raise AgentError("output_invalid", words, "Simplify the schema or the task.")
-            corrections += 1
-            reply = turn.follow_up(
-                f"That answer is not valid: {problem}\nSend the corrected JSON, and nothing else."
-            )
+            raise AgentError("output_invalid", message, "Simplify the schema or the task.")
+        self._corrections += 1
+        return f"That answer is not valid: {problem}\nSend the corrected JSON, and nothing else."
 
     def _answer_in(self, reply: str) -> str:
         try:
@@ -94,13 +109,13 @@ class _NoFetching(dict[str, Any]):
 
 
 def _compile(schema: Any) -> Callable[[Any], object]:
-    _restate(schema)
+    _to_draft_7(schema := deepcopy(schema))
     options = {"use_default": False, "use_formats": False, "fast_fail": False}
     validate: Callable[[Any], object] = fastjsonschema.compile(schema, _NoFetching(), **options)
     return validate
 
 
-def _restate(schema: Any) -> None:
+def _to_draft_7(schema: Any) -> None:
     """Put what later drafts added in the terms of draft 7, which the validator knows."""
     if isinstance(schema, bool):
         return
@@ -122,7 +137,7 @@ def _restate(schema: Any) -> None:
             raise ValueError(f"{name} must be an object")
         for inner in schema[name].values():
             if not (name == "dependencies" and isinstance(inner, list)):
-                _restate(inner)
+                _to_draft_7(inner)
     for name in schema.keys() & {*_PLAIN, *_LOGICAL}:
         for inner in schema[name] if isinstance(schema[name], list) else [schema[name]]:
-            _restate(inner)
+            _to_draft_7(inner)

@@ -1,12 +1,13 @@
 """What becomes of the changes made in a sandbox: they are applied, or else kept as a patch."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from amplifier_agent.checks.options import CheckOptions
+from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.events import ChangesSettled, Progress, Warned
-from amplifier_agent.engine.turn import Turn
+from amplifier_agent.engine.runtime import TurnContext
 from amplifier_agent.environments.patches import applying
 from amplifier_agent.environments.patches.patch import (
     APPLIED,
@@ -20,29 +21,40 @@ from amplifier_agent.environments.sandbox import Sandbox
 
 
 class PatchApplier:
-    """However the `with` ends, the work is in the project or in a patch."""
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        options: CheckOptions,
+        confirm: Callable[[str, CancelToken], bool] | None,
+    ) -> None:
+        self._place = sandbox
+        self._options = options
+        self._confirm = confirm
+        self._is_first_turn = True
 
-    def __init__(self, place: Sandbox, turn: Turn, options: CheckOptions) -> None:
+    @contextmanager
+    def for_turn(self, turn: TurnContext) -> Iterator[None]:
+        """However the block ends, the work is in the project or in a patch."""
         if not turn.folder:
             remedy = "Point AMPLIFIER_AGENT_HOME at a writable folder."
             raise AgentError("invalid_session", "A sandbox needs a stored session.", remedy)
-        self._place = place
-        self._turn = turn
-        self._options = options
-        self._emit = turn.workshop.emit
-        self._env = turn.workshop.request.env
-        self._earlier = latest_patch(turn.folder)
-        self._patch = new_patch(turn.folder, place.project)
-        self._gathered = False
-
-    def __enter__(self) -> "PatchApplier":
+        self._turn, self._emit, self._env = turn, turn.emit, turn.runtime.env
         applying.refuse_if_half_applied(self._place.project, self._env)
+        latest = latest_patch(turn.folder)
+        self._earlier = latest if latest and latest.status == KEPT else None
+        self._patch, self._gathered = new_patch(turn.folder, self._place.project), False
         self._place.changes.begin(self._patch.blobs)
-        session = self._turn.workshop.request.session
-        resumed = session and session.start == "resume"
-        kept = self._earlier if self._earlier and self._earlier.status == KEPT else None
-        self._earlier = kept if kept and resumed and self._carry_over(kept) else None
-        return self
+        if self._is_first_turn and self._earlier:
+            store = turn.runtime.spec.store
+            if not (store and store.start == "resume" and self._carry_over(self._earlier)):
+                self._earlier = None
+        self._is_first_turn = False
+        try:
+            yield
+        except BaseException as error:
+            self._finish(error)
+            raise
+        self._finish(None)
 
     def _carry_over(self, kept: Patch) -> bool:
         """The model remembers its earlier work, so it should find it there."""
@@ -54,7 +66,7 @@ class PatchApplier:
         self._emit(Progress(f"Going on from {len(kept.summary())} change(s) not yet applied"))
         return True
 
-    def deliver(self, before_applying: Callable[[], None]) -> None:
+    def apply(self, before_applying: Callable[[], None]) -> None:
         patch, options = self._patch, self._options
         self._gather()
         if not options.no_apply:
@@ -62,12 +74,15 @@ class PatchApplier:
         before_applying()
         if patch.changes and not options.no_apply and self._confirmed():
             applying.apply(patch, self._env)
+            self._place.changes.mark_applied()
 
     def _confirmed(self) -> bool:
         from amplifier_agent.environments.patches.diffing import as_diff
 
-        confirm = self._options.confirm
-        return not confirm or confirm(as_diff(self._patch).decode(errors="replace"))
+        confirm = self._confirm
+        return not confirm or confirm(
+            as_diff(self._patch).decode(errors="replace"), self._turn.cancel
+        )
 
     def _gather(self) -> None:
         self._gathered = True
@@ -82,7 +97,7 @@ class PatchApplier:
         if self._earlier:
             self._earlier.supersede()
 
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+    def _finish(self, error: BaseException | None) -> None:
         if not self._gathered:
             with suppress(OSError, AgentError):  # It was reported, and the first error matters.
                 self._gather()

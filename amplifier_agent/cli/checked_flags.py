@@ -31,15 +31,15 @@ def add_checked_flags(parser: ArgumentParser) -> None:
 
 def checked_options(flags: Namespace) -> CheckOptions:
     return CheckOptions(
-        flags.check or (),
+        tuple(flags.check or ()),
         flags.check_rounds,
         flags.check_timeout,
         flags.sandbox,
         flags.twin,
         flags.network,
-        flags.expose or (),
+        tuple(flags.expose or ()),
         flags.outside_tools,
         flags.no_apply,
         flags.gate,
-        flags.scope_path or (),
+        tuple(flags.scope_path or ()),
     )

@@ -8,13 +8,19 @@ from contextlib import suppress
 
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.text import printable
-from amplifier_agent.tools.base import Question
+from amplifier_agent.engine.approval import ALLOW, DENY, ApprovalRequest, Approver, Decision
 
 
-def ask_on_terminal(question: Question, cancel: CancelToken) -> bool:
+def plain_approver() -> Approver | None:
+    """None without a terminal."""
+    return _ask if sys.stdin.isatty() else None
+
+
+def _ask(request: ApprovalRequest, cancel: CancelToken) -> Decision:
+    question = request.question
     detail = "".join(f"    {line}\n" for line in question.detail.split("\n") if question.detail)
-    words = f"\n{question.summary}\n{detail}Allow {question.tool}? [y/N] "
-    return read_answer(printable(words), cancel).lower() in ("y", "yes")
+    prompt = f"\n{question.summary}\n{detail}Allow {question.tool}? [y/N] "
+    return ALLOW if read_answer(printable(prompt), cancel).lower() in ("y", "yes") else DENY
 
 
 def read_answer(prompt: str, cancel: CancelToken) -> str:

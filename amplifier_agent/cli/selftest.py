@@ -1,6 +1,6 @@
 """A whole turn that needs no provider, for `doctor` and `verify`.
 
-A stand-in for the model, on loopback, calls one harmless tool and then repeats its answer.
+A mock model, on loopback, calls one harmless tool and then repeats its answer.
 """
 
 import json
@@ -10,49 +10,44 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler
 from socketserver import TCPServer
 
+from amplifier_agent.app import SessionSpec, open_session
 from amplifier_agent.core.config import HostConfig, ProviderChoice
-from amplifier_agent.core.events import Emit
+from amplifier_agent.core.events import Listener
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.messages import ToolSpec, user_message
-from amplifier_agent.engine.request import Ask, TurnRequest
-from amplifier_agent.engine.turn import run_turn
+from amplifier_agent.engine.approval import ALLOW, DENY
 from amplifier_agent.tools.base import Question, Tool, ToolResult
 
-_ANSWER = "The rehearsal tool ran."
+_ANSWER = "The test tool ran."
 _TOOL = Tool(
-    ToolSpec("rehearse", "Does nothing.", {"type": "object", "properties": {}}),
+    ToolSpec("selftest", "Does nothing.", {"type": "object", "properties": {}}),
     run=lambda arguments, context: ToolResult(_ANSWER),
-    question=lambda arguments, context: Question("rehearse", "Do nothing"),
+    question=lambda arguments, context: Question("selftest", "Do nothing"),
 )
 
 
 def run_selftest(
-    approval: str = "yes", ask: Ask | None = None, listener: Emit = lambda event: None
+    approval: str = "yes", answer: bool = False, listener: Listener = lambda entry: None
 ) -> bool:
     """Whether the tool ran. The turn stores nothing, and sees none of the user's settings."""
-    with _stand_in() as url:
+    with _mock_model() as url:
         provider = ProviderChoice("chat-completions", {"base_url": url, "max_retries": 0})
-        request = TurnRequest(
-            user_message("Rehearse."),
-            cwd="/",
-            env={"HOME": "/nonexistent"},
-            config=HostConfig(provider),
-            approval=approval,
-            ask=ask,
-            max_turns=3,
+        spec = SessionSpec("/", HostConfig(provider), approval, max_turns=3, outside_tools=False)
+        with open_session(
+            spec,
+            {"HOME": "/nonexistent"},
+            listener,
+            approver=lambda request, cancel: ALLOW if answer else DENY,
             tools=[_TOOL],
-            outside_tools=False,
-        )
-        outcome = run_turn(request, listener)
-    if outcome.error:
-        raise outcome.error
-    if outcome.interrupted:
-        raise KeyboardInterrupt
-    return outcome.reply == _ANSWER
+        ) as session:
+            result = session.run(user_message("Call the tool."))
+    if result.error:
+        raise result.error
+    return result.reply == _ANSWER
 
 
 @contextmanager
-def _stand_in() -> Iterator[str]:
+def _mock_model() -> Iterator[str]:
     # `HTTPServer` would look this machine's name up in the DNS.
     with TCPServer(("127.0.0.1", 0), _Model) as server:
         threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
@@ -67,7 +62,7 @@ class _Model(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         last = json.loads(self.rfile.read(int(self.headers["content-length"])))["messages"][-1]
-        call = {"index": 0, "id": "call_1", "function": {"name": "rehearse", "arguments": "{}"}}
+        call = {"index": 0, "id": "call_1", "function": {"name": "selftest", "arguments": "{}"}}
         choice: Json = {"delta": {"tool_calls": [call]}, "finish_reason": "tool_calls"}
         if last["role"] == "tool":
             choice = {"delta": {"content": last["content"]}, "finish_reason": "stop"}

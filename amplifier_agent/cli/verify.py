@@ -9,7 +9,7 @@ REQUIRED_EVENTS = ("result/delta", "result/final", "tool/started", "tool/complet
 
 def build_parser(prog: str) -> Parser:
     parser = Parser(prog, description="Check that a turn emits the events that hosts rely on.")
-    hint = "Run a turn against a built-in stand-in for the model, and look at its events."
+    hint = "Run a turn against a built-in mock model, and look at its events."
     parser.add_argument("--check-hooks", action="store_true", help=hint)
     return parser
 

@@ -1,4 +1,4 @@
-"""One token that stops everything a turn has started."""
+"""The cancel token, and the signals that set it."""
 
 import os
 import signal
@@ -45,44 +45,74 @@ class CancelToken:
             self._callbacks.remove(callback)
 
 
-def raise_on_signals() -> list[int]:
-    """Make SIGINT, SIGTERM and SIGHUP unwind the main thread, so that clean-up code runs.
+class _Signals:
+    """SIGINT, SIGTERM and SIGHUP, as this process handles them."""
 
-    Later signals are dropped until this is called again: they must not cut the clean-up short.
-    The list that is returned gets the number of each signal as it comes.
-    """
-    received: list[int] = []
+    def __init__(self) -> None:
+        self.received: list[int] = []
+        self.token: CancelToken | None = None
+        reader, writer = os.pipe()
+        os.set_blocking(writer, False)
+        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+        signal.signal(signal.SIGURG, lambda number, frame: None)
+        threading.Thread(target=self._watch, args=(reader,), daemon=True).start()
 
-    def handle(number: int, frame: object) -> None:
-        received.append(number)
-        if len(received) == 1:
-            raise KeyboardInterrupt if number == signal.SIGINT else Terminated(number)
+    def handle(self, number: int, frame: object) -> None:
+        self.received.append(number)
+        if len(self.received) == 1 and not self.token:
+            raise interruption(self.received)
 
-    _deliver_promptly()
-    signal.signal(signal.SIGINT, handle)
-    signal.signal(signal.SIGTERM, handle)
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Respect nohup.
-        signal.signal(signal.SIGHUP, handle)
-    return received
+    def _watch(self, reader: int) -> None:
+        """Python runs a handler on the main thread, between instructions.
 
-
-@cache
-def _deliver_promptly() -> None:
-    """Wake the main thread after a signal, so that its handler is sure to run.
-
-    Python runs handlers between instructions. A signal that comes just before a blocking call, or
-    goes to another thread, would otherwise wait for that call to end.
-    """
-    reader, writer = os.pipe()
-    os.set_blocking(writer, False)
-    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
-    signal.signal(signal.SIGURG, lambda number, frame: None)
-    main = threading.get_ident()
-
-    def nudge() -> None:
+        That thread may be blocked, or hold the token's lock, so this one sets the token. Without a
+        token it wakes the main thread, in case the signal came just before a blocking call.
+        """
+        main = threading.main_thread().ident or 0
         while numbers := os.read(reader, 64):
-            if set(numbers) - {signal.SIGURG}:
+            if set(numbers) & {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}:
+                if token := self.token:
+                    token.cancel()
                 time.sleep(0.05)
                 signal.pthread_kill(main, signal.SIGURG)
 
-    threading.Thread(target=nudge, daemon=True).start()
+
+_signals = cache(_Signals)
+
+
+def raise_on_signals() -> list[int]:
+    """Make SIGINT, SIGTERM and SIGHUP unwind the main thread, so that clean-up code runs.
+
+    Later signals are dropped until this is called again: they must not interrupt the clean-up.
+    The list that is returned gets the number of each signal as it arrives.
+    """
+    signals = _signals()
+    signals.received = []
+    signal.signal(signal.SIGINT, signals.handle)
+    signal.signal(signal.SIGTERM, signals.handle)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Respect nohup.
+        signal.signal(signal.SIGHUP, signals.handle)
+    return signals.received
+
+
+@contextmanager
+def cancel_on_signals(token: CancelToken) -> Iterator[list[int]]:
+    """Inside the block those signals set `token` and raise nothing. Yields their numbers.
+
+    A `Cancelled` that leaves the block is raised as the signal that caused it.
+    """
+    received = raise_on_signals()
+    _signals().token = token
+    try:
+        yield received
+    except Cancelled:
+        raise interruption(received) from None
+    finally:
+        _signals().token = None
+
+
+def interruption(received: list[int]) -> KeyboardInterrupt:
+    """The exception that ends the program with the exit status of the first signal."""
+    if received and received[0] != signal.SIGINT:
+        return Terminated(received[0])
+    return KeyboardInterrupt()

@@ -1,28 +1,36 @@
-"""What a turn reports. Displays, transcripts, journals and totals are all made from these."""
+"""What a session reports. The log, displays, journals and totals are all derived from these."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.messages import Message, ToolCall, Usage
 
+# Class and field names are stored in logs and journals, so they must not change.
 
-class TurnStarted(NamedTuple):
+
+@dataclass(frozen=True)
+class TurnStarted:
     session_id: str
     folder: str | None  # Where the session is stored, if it is.
     provider: str
     model: str
 
 
-class TextDelta(NamedTuple):
+@dataclass(frozen=True)
+class TextDelta:
     text: str
 
 
-class ThinkingDelta(NamedTuple):
+@dataclass(frozen=True)
+class ThinkingDelta:
     text: str
 
 
-class ModelCalled(NamedTuple):
+@dataclass(frozen=True)
+class ModelCalled:
     """Tokens were spent: on a reply, on a summary, or on an attempt that then failed."""
 
     provider: str
@@ -31,12 +39,31 @@ class ModelCalled(NamedTuple):
     duration_ms: int
 
 
-class MessageAdded(NamedTuple):
+@dataclass(frozen=True)
+class MessageAdded:
     message: Message
 
 
-class ToolStarted(NamedTuple):
+@dataclass(frozen=True)
+class HistoryReplaced:
+    """The conversation is now the messages whose sequence numbers lie in these inclusive ranges."""
+
+    ranges: Sequence[Sequence[int]]
+
+
+@dataclass(frozen=True)
+class ToolStarted:
+    """Sent before the call is approved, so a declined call has this event too."""
+
     call: ToolCall
+
+
+@dataclass(frozen=True)
+class ApprovalDecided:
+    call_id: str
+    summary: str
+    answer: Literal["once", "always", "deny"]
+    reason: str = ""
 
 
 class FileChange(NamedTuple):
@@ -45,39 +72,46 @@ class FileChange(NamedTuple):
     after: bytes | None
 
 
-class ToolCompleted(NamedTuple):
+@dataclass(frozen=True)
+class ToolCompleted:
     call: ToolCall
     result: Message
     change: FileChange | None = None
 
 
-class Compacted(NamedTuple):
+@dataclass(frozen=True)
+class Compacted:
     """The model's view of the conversation was shortened. Sizes are estimates, in tokens."""
 
     before: int
     after: int
     summary: str  # Empty where shortening old tool results was enough.
+    state: Json | None = None  # What a resumed session needs to rebuild that view.
 
 
-class Progress(NamedTuple):
+@dataclass(frozen=True)
+class Progress:
     message: str
 
 
-class Warned(NamedTuple):
-    """Something went wrong, and the turn goes on."""
+@dataclass(frozen=True)
+class Warned:
+    """Something went wrong, and the turn continues."""
 
     code: str
     message: str
 
 
-class RawPayload(NamedTuple):
-    """A provider's request or reply as it travelled, under `debug.rawLlmPayloads`."""
+@dataclass(frozen=True)
+class RawPayload:
+    """A provider's request or reply as it was sent, under `debug.rawLlmPayloads`."""
 
     direction: str  # "request" or "reply"
     body: str
 
 
-class CheckFinished(NamedTuple):
+@dataclass(frozen=True)
+class CheckFinished:
     """One of the checks that decide whether the work is accepted."""
 
     command: str
@@ -87,35 +121,34 @@ class CheckFinished(NamedTuple):
     duration_ms: int
 
 
-class ChangesSettled(NamedTuple):
-    """What became of the changes made in a sandbox or twin."""
+@dataclass(frozen=True)
+class ChangesSettled:
+    """The changes made in a sandbox or twin were applied, or kept as a patch."""
 
     files: Sequence[str]  # Such as "M src/app.py"; A is added and D deleted.
-    applied: bool  # Otherwise they are kept as a patch.
+    applied: bool
     session_id: str
 
     @property
     def headline(self) -> str:
-        count = f"{len(self.files):,} change{'s' * (len(self.files) != 1)}"
+        count = "1 change" if len(self.files) == 1 else f"{len(self.files):,} changes"
         if self.applied:
             return f"Applied {count}"
         return f"Kept {count} as a patch, for `amplifier-agent sessions apply {self.session_id}`"
 
 
-class FromAgent(NamedTuple):
-    """An event of a sub-agent."""
-
-    agent: str
-    session_id: str
-    call_id: str  # The parent's call that started it; empty for a user's skill.
-    event: Any  # An `Event` other than this one: sub-agents do not nest.
-
-
-class TurnEnded(NamedTuple):
+@dataclass(frozen=True)
+class TurnEnded:
     reply: str
     usage: Usage
     error: AgentError | None = None
     interrupted: bool = False
+
+    @property
+    def status(self) -> str:
+        if self.error:
+            return "limit_reached" if self.error.code == "limit_reached" else "failed"
+        return "interrupted" if self.interrupted else "completed"
 
 
 Event = (
@@ -124,7 +157,9 @@ Event = (
     | ThinkingDelta
     | ModelCalled
     | MessageAdded
+    | HistoryReplaced
     | ToolStarted
+    | ApprovalDecided
     | ToolCompleted
     | Compacted
     | Progress
@@ -132,7 +167,28 @@ Event = (
     | RawPayload
     | CheckFinished
     | ChangesSettled
-    | FromAgent
     | TurnEnded
 )
+
+
+class Subagent(NamedTuple):
+    name: str
+    id: str
+    call_id: str  # The parent's call that started it; empty for a skill that the user started.
+
+
+class LogEntry(NamedTuple):
+    """An event with its place in the session."""
+
+    event: Event
+    seq: int = 0
+    time: str = ""
+    turn_id: str = ""  # Empty between turns.
+    agent: Subagent | None = None  # None: the main agent.
+
+
+# How the engine's parts report an event. Safe from any thread.
 Emit = Callable[[Event], None]
+# Gets each entry in order, one at a time, on the thread that emitted it. It only observes: if it
+# raises, the turn fails.
+Listener = Callable[[LogEntry], None]

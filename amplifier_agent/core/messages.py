@@ -6,6 +6,11 @@ from typing import Literal, NamedTuple
 
 from amplifier_agent.core.jsonio import Json
 
+# Sent as a user message when a reply is cut off. Stored sessions are matched against this text.
+CONTINUE_PROMPT = (
+    "Your reply was cut off by the output token limit. Go on from exactly where it stopped."
+)
+
 # `vendor`, on a part, is what its provider wants back with it: a signature, encrypted reasoning.
 # It is only ever sent to the `origin` of the message.
 

@@ -1,1 +1,1 @@
-"""The loop, and the one function that assembles a turn: `engine.turn.run_turn`."""
+"""The session, its turns and the agent loop. Front ends start at `app.open_session`."""

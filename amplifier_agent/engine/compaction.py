@@ -1,4 +1,4 @@
-"""Making the model's view of a conversation smaller. The record is never touched."""
+"""Making the model's view of a conversation smaller. The stored messages never change."""
 
 from amplifier_agent.bundle.manifest import built_in_text
 from amplifier_agent.core.cancel import CancelToken
@@ -33,38 +33,40 @@ class Compaction:
         self._emit = emit
         self._cancel = cancel
 
-    def size(self, cut: CompactionState) -> int:
-        return sum(map(size_of, self._conversation.view_of(cut)))
+    def size(self, state: CompactionState) -> int:
+        return sum(map(size_of, self._conversation.view_with(state)))
 
-    def of_everything(self) -> CompactionState:
-        return self._summarised(self._conversation.cut, len(self._messages), self._window // 4)
+    def summarise_all(self) -> CompactionState:
+        return self._summarised(
+            self._conversation.compaction, len(self._messages), self._window // 4
+        )
 
-    def down_to(self, room: int) -> CompactionState:
-        """Shorten old results; if that is not enough, summarise; last, cut the newest results."""
-        cut = self._conversation.cut
+    def shrink_to(self, room: int) -> CompactionState:
+        """Shorten old results; if that is not enough, summarise; last, truncate the newest."""
+        state = self._conversation.compaction
         recent = self._recent_start(room // 2)
-        cut = cut._replace(shortened=max(cut.shortened, recent))
-        if self.size(cut) <= room:
-            return cut
+        state = state._replace(shortened=max(state.shortened, recent))
+        if self.size(state) <= room:
+            return state
         results = sum(message.role == "tool" for message in self._messages[recent:])
         share = max(room // 2 // max(results, 1), SHORT_RESULT)
-        if cut.squeezed > recent:
-            share = min(share, cut.squeezed_to)
-        squeezed = cut._replace(squeezed=len(self._messages), squeezed_to=share)
+        if state.squeezed > recent:
+            share = min(share, state.squeezed_to)
+        squeezed = state._replace(squeezed=len(self._messages), squeezed_to=share)
         if sum(map(size_of, self._messages[recent:])) > room // 2:
-            cut = squeezed
-            if self.size(cut) <= room:
-                return cut
-            # What is left is the model's own words, which cannot be cut, only summarised.
-            tail = cut._replace(start=recent, kept=(), summary="")
+            state = squeezed
+            if self.size(state) <= room:
+                return state
+            # What is left is the model's own words, which cannot be truncated, only summarised.
+            tail = state._replace(start=recent, kept=(), summary="")
             if self._messages[-1].role != "user" and self.size(tail) > room:
                 recent = len(self._messages)
-        return self._summarised(cut, recent, room)
+        return self._summarised(state, recent, room)
 
     def _recent_start(self, room: int) -> int:
         """Where the newest messages that fit begin, never between a call and its results."""
         start = len(self._messages)
-        for index in range(start - 1, self._conversation.cut.start - 1, -1):
+        for index in range(start - 1, self._conversation.compaction.start - 1, -1):
             room -= size_of(self._messages[index])
             if room < 0 and start < len(self._messages):
                 break
@@ -72,16 +74,16 @@ class Compaction:
                 start = index
         return start
 
-    def _summarised(self, cut: CompactionState, start: int, room: int) -> CompactionState:
-        kept = self._users_messages([*cut.kept, *range(cut.start, start)], room // 4)
-        if set(range(cut.start, start)) <= set(kept) and set(cut.kept) <= set(kept):
-            return cut
-        notes = [cut.summary, *map(_as_note, self._messages[cut.start : start])]
+    def _summarised(self, state: CompactionState, start: int, room: int) -> CompactionState:
+        kept = self._users_messages([*state.kept, *range(state.start, start)], room // 4)
+        if set(range(state.start, start)) <= set(kept) and set(state.kept) <= set(kept):
+            return state
+        notes = [state.summary, *map(_as_note, self._messages[state.start : start])]
         limit = min(max(room // 4, 400), MAX_SUMMARY)
         summary = self._ask_for_summary("\n".join(notes), limit) or truncate_middle(
             "\n".join(notes), limit
         )
-        return cut._replace(start=start, kept=kept, summary=summary)
+        return state._replace(start=start, kept=kept, summary=summary)
 
     def _users_messages(self, indexes: list[int], room: int) -> list[int]:
         """The task whatever its size, then the first request and the latest ones that fit."""
@@ -94,7 +96,7 @@ class Compaction:
         return sorted(kept)
 
     def _ask_for_summary(self, notes: str, limit: int) -> str:
-        def quietly(event: Event) -> None:
+        def emit_without_text(event: Event) -> None:
             if not isinstance(event, TextDelta | ThinkingDelta):
                 self._emit(event)
 
@@ -104,7 +106,7 @@ class Compaction:
         prompt = Prompt(built_in_text("prompts/summary.md"), (), [user_message(request)])
         try:
             return truncate_middle(
-                self._model.complete(prompt, quietly, self._cancel).message.text, limit
+                self._model.complete(prompt, emit_without_text, self._cancel).message.text, limit
             )
         except AgentError as error:
             self._emit(Warned("summary_failed", f"Keeping excerpts, not a summary. {error}"))

@@ -1,13 +1,12 @@
-"""Knowing when a conversation no longer fits the model."""
+"""Detecting when a conversation no longer fits the model."""
 
 from collections.abc import Sequence
 
-from amplifier_agent.core.cancel import CancelToken
-from amplifier_agent.core.events import Compacted, Emit
+from amplifier_agent.core.events import Compacted
 from amplifier_agent.core.jsonio import dumps
 from amplifier_agent.core.messages import ToolSpec, Usage
 from amplifier_agent.engine.conversation import Conversation
-from amplifier_agent.providers.model import Model
+from amplifier_agent.engine.runtime import TurnContext
 
 NEARLY_FULL = 0.8
 AFTER_COMPACTING = 0.45
@@ -15,18 +14,12 @@ AFTER_COMPACTING = 0.45
 
 class ContextWindow:
     def __init__(
-        self,
-        model: Model,
-        system: str,
-        tools: Sequence[ToolSpec],
-        conversation: Conversation,
-        emit: Emit,
-        cancel: CancelToken,
+        self, turn: TurnContext, system: str, tools: Sequence[ToolSpec], conversation: Conversation
     ) -> None:
-        self._model = model
+        self._model = turn.model
         self._conversation = conversation
-        self._emit = emit
-        self._cancel = cancel
+        self._emit = turn.emit
+        self._cancel = turn.cancel
         self._fixed_size = len(system) + len(dumps(tools))
         self._characters_per_token = 3.5
 
@@ -41,12 +34,12 @@ class ContextWindow:
             measured = (self._fixed_size + self._conversation.size) / usage.input
             self._characters_per_token = min(measured, 6)  # Some servers count too few.
 
-    def keep_within(self) -> None:
+    def compact_if_nearly_full(self) -> None:
         if self.tokens > NEARLY_FULL * self._model.context_window:
             self.compact(AFTER_COMPACTING * self._model.context_window)
 
-    def shrink_after_overflow(self) -> bool:
-        """The server knows better than the model's name. False if nothing can go."""
+    def compact_after_overflow(self) -> bool:
+        """The server's refusal corrects the assumed window. False if nothing can be removed."""
         self._model.context_window = min(self._model.context_window, self.tokens)
         return self.compact(AFTER_COMPACTING * self._model.context_window)
 
@@ -58,14 +51,14 @@ class ContextWindow:
         window = int(self._model.context_window * self._characters_per_token)
         compaction = Compaction(conversation, self._model, window, self._emit, self._cancel)
         if tokens is None:
-            cut = compaction.of_everything()
+            state = compaction.summarise_all()
         else:
             room = int(tokens * self._characters_per_token) - self._fixed_size
             # In a tiny window the tools alone may take up the target.
-            cut = compaction.down_to(max(room, (window - self._fixed_size) // 3))
-        if compaction.size(cut) >= size:
+            state = compaction.shrink_to(max(room, (window - self._fixed_size) // 3))
+        if compaction.size(state) >= size:
             return False
-        summary = cut.summary if cut.start != conversation.cut.start else ""
-        conversation.apply(cut)
-        self._emit(Compacted(before, self.tokens, summary))
+        summary = state.summary if state.start != conversation.compaction.start else ""
+        conversation.set_compaction(state)
+        self._emit(Compacted(before, self.tokens, summary, conversation.encode_compaction()))
         return True

@@ -1,93 +1,102 @@
-"""A conversation: all of it for the record, and the view of it that the model is sent."""
+"""A conversation: all of its messages, and the compacted view that is sent to the model."""
 
+from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from amplifier_agent.core.clock import timestamp
 from amplifier_agent.core.events import Emit, MessageAdded
-from amplifier_agent.core.jsonio import dumps
+from amplifier_agent.core.jsonio import Json, dumps
 from amplifier_agent.core.messages import Image, Message, Text, ToolCall, user_message
 from amplifier_agent.core.text import truncate_middle
-from amplifier_agent.store.session import StoredSession
+from amplifier_agent.store.log import History
 
-CUT_FORMAT = 1
+COMPACTION_FORMAT = 1
 SHORT_RESULT = 400  # Characters of an old tool result that stay.
-_IMAGE_SIZE = 6000  # A picture costs about as much as this many characters.
+_IMAGE_SIZE = 6000  # An image costs about as much as this many characters.
 _SUMMARY = "[The earlier part of this conversation was replaced by this summary.]\n\n"
 
 
 class CompactionState(NamedTuple):
-    """How the view differs from the record. The numbers are indexes of messages."""
+    """How the view differs from the messages. The numbers are indexes; the names are stored."""
 
     start: int = 0  # Messages before it are replaced by the summary,
     kept: Sequence[int] = ()  # except for these, which are the user's.
     summary: str = ""
-    shortened: int = 0  # Tool results before it are cut to `SHORT_RESULT`.
-    squeezed: int = 0  # Tool results before it are cut to `squeezed_to`.
+    shortened: int = 0  # Tool results before it are truncated to `SHORT_RESULT`.
+    squeezed: int = 0  # Tool results before it are truncated to `squeezed_to`.
     squeezed_to: int = 0
 
 
 class Conversation:
+    """`messages` is a caller's own history, which takes precedence over the stored one."""
+
     def __init__(
-        self, messages: Sequence[Message], session: StoredSession | None, emit: Emit
+        self, stored: History, emit: Emit, messages: Sequence[Message] | None = None
     ) -> None:
-        self.messages = list(messages)
+        self.messages = stored.messages if messages is None else list(messages)
         self.task = -1  # The index of the message that this turn works on.
-        self._session = session
-        # A caller's history may lack stored messages, and then a cut of one does not fit the other.
-        self._cut_store = session if session and len(session.messages) == len(messages) else None
+        # A caller's history may lack stored messages, and then their indexes differ.
+        self._matches_store = len(self.messages) == len(stored.order)
         self._emit = emit
-        self._show(self._stored_cut())
+        self.set_compaction(self._decode(stored.compaction if self._matches_store else None))
 
     def add(self, message: Message, is_task: bool = False) -> None:
         """The message is on disk when this returns."""
         message = message._replace(timestamp=timestamp())
-        if self._session:
-            self._session.append(message)
+        self._emit(MessageAdded(message))
         if is_task:
             self.task = len(self.messages)
         self.messages.append(message)
         self.view.append(message)
         self.size += size_of(message)
-        self._emit(MessageAdded(message))
 
-    def apply(self, cut: CompactionState) -> None:
-        if self._cut_store:
-            self._cut_store.save_compaction({"format": CUT_FORMAT, **cut._asdict()})
-        self._show(cut)
+    def add_from(self, inbox: deque[Message]) -> None:
+        """A message leaves the inbox only once it is stored."""
+        while inbox:
+            self.add(inbox[0])
+            inbox.popleft()
 
-    def view_of(self, cut: CompactionState) -> list[Message]:
-        view = [self.messages[index] for index in cut.kept]
-        if cut.summary:
-            view.append(user_message(_SUMMARY + cut.summary))
-        for index, message in enumerate(self.messages[cut.start :], cut.start):
-            if message.role == "tool" and index < max(cut.shortened, cut.squeezed):
-                limit = SHORT_RESULT if index < cut.shortened else cut.squeezed_to
+    def set_compaction(self, state: CompactionState) -> None:
+        self.compaction = state
+        self.view = self.view_with(state)
+        self.size = sum(map(size_of, self.view))
+
+    def view_with(self, state: CompactionState) -> list[Message]:
+        view = [self.messages[index] for index in state.kept]
+        if state.summary:
+            view.append(user_message(_SUMMARY + state.summary))
+        for index, message in enumerate(self.messages[state.start :], state.start):
+            if message.role == "tool" and index < max(state.shortened, state.squeezed):
+                limit = SHORT_RESULT if index < state.shortened else state.squeezed_to
                 text = truncate_middle(message.text, limit, "Call the tool again if you need them")
-                note = "\n[An image was left out to save room.]" * bool(message.images)
-                message = message._replace(parts=(Text(text + note),))
+                if message.images:
+                    text += "\n[An image was left out to save room.]"
+                message = message._replace(parts=(Text(text),))
             view.append(message)
         return view
 
-    def _show(self, cut: CompactionState) -> None:
-        self.cut = cut
-        self.view = self.view_of(cut)
-        self.size = sum(map(size_of, self.view))
+    def encode_compaction(self) -> Json | None:
+        """For the log. None if it does not fit the stored messages."""
+        encoded = {"format": COMPACTION_FORMAT, **self.compaction._asdict()}
+        return encoded if self._matches_store else None
 
-    def _stored_cut(self) -> CompactionState:
-        stored = self._cut_store.load_compaction() if self._cut_store and self.messages else {}
+    def _decode(self, stored: Json | None) -> CompactionState:
+        """A state that cannot be used is dropped, which only costs another summary."""
         try:
-            cut = CompactionState(*(stored[name] for name in CompactionState._fields))
-            indexes = (cut.start, cut.shortened, cut.squeezed, *(n + 1 for n in cut.kept))
-            fits = all(type(n) is int and 0 <= n <= len(self.messages) for n in indexes)
-            whole = isinstance(cut.summary, str) and type(cut.squeezed_to) is int
-            return cut if fits and whole and stored["format"] == CUT_FORMAT else CompactionState()
+            if stored and stored["format"] == COMPACTION_FORMAT:
+                state = CompactionState(*(stored[name] for name in CompactionState._fields))
+                ends = (state.start, state.shortened, state.squeezed, *(n + 1 for n in state.kept))
+                fits = all(type(n) is int and 0 <= n <= len(self.messages) for n in ends)
+                if fits and isinstance(state.summary, str) and type(state.squeezed_to) is int:
+                    return state
         except (KeyError, TypeError):
-            return CompactionState()
+            pass
+        return CompactionState()
 
 
 def size_of(message: Message) -> int:
-    """In characters, with an allowance for what a wire wraps around each part."""
+    """In characters, with an allowance for what an API wraps around each part."""
     size = 0
     for part in message.parts:
         if isinstance(part, ToolCall):

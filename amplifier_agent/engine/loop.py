@@ -1,97 +1,103 @@
-"""The loop: check the budget, ask the model, run its tools, and again."""
+"""The agent loop: check the budget, call the model, run its tools, repeat."""
 
+from collections import deque
 from collections.abc import Sequence
 
-from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.events import Emit, Warned
-from amplifier_agent.core.messages import ToolCall, tool_message, user_message
-from amplifier_agent.engine.budget import Budget
+from amplifier_agent.core.events import Warned
+from amplifier_agent.core.messages import (
+    CONTINUE_PROMPT,
+    Message,
+    ToolCall,
+    tool_message,
+    user_message,
+)
 from amplifier_agent.engine.context_window import ContextWindow
 from amplifier_agent.engine.conversation import Conversation
+from amplifier_agent.engine.runtime import TurnContext
 from amplifier_agent.engine.tool_executor import ToolExecutor
 from amplifier_agent.providers.adapter import Prompt
 from amplifier_agent.providers.errors import ContextOverflowError
 from amplifier_agent.providers.history import HistoryCache
-from amplifier_agent.providers.model import Model, Reply
+from amplifier_agent.providers.model import Reply
 
 MAX_CONTINUATIONS = 3
-GO_ON = "Your reply was cut off by the output token limit. Go on from exactly where it stopped."
 
 
 class Agent:
+    """`inbox` has the messages that the user sends while the agent works."""
+
     def __init__(
         self,
-        model: Model,
+        turn: TurnContext,
         system: str,
-        toolbox: ToolExecutor,
+        tools: ToolExecutor,
         conversation: Conversation,
-        budget: Budget,
-        emit: Emit,
-        cancel: CancelToken,
+        inbox: deque[Message] | None = None,
     ) -> None:
         self.conversation = conversation
-        self.window = ContextWindow(model, system, toolbox.specs, conversation, emit, cancel)
-        self.pending: Sequence[ToolCall] = ()
-        self._model = model
+        self.pending: Sequence[ToolCall] = ()  # Calls that the caller has to run.
+        self._window = ContextWindow(turn, system, tools.specs, conversation)
+        self._turn = turn
         self._system = system
-        self._toolbox = toolbox
-        self._budget = budget
-        self._emit = emit
-        self._cancel = cancel
-        self._memo = HistoryCache()
+        self._tools = tools
+        self._inbox = deque() if inbox is None else inbox
+        self._cache = HistoryCache()
 
-    def work(self) -> str:
-        """Go on until the model has its answer, or calls a tool that the caller has to run."""
+    def run(self) -> str:
+        """Loop until the model has its answer, or calls a tool that the caller has to run."""
         cut_off: list[str] = []
         while True:
-            self._budget.claim_reply()
-            message, stop = self._ask()
+            self._turn.cancel.check()
+            self._turn.budget.claim_reply()
+            message, stop = self._call_model()
             self.conversation.add(message)
             if stop == "refused":
                 raise _unfinished("The model refused to answer.", "Reword the request.")
             if calls := message.calls:
                 cut_off.clear()
-                self._answer(calls)
+                self._run_tools(calls)
                 if self.pending:
                     return message.text
             elif stop == "done":
                 return self._final("".join([*cut_off, message.text]))
             elif len(cut_off) < MAX_CONTINUATIONS:
                 cut_off.append(message.text)
-                self.conversation.add(user_message(GO_ON))
+                self.conversation.add(user_message(CONTINUE_PROMPT))
             else:
                 raise _unfinished(
                     "The model's reply kept running into its output token limit.",
                     "Raise provider.config.max_tokens, or ask for less at once.",
                 )
 
-    def _ask(self) -> Reply:
-        self.window.keep_within()
+    def _call_model(self) -> Reply:
+        turn = self._turn
+        self._window.compact_if_nearly_full()
         while True:
-            prompt = Prompt(self._system, self._toolbox.specs, self.conversation.view, self._memo)
+            self.conversation.add_from(self._inbox)
+            prompt = Prompt(self._system, self._tools.specs, self.conversation.view, self._cache)
             try:
-                reply = self._model.complete(prompt, self._emit, self._cancel)
+                reply = turn.model.complete(prompt, turn.emit, turn.cancel)
             except ContextOverflowError:
-                if not self.window.shrink_after_overflow():
+                if not self._window.compact_after_overflow():
                     raise
             else:
-                self.window.calibrate(reply.message.usage)
+                self._window.calibrate(reply.message.usage)
                 return reply
 
-    def _answer(self, calls: list[ToolCall]) -> None:
-        ours = [call for call in calls if not self._toolbox.is_for_caller(call)]
-        if ours and (limit := self._budget.reached):  # No reply is left to read the results.
+    def _run_tools(self, calls: list[ToolCall]) -> None:
+        ours = [call for call in calls if not self._tools.is_for_caller(call)]
+        if ours and (limit := self._turn.budget.reached):  # No reply is left to read the results.
             for call in calls:
                 self.conversation.add(tool_message(call, f"Not run. {limit}", is_error=True))
             raise limit
-        for result in self._toolbox.answer(ours):
+        for result in self._tools.execute(ours):
             self.conversation.add(result)
-        self.pending = list(filter(self._toolbox.is_for_caller, calls))
+        self.pending = list(filter(self._tools.is_for_caller, calls))
 
     def _final(self, text: str) -> str:
         if not text.strip():
-            self._emit(Warned("empty_reply", "The model ended its turn without any text."))
+            self._turn.emit(Warned("empty_reply", "The model ended its turn without any text."))
         return text
 
 

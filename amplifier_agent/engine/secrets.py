@@ -12,7 +12,7 @@ def passed_names(env: Mapping[str, str]) -> list[str]:
 
 
 def without_key(env: Mapping[str, str], endpoint: Endpoint) -> dict[str, str]:
-    """`env` less the variables that hold the key, except those that the user names."""
+    """`env` without the variables that hold the key, except those that the user names."""
     passed = passed_names(env)
 
     def holds_key(name: str) -> bool:
@@ -23,7 +23,7 @@ def without_key(env: Mapping[str, str], endpoint: Endpoint) -> dict[str, str]:
 
 
 def keys_to_redact(child_env: Mapping[str, str], endpoint: Endpoint) -> list[str]:
-    """A tool may still come across the key, in a file for one. A passed key is no secret."""
+    """A tool may still find the key, in a file for example. A passed key is no secret."""
     keys = [] if endpoint.key in map(str.strip, child_env.values()) else [endpoint.key]
     if endpoint.vendor.needs == "login":  # Any run may have renewed the tokens a moment ago.
         from amplifier_agent.providers.auth.chatgpt_tokens import TokenFile

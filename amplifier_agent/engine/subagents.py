@@ -1,24 +1,29 @@
-"""Sub-agents: further conversations in this process, under the parent's rules."""
+"""The `delegate` tool. Sub-agents are further conversations, under the parent's rules."""
 
 import os
-import re
 import threading
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from amplifier_agent.bundle.manifest import built_in_text, manifest
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.events import Emit, Event, FromAgent, TurnEnded, TurnStarted
+from amplifier_agent.core.events import Event, Subagent, TurnEnded, TurnStarted
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.messages import Message, ToolSpec, Usage, user_message
 from amplifier_agent.engine.conversation import Conversation
-from amplifier_agent.engine.workshop import Workshop
+from amplifier_agent.engine.hooks import Hook
+from amplifier_agent.engine.loop import Agent
+from amplifier_agent.engine.runtime import TurnContext
+from amplifier_agent.engine.system_prompt import system_prompt
+from amplifier_agent.engine.tool_executor import ToolExecutor
 from amplifier_agent.providers.model import Model
 from amplifier_agent.providers.routing import endpoint_for_role
-from amplifier_agent.store.session import StoredSession, read_metadata
+from amplifier_agent.store.log import History
+from amplifier_agent.tools.arguments import fit_arguments
 from amplifier_agent.tools.base import Tool, ToolContext, ToolError, ToolResult
 
+IS_SUBAGENT = "is sub-agent"  # In `ToolContext.memory`. Sub-agents start none of their own.
 SPEC = ToolSpec(
     "delegate",
     "Hand a task to a sub-agent and get its answer. It sees only the instruction. "
@@ -35,115 +40,106 @@ SPEC = ToolSpec(
 )
 
 
-class Assignment(NamedTuple):
+class SubagentTask(NamedTuple):
     agent: str  # A built-in agent, or the name of a skill that runs as one.
-    task: Message
+    prompt: Message
     call_id: str = ""
     model_role: str = ""
     session_id: str = ""  # Of an earlier sub-agent.
 
 
-class Delegation:
+class Subagents:
+    """`earlier` has the conversations of the session's sub-agents so far, by id."""
+
     def __init__(
-        self, workshop: Workshop, tools: Sequence[Tool], setting: str, folder: str | None
+        self, turn: TurnContext, hooks: Sequence[Hook], earlier: Mapping[str, History]
     ) -> None:
-        self._workshop = workshop
-        self._tools = tools
-        self._setting = setting
-        self._folder = folder and f"{folder}/agents"
-        self._unstored: dict[str, tuple[str, list[Message]]] = {}
+        self.tool = Tool(SPEC, self._delegate, parallel=True)
+        self._turn = turn
+        self._hooks = hooks
+        self._earlier = earlier
+        self._tools: Sequence[Tool] = ()
+        self._sections: Sequence[str] = ()
         self._busy: set[str] = set()
         self._lock = threading.Lock()
 
-    def run_tool(self, arguments: Json, context: ToolContext) -> ToolResult:
-        agent, earlier = arguments.get("agent", "self"), arguments.get("session_id", "").strip()
+    def inherit(self, tools: Sequence[Tool], sections: Sequence[str]) -> None:
+        """Set the tools and the system prompt's sections that sub-agents get."""
+        self._tools, self._sections = tools, sections
+
+    def _delegate(self, arguments: Json, context: ToolContext) -> ToolResult:
+        arguments = fit_arguments(SPEC, arguments)
+        agent, session_id = arguments.get("agent", "self"), arguments.get("session_id", "").strip()
         if not arguments["instruction"].strip():
             raise ToolError("The instruction is empty. Say what the sub-agent is to do.")
-        if earlier:
-            agent = self._agent_of(earlier)
+        if session_id:
+            if session_id not in self._earlier:
+                raise ToolError(f"There is no sub-agent {session_id!r}. Leave session_id out.")
+            agent = self._earlier[session_id].name
         role = manifest()["agents"].get(agent, {}).get("model_role", "")
-        task = user_message(arguments["instruction"])
-        return self.as_result(Assignment(agent, task, context.call_id, role, earlier))
+        prompt = user_message(arguments["instruction"])
+        return self.run_as_tool(SubagentTask(agent, prompt, context.call_id, role, session_id))
 
-    def as_result(self, assignment: Assignment) -> ToolResult:
-        session_id = assignment.session_id or _new_id()
+    def run_as_tool(self, task: SubagentTask) -> ToolResult:
+        session_id = task.session_id or _new_id()
         footer = f"\n\n[session_id: {session_id}]"
         try:
-            return ToolResult(self.carry_out(assignment._replace(session_id=session_id)) + footer)
+            return ToolResult(self.run(task._replace(session_id=session_id)) + footer)
         except AgentError as error:
             raise ToolError(f"The sub-agent did not finish. {error}{footer}") from error
 
-    def carry_out(self, assignment: Assignment) -> str:
+    def run(self, task: SubagentTask) -> str:
         """The sub-agent's answer."""
-        name, session_id = assignment.agent, assignment.session_id or _new_id()
+        identity = Subagent(task.agent, task.session_id or _new_id(), task.call_id)
 
         def emit(event: Event) -> None:
-            self._workshop.emit(FromAgent(name, session_id, assignment.call_id, event))
+            self._turn.runtime.log.emit(event, identity)
 
-        with ExitStack() as held:
-            self._claim(session_id, held)
-            workshop = self._workshop._replace(model=self._model(assignment.model_role), emit=emit)
-            conversation = self._conversation(name, session_id, emit, held)
-            agent = workshop.agent(self._system(name), self._tools, conversation, sub_agent=True)
-            endpoint, known = workshop.model.endpoint, len(conversation.messages)
-            folder = self._folder and f"{self._folder}/{session_id}"
-            emit(TurnStarted(session_id, folder, endpoint.vendor.name, endpoint.model))
-            conversation.add(assignment.task, is_task=True)
+        turn = self._turn._replace(model=self._model(task.model_role), emit=emit)
+        with self._claimed(identity.id):
+            conversation = Conversation(self._earlier.get(identity.id) or History(), emit)
+            tools = ToolExecutor(turn, self._tools, self._hooks, {IS_SUBAGENT: True})
+            agent = Agent(turn, self._system_prompt(task.agent), tools, conversation)
+            endpoint, known = turn.model.endpoint, len(conversation.messages)
+            folder = turn.folder and f"{turn.folder}/agents/{identity.id}"
+            emit(TurnStarted(identity.id, folder, endpoint.vendor.name, endpoint.model))
+            conversation.add(task.prompt, is_task=True)
             try:
-                answer = agent.work()
+                answer = agent.run()
             except AgentError as error:
-                emit(TurnEnded("", _spent(conversation.messages[known:]), error))
+                emit(TurnEnded("", _total_usage(conversation.messages[known:]), error))
                 raise
-            emit(TurnEnded(answer, _spent(conversation.messages[known:])))
+            emit(TurnEnded(answer, _total_usage(conversation.messages[known:])))
             return answer
 
-    def _claim(self, session_id: str, held: ExitStack) -> None:
+    @contextmanager
+    def _claimed(self, session_id: str) -> Iterator[None]:
         with self._lock:
             if session_id in self._busy:
                 raise ToolError(f"The sub-agent {session_id} is busy. Wait for its answer.")
             self._busy.add(session_id)
-        held.callback(self._busy.discard, session_id)
+        try:
+            yield
+        finally:
+            self._busy.discard(session_id)
 
     def _model(self, role: str) -> Model:
-        workshop = self._workshop
-        request, own = workshop.request, workshop.model
+        own = self._turn.model
         endpoint = endpoint_for_role(own.endpoint, role)
         if endpoint.model == own.endpoint.model:
             return own
-        model = Model(endpoint, workshop.network, request.env, request.config.raw_payloads)
-        return model if model.price or workshop.budget.max_cost is None else own
+        return self._turn.runtime.open_model(endpoint) or own
 
-    def _system(self, agent: str) -> str:
+    def _system_prompt(self, agent: str) -> str:
         role = built_in_text(f"agents/{agent}.md") if agent in manifest()["agents"] else ""
-        general = (built_in_text("prompts/system.md"), built_in_text("prompts/sub-agent.md"))
-        return "\n\n".join(filter(None, (*general, role, self._setting)))
-
-    def _conversation(
-        self, agent: str, session_id: str, emit: Emit, held: ExitStack
-    ) -> Conversation:
-        if not self._folder:
-            conversation = Conversation(self._unstored.get(session_id, ("", []))[1], None, emit)
-            self._unstored[session_id] = agent, conversation.messages
-            return conversation
-        session = StoredSession(f"{self._folder}/{session_id}", "resume", emit)
-        held.callback(session.close)
-        session.describe(agent=agent)
-        return Conversation(session.messages, session, emit)
-
-    def _agent_of(self, session_id: str) -> str:
-        agent = self._unstored.get(session_id, ("", []))[0]
-        if self._folder and re.fullmatch(r"[\w-]{1,64}", session_id):
-            agent = str(read_metadata(f"{self._folder}/{session_id}").get("agent", ""))
-        if not agent:
-            raise ToolError(f"There is no sub-agent {session_id!r}. Leave session_id out.")
-        return agent
+        return system_prompt(built_in_text("prompts/sub-agent.md"), role, *self._sections)
 
 
 def _new_id() -> str:
     return f"agent-{os.urandom(6).hex()}"
 
 
-def _spent(messages: Sequence[Message]) -> Usage:
+def _total_usage(messages: Sequence[Message]) -> Usage:
     total = Usage()
     for message in messages:
         total = total.plus(message.usage or Usage())

@@ -1,20 +1,29 @@
-"""What the model is told before the conversation."""
+"""The system prompt."""
 
 import os
 import sys
 import time
 
+from amplifier_agent.bundle.manifest import built_in_text
 from amplifier_agent.core.errors import describe_os_error
 from amplifier_agent.core.events import Emit, Warned
 from amplifier_agent.core.text import truncate_middle
+from amplifier_agent.engine.runtime import TurnContext
 from amplifier_agent.environments.base import Environment, is_inside
+from amplifier_agent.environments.local import LocalEnvironment
 
 MAX_RULES_BYTES = 64_000
 _NAMES = ("AGENTS.md", "agents.md", "Agents.md", "AGENTS.MD")
 
 
-def surroundings(environment: Environment, may_leave_cwd: bool, emit: Emit) -> str:
-    """Where and when the work happens, and the project's own instructions."""
+def system_prompt(*sections: str) -> str:
+    return "\n\n".join(filter(None, (built_in_text("prompts/system.md"), *sections)))
+
+
+def environment_prompt(turn: TurnContext) -> str:
+    """The working directory, the date, and the project's own instructions."""
+    spec, emit = turn.runtime.spec, turn.emit
+    environment, may_leave_cwd = LocalEnvironment(spec.cwd, {}), spec.approval != "no"
     today = time.strftime("%Y-%m-%d")
     sections = [f"Working directory: {environment.cwd}\nPlatform: {sys.platform}\nDate: {today}"]
     folders = _from_project_root(environment) if may_leave_cwd else [environment.cwd]
@@ -52,5 +61,9 @@ def _rules(path: str, project: str, environment: Environment, emit: Emit) -> str
         emit(Warned("agents_md_unreadable", f"Skipped {path}: save it as UTF-8."))
         return ""
     if len(text) > MAX_RULES_BYTES:
-        emit(Warned("agents_md_cut", f"{path} is over {MAX_RULES_BYTES:,} characters and was cut."))
+        emit(
+            Warned(
+                "agents_md_cut", f"{path} is over {MAX_RULES_BYTES:,} characters and was truncated."
+            )
+        )
     return text and f"# Instructions from {path}\n\n{truncate_middle(text, MAX_RULES_BYTES)}"

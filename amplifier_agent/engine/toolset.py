@@ -1,43 +1,79 @@
-"""Which tools a turn offers, besides those that need the engine itself."""
+"""The tools that a session offers, and the MCP servers behind some of them."""
 
+import os
 import re
-from contextlib import ExitStack, closing
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from amplifier_agent.engine.workshop import Workshop
+from amplifier_agent.core.cancel import CancelToken
+from amplifier_agent.engine.approval import ApprovalRequest
+from amplifier_agent.engine.runtime import Runtime
 from amplifier_agent.mcp.files import mcp_files
-from amplifier_agent.tools.base import Tool
+from amplifier_agent.tools.base import Question, Tool
 from amplifier_agent.tools.registry import WEB_TOOLS, WORKING_TOOLS, built_in
 
 if TYPE_CHECKING:
     from amplifier_agent.bundle.modes import Mode
-
-
-def gather_tools(workshop: Workshop, resources: ExitStack) -> list[Tool]:
-    """What has to be closed when the turn ends goes on `resources`."""
-    tools = [built_in(name) for name in (*WORKING_TOOLS, "todo")]
-    if workshop.request.outside_tools:
-        tools += [*map(built_in, WEB_TOOLS), *_mcp_tools(workshop, resources)]
-    return tools
-
-
-def _mcp_tools(workshop: Workshop, resources: ExitStack) -> list[Tool]:
-    request = workshop.request
-    files = mcp_files(request.config.mcp, request.cwd, request.env)
-    if not (files or request.config.mcp.get("servers")) or _blocks_mcp(workshop.mode):
-        return []
-    from amplifier_agent.mcp.config import McpHost
     from amplifier_agent.mcp.servers import McpServers
 
-    host = McpHost(request.config.mcp, request.cwd, request.env, workshop.child_env, workshop.emit)
-    servers = resources.enter_context(closing(McpServers(host, workshop.cancel)))
-    return servers.tools(files, workshop.approval.allows)
+
+class Toolset:
+    """MCP servers start in the first turn that can use them, and again if their files change."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._servers: McpServers | None = None
+        self._mcp_tools: list[Tool] = []
+        self._started_from: object = None
+
+    def tools(self, cancel: CancelToken) -> list[Tool]:
+        tools = [built_in(name) for name in (*WORKING_TOOLS, "todo")]
+        if self._runtime.spec.outside_tools:
+            tools += map(built_in, WEB_TOOLS)
+            if not _blocks_mcp(self._runtime.mode):
+                self._start_servers(cancel)
+                tools += self._mcp_tools
+        return tools
+
+    def close(self) -> None:
+        servers, self._servers, self._mcp_tools, self._started_from = self._servers, None, [], None
+        if servers:
+            servers.close()
+
+    def _start_servers(self, cancel: CancelToken) -> None:
+        runtime, spec = self._runtime, self._runtime.spec
+        files = mcp_files(spec.config.mcp, spec.cwd, runtime.env)
+        versions = [(file, _version_of(file.path)) for file in files]
+        if versions == self._started_from:
+            return
+        self.close()
+        if files or spec.config.mcp.get("servers"):
+            from amplifier_agent.mcp.config import McpHost
+            from amplifier_agent.mcp.servers import McpServers
+
+            def allows(question: Question) -> bool:
+                request = ApprovalRequest(question, "mcp_server")
+                return runtime.approval.decide(request, cancel).answer != "deny"
+
+            host = McpHost(
+                spec.config.mcp, spec.cwd, runtime.env, runtime.child_env, runtime.log.emit
+            )
+            self._servers = McpServers(host, cancel, spec.detach_children)
+            self._mcp_tools = self._servers.tools(files, allows)
+        self._started_from = versions  # Not reached after a cancel, so the next turn tries again.
+
+
+def _version_of(path: str) -> tuple[int, int] | None:
+    with suppress(OSError, ValueError):
+        found = os.stat(path)
+        return found.st_size, found.st_mtime_ns
+    return None
 
 
 def _blocks_mcp(mode: "Mode | None") -> bool:
-    """Whether no MCP tool could pass the mode, so that no server need start."""
+    """Whether the mode blocks every possible MCP tool, so that no server has to start."""
     if not mode or mode.default_rule != "block":
         return False
-    passing = (name for rule, names in mode.tools.items() if rule != "block" for name in names)
-    beginnings = (re.split(r"[*?[]", pattern)[0] for pattern in passing)
-    return not any("mcp_".startswith(beginning[:4]) for beginning in beginnings)
+    allowed = (name for rule, names in mode.tools.items() if rule != "block" for name in names)
+    prefixes = (re.split(r"[*?[]", pattern)[0] for pattern in allowed)
+    return not any("mcp_".startswith(prefix[:4]) for prefix in prefixes)

@@ -1,35 +1,45 @@
-"""Taking back what the file tools did in one turn."""
+"""Undoing what the file tools did in the last turn."""
 
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 
 from amplifier_agent.core.errors import describe_os_error
-from amplifier_agent.core.events import Event, FileChange, FromAgent, ToolCompleted, ToolStarted
+from amplifier_agent.core.events import FileChange
 from amplifier_agent.core.files import write_atomic
+from amplifier_agent.core.messages import ToolCall
+from amplifier_agent.engine.hooks import Hook
+from amplifier_agent.engine.runtime import TurnContext
 from amplifier_agent.environments.base import Environment
+from amplifier_agent.tools.base import ToolContext, ToolResult
 
 
-class Changes:
-    """A listener."""
+class UndoHook(Hook):
+    """For edits made on this machine, not in a sandbox."""
 
     def __init__(self) -> None:
         self._files: dict[str, FileChange] = {}  # From before the first change to after the last.
-        self._tangled: set[str] = set()  # Something else changed these between two of ours.
-        self._modes: dict[str, int] = {}  # A file that is deleted takes its permissions with it.
+        self._interleaved: set[str] = set()  # Something else changed these between two of ours.
+        self._modes: dict[str, int] = {}  # To restore the permissions of a deleted file.
 
-    def __call__(self, event: Event) -> None:
-        inner = event.event if isinstance(event, FromAgent) else event
-        if isinstance(inner, ToolStarted) and inner.call.name == "apply_patch":
+    def for_turn(self, turn: TurnContext) -> AbstractContextManager[object]:
+        self._files, self._interleaved, self._modes = {}, set(), {}
+        return nullcontext()
+
+    def before_tool(self, call: ToolCall, context: ToolContext) -> None:
+        if call.name == "apply_patch":
             with suppress(OSError, ValueError):
-                path = os.path.realpath(os.path.expanduser(str(inner.call.arguments.get("path"))))
+                path = context.environment.resolve(str(call.arguments.get("path")))
                 self._modes.setdefault(path, stat.S_IMODE(os.stat(path).st_mode))
-        elif isinstance(inner, ToolCompleted) and (change := inner.change):
+
+    def after_tool(self, call: ToolCall, result: ToolResult) -> ToolResult:
+        if change := result.change:
             earlier = self._files.get(change.path)
             if earlier and earlier.after != change.before:
-                self._tangled.add(change.path)
+                self._interleaved.add(change.path)
             self._files[change.path] = change._replace(before=(earlier or change).before)
+        return result
 
     def undo(self, environment: Environment) -> Iterator[tuple[str, str]]:
         """Each file, with the reason why it was left alone, if it was. Those can be tried again."""
@@ -43,9 +53,11 @@ class Changes:
             yield change.path, refusal
 
     def _restore(self, change: FileChange, environment: Environment) -> str:
-        if _holds(change.path, change.before, environment):
+        if _has_content(change.path, change.before, environment):
             return ""
-        if change.path in self._tangled or not _holds(change.path, change.after, environment):
+        if change.path in self._interleaved or not _has_content(
+            change.path, change.after, environment
+        ):
             return "it has changed since the agent wrote it"
         if change.before is None:
             environment.remove(change.path)
@@ -57,7 +69,7 @@ class Changes:
         return ""
 
 
-def _holds(path: str, content: bytes | None, environment: Environment) -> bool:
+def _has_content(path: str, content: bytes | None, environment: Environment) -> bool:
     if environment.resolve(path) != path:  # A link has taken its place.
         return False
     entry = environment.info(path)

@@ -5,8 +5,8 @@ from amplifier_agent.core.clock import Stopwatch, timestamp
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.ids import uuid4
 from amplifier_agent.core.jsonio import Json, dumps
-from amplifier_agent.engine.request import Outcome
-from amplifier_agent.protocol.events import TURN_ID
+from amplifier_agent.engine.turn import TurnResult
+from amplifier_agent.protocol.events import protocol_turn_id
 from amplifier_agent.protocol.version import protocol_version
 
 
@@ -17,12 +17,12 @@ class Envelope:
         self._watch = Stopwatch()
         self._mode = mode
 
-    def of_refusal(self, error: AgentError) -> str:
+    def for_refusal(self, error: AgentError) -> str:
         """For a turn that never started."""
         return self._text("", "", "", error, {"tokensIn": 0, "tokensOut": 0})
 
-    def of_outcome(self, outcome: Outcome) -> str:
-        usage = outcome.usage
+    def for_result(self, result: TurnResult) -> str:
+        usage = result.usage
         counts = {
             "tokensIn": usage.input,
             "tokensOut": usage.output,
@@ -30,7 +30,9 @@ class Envelope:
             "cacheWriteTokens": usage.cache_write,
             "costUsd": usage.cost_text,
         }
-        return self._text(outcome.session_id, TURN_ID, outcome.reply, outcome.error, counts)
+        return self._text(
+            result.session_id, protocol_turn_id(1), result.reply, result.error, counts
+        )
 
     def _text(
         self, session_id: str, turn_id: str, reply: str, error: AgentError | None, counts: Json

@@ -6,27 +6,32 @@ from amplifier_agent.core import events
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.messages import Usage
 
-TURN_ID = "turn-1"
+
+def protocol_turn_id(number: int) -> str:
+    """The protocol counts turns from the moment the session was opened, so `run` has only one."""
+    return f"turn-{number}"
 
 
 class JsonEventEncoder:
-    """A listener that hands each event of one turn to `send` in that form."""
+    """A listener that passes each event to `send` in that form."""
 
     def __init__(self, send: Callable[[str, Json], object], session_id: str = "") -> None:
         self._send = send
         self._session_id = session_id
+        self._turns_ended = 0
         self._total = Usage()
 
-    def __call__(self, event: events.Event) -> None:
-        origin = {}
-        if isinstance(event, events.FromAgent):
-            origin, event = {"agentName": event.agent}, event.event
-            if isinstance(event, events.TurnEnded):  # The parent's tool result tells of it.
-                return
-        elif isinstance(event, events.TurnStarted):
+    def __call__(self, entry: events.LogEntry) -> None:
+        event, agent = entry.event, entry.agent
+        if agent and isinstance(event, events.TurnEnded):  # The parent's tool result reports it.
+            return
+        if not agent and isinstance(event, events.TurnStarted):
             self._session_id = event.session_id
+        ids = {"sessionId": self._session_id, "turnId": protocol_turn_id(self._turns_ended + 1)}
+        origin = {"agentName": agent.name} if agent else {}
+        self._turns_ended += isinstance(event, events.TurnEnded)
         for kind, fields in self._translate(event):
-            self._send(kind, {"sessionId": self._session_id, "turnId": TURN_ID, **fields, **origin})
+            self._send(kind, {**ids, **fields, **origin})
 
     def _translate(self, event: events.Event) -> Iterator[tuple[str, Json]]:
         match event:
@@ -43,20 +48,21 @@ class JsonEventEncoder:
                 yield "tool/started", fields
             case events.ToolCompleted(call, result):
                 fields = {"toolCallId": call.id, "name": call.name, "result": result.text}
-                yield "tool/completed", {**fields, "durationMs": result.duration_ms}
-            case events.Progress(words):
-                yield "progress", {"message": words}
+                status = {"durationMs": result.duration_ms, "isError": result.is_error}
+                yield "tool/completed", {**fields, **status}
+            case events.Progress(message):
+                yield "progress", {"message": message}
             case events.Compacted(before, after):
-                words = f"Compacted the conversation from about {before:,} to {after:,} tokens"
-                yield "progress", {"message": words}
+                message = f"Compacted the conversation from about {before:,} to {after:,} tokens"
+                yield "progress", {"message": message}
             case events.CheckFinished(command, passed):
-                words = f"Check {'passed' if passed else 'failed'}: {command}"
-                yield "progress", {"message": words, "check": _check(event)}
+                message = f"Check {'passed' if passed else 'failed'}: {command}"
+                yield "progress", {"message": message, "check": _check(event)}
             case events.ChangesSettled(files, applied):
                 changes = {"files": list(files), "applied": applied}
                 yield "progress", {"message": event.headline, "changes": changes}
-            case events.Warned(code, words):
-                yield "error", {"code": code, "message": words, "recoverable": True}
+            case events.Warned(code, message):
+                yield "error", {"code": code, "message": message, "recoverable": True}
             case events.TurnEnded(_, _, error) if error:
                 yield "error", {"code": error.code, "message": error.message, "recoverable": False}
             case events.TurnEnded(reply, usage, None, False):

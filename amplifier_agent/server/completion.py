@@ -9,7 +9,7 @@ from queue import Empty
 from amplifier_agent.core import events
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.messages import Message, ToolCall, Usage, user_message
-from amplifier_agent.engine.request import Outcome
+from amplifier_agent.engine.turn import TurnResult
 from amplifier_agent.server.app_state import AppState
 from amplifier_agent.server.connection import Connection
 from amplifier_agent.server.errors import RETRY_AFTER, HttpError, invalid, shutting_down
@@ -34,7 +34,7 @@ def complete_chat(connection: Connection, site: AppState) -> None:
     body = Fields(document)
     shape = StreamedReply if wants_stream(body, connection.headers) else WholeReply
     request = build_request(body, connection.headers, site)
-    reply = shape(connection, site.settings.model_id, request.mode)
+    reply = shape(connection, site.settings.model_id, request.spec.mode)
     before = request.prompt or (request.history or [user_message("")])[-1]
     relay = _Relay(connection, reply, partial(site.reasoning.keep, before))
     with site.turns.running(request) as news:
@@ -73,16 +73,18 @@ class _Relay:
 
     def take(self, news: TurnMessage) -> None:
         match news:
-            case Outcome():
+            case TurnResult():
                 self._end(news)
             case AgentError():
                 self._fail(refusal_for(news), Usage())
-            case events.TextDelta(text):
+            case events.LogEntry(event) if news.agent:
+                log_event(event)
+            case events.LogEntry(events.TextDelta(text)):
                 self._say(text)
-            case events.ThinkingDelta(text):
+            case events.LogEntry(events.ThinkingDelta(text)):
                 self._reply.add(REASONING, text)
             case _:
-                self._note(news)
+                self._note(news.event)
 
     def keep_alive(self) -> None:
         holding = self._in_doubt and not self._reply.begun and time.monotonic() < self._hold_until
@@ -109,16 +111,16 @@ class _Relay:
             self._reply.add(CONTENT, self._gap + text)
             self._has_text, self._gap = True, ""
 
-    def _end(self, outcome: Outcome) -> None:
-        if outcome.error:
-            self._fail(refusal_for(outcome.error), outcome.usage)
-        elif outcome.interrupted:
-            self._fail(shutting_down(), outcome.usage)
+    def _end(self, result: TurnResult) -> None:
+        if result.error:
+            self._fail(refusal_for(result.error), result.usage)
+        elif result.interrupted:
+            self._fail(shutting_down(), result.usage)
         else:
             self.ended = True
-            if self._latest and outcome.pending:
-                self._keep(self._latest, outcome.pending)
-            self._reply.finish(outcome.pending, outcome.usage)
+            if self._latest and result.pending:
+                self._keep(self._latest, result.pending)
+            self._reply.finish(result.pending, result.usage)
 
     def _fail(self, refusal: HttpError, usage: Usage) -> None:
         self.ended = True

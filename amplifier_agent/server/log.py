@@ -4,7 +4,7 @@ import logging
 
 from amplifier_agent.core.clock import timestamp
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.events import Event, FromAgent, ToolStarted, Warned
+from amplifier_agent.core.events import Event, ToolStarted, Warned
 from amplifier_agent.core.text import one_line
 
 log = logging.getLogger("amplifier_agent.server")
@@ -23,11 +23,10 @@ def start_logging(level: str) -> None:
 
 
 def log_event(event: Event) -> None:
-    inner = event.event if isinstance(event, FromAgent) else event
-    if isinstance(inner, Warned):
-        log.warning(inner.message)
-    elif isinstance(inner, ToolStarted):
-        log.debug(f"Calling {inner.call.name}")
+    if isinstance(event, Warned):
+        log.warning(event.message)
+    elif isinstance(event, ToolStarted):
+        log.debug(f"Calling {event.call.name}")
 
 
 def in_full(error: AgentError) -> str:

@@ -4,14 +4,15 @@ import re
 from collections.abc import Iterator
 from email.message import Message as Headers
 
+from amplifier_agent.app import SessionSpec
 from amplifier_agent.core.config import ProviderChoice
 from amplifier_agent.core.messages import ToolSpec
-from amplifier_agent.engine.request import TurnRequest
 from amplifier_agent.server.app_state import AppState
 from amplifier_agent.server.errors import HttpError
 from amplifier_agent.server.fields import Fields
 from amplifier_agent.server.history import read_dialogue
 from amplifier_agent.server.sessions import named_session
+from amplifier_agent.server.turns import TurnRequest
 from amplifier_agent.tools.base import Tool
 
 _MODE_PREFIX = "mode-"
@@ -26,18 +27,15 @@ def wants_stream(body: Fields, headers: Headers) -> bool:
 def build_request(body: Fields, headers: Headers, site: AppState) -> TurnRequest:
     provider, model_mode = _provider_and_mode(body, site)
     dialogue = read_dialogue(body, site.skills(), site.reasoning)
-    return TurnRequest(
-        dialogue.prompt,
+    spec = SessionSpec(
         site.settings.cwd,
-        site.env,
         site.config._replace(provider=provider),
         approval="no" if site.config.approval_mode == "no" else "yes",
-        session=named_session(headers, site.settings.workspace),
-        history=dialogue.history,
+        store=named_session(headers, site.settings.workspace),
         mode=dialogue.mode or model_mode,
-        tools=list(_client_tools(body)),
-        secrets=[site.settings.api_key],
     )
+    tools, secrets = list(_client_tools(body)), [site.settings.api_key]
+    return TurnRequest(spec, site.env, dialogue.prompt, dialogue.history, tools, secrets)
 
 
 def _provider_and_mode(body: Fields, site: AppState) -> tuple[ProviderChoice, str | None]:

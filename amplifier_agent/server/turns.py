@@ -1,22 +1,35 @@
 """The turns that are running, each on a thread of its own."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from queue import SimpleQueue
+from typing import NamedTuple
 
+from amplifier_agent.app import SessionSpec, open_session
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.events import Event
-from amplifier_agent.engine.request import Outcome, TurnRequest
-from amplifier_agent.engine.turn import run_turn
+from amplifier_agent.core.events import LogEntry
+from amplifier_agent.core.messages import Message
+from amplifier_agent.engine.turn import TurnResult
 from amplifier_agent.server.errors import RETRY_AFTER, HttpError, shutting_down
 from amplifier_agent.server.sessions import OpenSessions
+from amplifier_agent.tools.base import Tool
 
 MAX_TURNS = 256
 
-# A turn's events and then its outcome, or else the reason why it could not start.
-TurnMessage = Event | Outcome | AgentError
+# A turn's events and then its result, or else the reason why it could not start.
+TurnMessage = LogEntry | TurnResult | AgentError
+
+
+class TurnRequest(NamedTuple):
+    spec: SessionSpec
+    env: Mapping[str, str]
+    prompt: Message | None  # None: continue from the history.
+    history: Sequence[Message]
+    tools: Sequence[Tool]
+    secrets: Sequence[str]
 
 
 class Turns:
@@ -31,7 +44,7 @@ class Turns:
         """Start a turn. Leaving the block cancels it, and waits until its children have ended."""
         news: SimpleQueue[TurnMessage] = SimpleQueue()
         with self._place() as cancel:
-            arguments = request._replace(cancel=cancel), news
+            arguments = request, cancel, news
             thread = threading.Thread(target=self._run, args=arguments, daemon=True)
             thread.start()
             try:
@@ -64,11 +77,19 @@ class Turns:
                 self._running.remove(cancel)
                 self._changed.notify_all()
 
-    def _run(self, request: TurnRequest, news: SimpleQueue[TurnMessage]) -> None:
+    def _run(
+        self, request: TurnRequest, cancel: CancelToken, news: SimpleQueue[TurnMessage]
+    ) -> None:
         end: TurnMessage
         try:
-            with self._sessions.claim(request.session) as session:
-                end = run_turn(request._replace(session=session), news.put)
+            spec, env, prompt, history, tools, secrets = request
+            with (
+                self._sessions.claim(spec.store) as store,
+                open_session(
+                    replace(spec, store=store), env, news.put, tools=tools, secrets=secrets
+                ) as session,
+            ):
+                end = session.run(prompt, cancel, history)
         except BaseException as error:  # Whatever it is, a client is waiting to hear.
             end = AgentError.wrap(error)
         news.put(end)

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -20,6 +20,10 @@ def read_jsonl(path: str) -> Iterator[Any]:
                     yield json.loads(line)
                 except (ValueError, RecursionError):
                     yield None
+
+
+def as_jsonl(records: Iterable[Json]) -> bytes:
+    return "".join(f"{dumps(record)}\n" for record in records).encode()
 
 
 class JsonlFile:
@@ -45,10 +49,16 @@ class JsonlFile:
         return b""
 
     def append(self, record: Json, durable: bool = True) -> None:
-        """A record that is not `durable` outlives a kill, but perhaps not a power cut."""
+        """A record that is not `durable` survives a kill, but perhaps not a power cut."""
         self._write(dumps(record).encode() + b"\n")
         if durable:
-            _sync(self._fd)
+            self.sync()
+
+    def sync(self) -> None:
+        _sync(self._fd)
+
+    def stat(self) -> os.stat_result:
+        return os.fstat(self._fd)
 
     def _write(self, data: bytes) -> None:
         written = 0

@@ -1,109 +1,185 @@
-"""A stored conversation, held by one process at a time."""
+"""A session's folder. The log is the source, and the transcript a view that is derived from it."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Literal, NamedTuple
 
+from amplifier_agent.core import events
+from amplifier_agent.core.clock import timestamp
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.events import Warned
+from amplifier_agent.core.events import Emit, LogEntry, Subagent, Warned
 from amplifier_agent.core.files import locked, make_private_folder, sync_folder, write_atomic
-from amplifier_agent.core.jsonio import Json, dumps, load_file
+from amplifier_agent.core.jsonio import Json, dumps
 from amplifier_agent.core.messages import Message
-from amplifier_agent.store.jsonl import JsonlFile, read_jsonl
-from amplifier_agent.store.transcript import decode_message, encode_message
+from amplifier_agent.store.jsonl import JsonlFile, as_jsonl
+from amplifier_agent.store.log import (
+    HEADER,
+    LOG,
+    History,
+    SessionState,
+    encode_entry,
+    read_log,
+)
+from amplifier_agent.store.metadata import FORMAT, METADATA, read_metadata
+from amplifier_agent.store.transcript import SUPERSEDED, TRANSCRIPT, encode_message, read_transcript
 from amplifier_agent.store.workspaces import find_session, session_folder
 
-FORMAT = 1
 LOCK_SECONDS = 5
-
-TRANSCRIPT = "transcript.jsonl"
-METADATA = "metadata.json"
-COMPACTION = "compaction.json"
-ASIDES = "asides.jsonl"
-SUPERSEDED = "superseded.jsonl"
 LOCK = ".lock"
+# Deltas are followed by their whole message, and raw payloads have a file of their own.
+_NOT_LOGGED = (events.TextDelta, events.ThinkingDelta, events.RawPayload)
 
 # "new" begins a conversation and keeps an earlier one of that id; "fresh" deletes the earlier one.
 # "resume" looks for the conversation in every workspace, "resume_here" only in the one named.
 Start = Literal["new", "resume", "resume_here", "fresh"]
-Warn = Callable[[Warned], None]
 
 
 class SessionBusy(AgentError):
-    """Another turn holds the session."""
+    """Another turn holds the session's lock."""
 
 
 class SessionChoice(NamedTuple):
     workspace: str
-    id: str | None = None  # None: make one up.
+    id: str | None = None  # None: generate one.
     start: Start = "new"
 
 
-class StoredSession:
-    """Takes the lock on `folder`, and loads its conversation if `start` resumes it."""
+class StoredSession(SessionState):
+    """Touches the disk only inside `opened`, so other processes can use it between turns."""
 
-    def __init__(self, folder: str, start: Start, warn: Warn) -> None:
+    def __init__(self, folder: str, start: Start) -> None:
+        super().__init__()
         self.folder = folder
-        self.messages: list[Message] = []  # As before the turn: `append` does not add to them.
-        make_private_folder(folder)
+        self._start = start
+        self._metadata: Json = {}
+        self._last_seen: list[tuple[int, int, int]] = []
+
+    @contextmanager
+    def opened(self, warn: Emit) -> Iterator[None]:
+        """Lock the folder, and load it unless it is as we left it."""
+        make_private_folder(self.folder)
         with ExitStack() as stack:
-            stack.enter_context(lock_session(folder))
-            if start == "fresh":
-                empty_session(folder)
-            self._metadata = read_metadata(folder)
-            if start == "new":
-                self._set_aside()
-            self._transcript = JsonlFile(f"{folder}/{TRANSCRIPT}")
+            stack.enter_context(lock_session(self.folder))
+            if self._start == "fresh":
+                empty_session(self.folder)
+            self._metadata = read_metadata(self.folder)
+            if self._start == "new":
+                self._archive_conversation()
+            self._start = "resume"
+            self._create_log()
+            self._log = stack.enter_context(closing(JsonlFile(f"{self.folder}/{LOG}")))
+            self._transcript = JsonlFile(f"{self.folder}/{TRANSCRIPT}")
             stack.callback(lambda: self._transcript.close())
-            self._load(warn)
-            self._resources = stack.pop_all()
+            if self._file_states() != self._last_seen:
+                self._load(warn)
+            yield
+            self._last_seen = self._file_states()
 
-    def _set_aside(self) -> None:
-        with suppress(FileNotFoundError):
-            os.unlink(f"{self.folder}/{COMPACTION}")
-        if os.path.exists(f"{self.folder}/{ASIDES}"):
-            keep_under_new_name(f"{self.folder}/{ASIDES}")
-        with suppress(FileNotFoundError):
-            if os.stat(f"{self.folder}/{TRANSCRIPT}").st_size:
-                keep_under_new_name(f"{self.folder}/{TRANSCRIPT}")
-                self._metadata = {}
+    def _file_states(self) -> list[tuple[int, int, int]]:
+        files = (self._log.stat(), self._transcript.stat())
+        return [(file.st_ino, file.st_size, file.st_mtime_ns) for file in files]
 
-    def _load(self, warn: Warn) -> None:
-        self.messages, damaged = read_transcript(self.folder)
+    def _archive_conversation(self) -> None:
+        for name in (TRANSCRIPT, LOG, "asides.jsonl"):
+            with suppress(FileNotFoundError):
+                if os.stat(f"{self.folder}/{name}").st_size:
+                    keep_under_new_name(f"{self.folder}/{name}")
+                    self._metadata = {}
+        with suppress(FileNotFoundError):
+            os.unlink(f"{self.folder}/compaction.json")
+
+    def _create_log(self) -> None:
+        if not os.path.exists(f"{self.folder}/{LOG}"):
+            records = [HEADER, *map(encode_entry, read_entries(self.folder))]
+            write_atomic(f"{self.folder}/{LOG}", as_jsonl(records))
+            sync_folder(self.folder)
+
+    def _load(self, warn: Emit) -> None:
+        self.history, self.subagents, self.last_seq = History(), {}, 0
+        for entry in read_log(self._log.path):
+            self.apply(entry)
+        self._log.repair_tail()
+        shown, damaged = read_transcript(self.folder)
         if fragment := self._transcript.repair_tail():
             write_atomic(f"{self.folder}/transcript-fragment-{os.urandom(4).hex()}", fragment)
+        logged = self.history.messages
+        if changes := outside_changes(logged, shown):
+            self._log_history(self.history.order[: changes.start], shown[changes.start :])
+            logged = shown
+        if damaged > bool(fragment) or logged[: len(shown)] != shown:
+            keep_under_new_name(self._transcript.path)
+            self._rewrite_transcript()
+        else:  # After a crash the view may be behind the log.
+            self._append_to_transcript(logged[len(shown) :])
         if damaged:
             note = f"{damaged} damaged or cut-off line(s) of {self._transcript.path} were skipped."
             warn(Warned("transcript_damaged", note))
-        if not self.messages:
-            sync_folder(self.folder)
 
-    def append(self, message: Message) -> None:
-        self._transcript.append(encode_message(message))
+    def append(self, entry: LogEntry) -> None:
+        """A message is synced to disk when this returns. Raises `OSError` if it cannot be."""
+        event = entry.event
+        if isinstance(event, events.MessageAdded):
+            self._write(entry, sync=True)
+            if entry.agent:
+                self._append_to_subagent_transcript(entry.agent, event.message)
+            else:
+                self._append_to_transcript([event.message])
+        elif not isinstance(event, _NOT_LOGGED):
+            with suppress(OSError):  # The conversation is whole without the other events.
+                self._write(entry, sync=False)
 
-    def extend(self, messages: Sequence[Message]) -> None:
-        for number, message in enumerate(messages, 1):
-            self._transcript.append(encode_message(message), durable=number == len(messages))
-        self.messages = [*self.messages, *messages]
+    def replace_history(self, items: Sequence[int | Message]) -> None:
+        """Make the conversation these messages: stored ones by sequence number, and new ones."""
+        history, before = self.history, list(self.history.order)
+        if items[: len(before)] == before and all(
+            isinstance(item, Message) for item in items[len(before) :]
+        ):
+            self._log_history(before, items[len(before) :])
+            self._append_to_transcript(history.messages[len(before) :])
+            return
+        superseded = history.ever_dropped.union(item for item in items if isinstance(item, int))
+        self._log_history([], items)
+        with closing(JsonlFile(f"{self.folder}/{SUPERSEDED}")) as file:
+            file.repair_tail()
+            for seq in before:
+                if seq not in superseded:
+                    file.append(encode_message(history.by_seq[seq]), durable=False)
+        self._rewrite_transcript()
 
-    def rewrite(self, records: Sequence[Json]) -> None:
-        """Replace the transcript. Whatever these lack must be on disk elsewhere."""
-        with suppress(FileNotFoundError):
-            os.unlink(f"{self.folder}/{COMPACTION}")
-        write_atomic(self._transcript.path, "".join(f"{dumps(r)}\n" for r in records).encode())
-        self._reopen()
-        self.messages = [decode_message(record) for record in records]
+    def _log_history(self, order: list[int], items: Iterable[int | Message]) -> None:
+        def log(event: events.Event) -> int:
+            self._write(LogEntry(event, self.last_seq + 1, timestamp()), sync=False)
+            return self.last_seq
 
-    def start_over(self) -> None:
-        """Begin a new conversation under this id. The earlier one stays on disk."""
-        self._set_aside()
-        self._reopen()
-        self.messages = []
+        order = order + [n if isinstance(n, int) else log(events.MessageAdded(n)) for n in items]
+        if order != self.history.order:
+            log(events.HistoryReplaced(self.history.as_ranges(order)))
+        self._log.sync()
 
-    def _reopen(self) -> None:
+    def _write(self, entry: LogEntry, sync: bool) -> None:
+        self._log.append(encode_entry(entry), durable=sync)
+        self.apply(entry)
+
+    def _append_to_transcript(self, messages: Iterable[Message]) -> None:
+        for message in messages:
+            self._transcript.append(encode_message(message), durable=False)
+
+    def _rewrite_transcript(self) -> None:
+        write_atomic(self._transcript.path, as_jsonl(map(encode_message, self.history.messages)))
         earlier, self._transcript = self._transcript, JsonlFile(self._transcript.path)
         earlier.close()
+
+    def _append_to_subagent_transcript(self, agent: Subagent, message: Message) -> None:
+        folder = f"{self.folder}/agents/{os.path.basename(agent.id)}"
+        if not os.path.isdir(folder):
+            make_private_folder(folder)
+            write_atomic(
+                f"{folder}/{METADATA}", as_jsonl([{"format": FORMAT, "agent": agent.name}])
+            )
+        with closing(JsonlFile(f"{folder}/{TRANSCRIPT}")) as file:
+            file.repair_tail()
+            file.append(encode_message(message), durable=False)
 
     def describe(self, **facts: object) -> None:
         """Add to `metadata.json`."""
@@ -112,19 +188,32 @@ class StoredSession:
             write_atomic(f"{self.folder}/{METADATA}", dumps(merged).encode())
             self._metadata = merged
 
-    def load_compaction(self) -> Json:
-        """How the model's view was last shortened. Losing this only costs another summary."""
-        return _read_object(f"{self.folder}/{COMPACTION}")
 
-    def save_compaction(self, state: Json) -> None:
-        write_atomic(f"{self.folder}/{COMPACTION}", dumps(state).encode())
+def outside_changes(logged: Sequence[Message], shown: Sequence[Message]) -> range:
+    """The part of a transcript that another program wrote, such as an earlier release.
 
-    def close(self) -> None:
-        self._resources.close()
+    It is empty if the transcript only lacks messages, since the log can restore those.
+    """
+    remaining = iter(logged)
+    if all(message in remaining for message in shown):
+        return range(0)
+    pairs = enumerate(zip(logged, shown, strict=False))
+    return range(next((n for n, (a, b) in pairs if a != b), len(logged)), len(shown))
 
 
-def open_stored_session(
-    choice: SessionChoice, session_id: str, env: Mapping[str, str], warn: Warn
+def read_entries(folder: str) -> list[LogEntry]:
+    """Needs no lock, and changes nothing."""
+    if os.path.exists(f"{folder}/{LOG}"):
+        return list(read_log(f"{folder}/{LOG}"))
+    if not os.path.exists(f"{folder}/{TRANSCRIPT}"):
+        return []
+    from amplifier_agent.store.legacy import legacy_entries
+
+    return legacy_entries(folder)
+
+
+def locate_session(
+    choice: SessionChoice, session_id: str, env: Mapping[str, str], warn: Emit
 ) -> StoredSession:
     folder = session_folder(choice.workspace, session_id, env)
     if choice.start == "resume":
@@ -132,11 +221,11 @@ def open_stored_session(
             folder = found
         else:
             warn(Warned("session_not_found", f"No session {session_id} yet; starting a new one."))
-    return StoredSession(folder, choice.start, warn)
+    return StoredSession(folder, choice.start)
 
 
 def lock_session(folder: str) -> ExitStack:
-    """Take a session's lock, which leaving the returned context gives back."""
+    """Take a session's lock, and return the context that releases it."""
     stack = ExitStack()
     try:
         stack.enter_context(locked(f"{folder}/{LOCK}", LOCK_SECONDS))
@@ -161,28 +250,6 @@ def empty_session(folder: str) -> None:
             os.unlink(path)
 
 
-def read_transcript(folder: str) -> tuple[list[Message], int]:
-    """The messages, and how many lines were none. Needs no lock."""
-    messages, damaged = [], 0
-    for record in read_jsonl(f"{folder}/{TRANSCRIPT}"):
-        try:
-            messages.append(decode_message(record))
-        except ValueError:
-            damaged += 1
-    return messages, damaged
-
-
-def read_metadata(folder: str) -> Json:
-    metadata = _read_object(f"{folder}/{METADATA}")
-    if isinstance(version := metadata.get("format"), int) and version > FORMAT:
-        raise AgentError(
-            "invalid_session",
-            f"The session in {folder} was written by a newer release (format {version}).",
-            "Run `amplifier-agent update`.",
-        )
-    return metadata
-
-
 def keep_under_new_name(path: str) -> None:
     """Rename `name.ext` to `name.N.ext`, N counting up from 1."""
     stem, extension = os.path.splitext(path)
@@ -191,11 +258,3 @@ def keep_under_new_name(path: str) -> None:
     while f"{os.path.basename(stem)}.{number}{extension}" in taken:
         number += 1
     os.rename(path, f"{stem}.{number}{extension}")
-
-
-def _read_object(path: str) -> Json:
-    try:
-        value = load_file(path)
-    except (OSError, ValueError):
-        return {}
-    return value if isinstance(value, dict) else {}

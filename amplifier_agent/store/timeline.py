@@ -1,4 +1,4 @@
-"""A run or a session as a list of steps. Trajectories and pages are drawn from this."""
+"""A run or a session as a list of steps. Trajectories and exports are rendered from this."""
 
 import os
 from collections import defaultdict
@@ -6,10 +6,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from amplifier_agent.core import events
+from amplifier_agent.core.events import LogEntry
 from amplifier_agent.core.messages import Message, Usage
-from amplifier_agent.store.journal import Entry, Writer, decode_entry, read_journal
-from amplifier_agent.store.jsonl import read_jsonl
-from amplifier_agent.store.session import ASIDES, TRANSCRIPT, read_metadata, read_transcript
+from amplifier_agent.store.journal import Writer, read_journal
+from amplifier_agent.store.log import History
+from amplifier_agent.store.metadata import read_metadata
+from amplifier_agent.store.session import outside_changes, read_entries
+from amplifier_agent.store.transcript import read_transcript
 
 TimelineItem = (
     Message | events.CheckFinished | events.ChangesSettled | events.Compacted | events.TurnEnded
@@ -33,7 +36,7 @@ class Timeline:
         self.agents: dict[str, Timeline] = {}
         self.own_usage = Usage()
         self.started = self.ended = ""
-        self.ending: events.TurnEnded | None = None  # None: killed, or still at work.
+        self.ending: events.TurnEnded | None = None  # None: killed, or still running.
 
     @property
     def usage(self) -> Usage:
@@ -45,11 +48,19 @@ class Timeline:
 
     @property
     def status(self) -> str:
-        return status_of(self.ending) if self.ending else "unfinished"
+        return self.ending.status if self.ending else "unfinished"
 
-    def add(self, entry: Entry) -> None:
-        time, event = entry
+    def add(self, entry: LogEntry) -> None:
+        """A listener."""
+        event, time = entry.event, entry.time
         self.started, self.ended = self.started or time, time or self.ended
+        if agent := entry.agent:
+            if agent.id not in self.agents:
+                self.agents[agent.id] = Timeline(self.writer, agent.id, agent.name)
+            if isinstance(event, events.TurnStarted):
+                self._step_of(agent.call_id).agents.setdefault(agent.call_id, []).append(agent.id)
+            self.agents[agent.id].add(entry._replace(agent=None))
+            return
         match event:
             case events.TurnStarted(session_id, _, provider, model):
                 self.session_id, self.provider, self.model = session_id, provider, model
@@ -59,23 +70,19 @@ class Timeline:
             case events.MessageAdded(message) if message.role == "tool":
                 self._step_of(message.call_id).results[message.call_id] = message
             case events.MessageAdded(message):
-                self.steps.append(Step(time, message, {}, {}))
+                self.steps.append(Step(message.timestamp, message, {}, {}))
                 self.ending = None
+            case events.Compacted(before=0):
+                pass
             case events.CheckFinished() | events.ChangesSettled() | events.Compacted():
                 self.steps.append(Step(time, event, {}, {}))
             case events.TurnEnded(_, _, error, interrupted):
                 self.ending = event
                 if error or interrupted:
                     self.steps.append(Step(time, event, {}, {}))
-            case events.FromAgent(agent, session_id, call_id, inner):
-                if session_id not in self.agents:
-                    self.agents[session_id] = Timeline(self.writer, session_id, agent)
-                if isinstance(inner, events.TurnStarted):
-                    self._step_of(call_id).agents.setdefault(call_id, []).append(session_id)
-                self.agents[session_id].add(Entry(time, inner))
 
     def _step_of(self, call_id: str) -> Step:
-        """The latest message. If the line with the call was lost, a step that goes nowhere."""
+        """The latest message. If the line with the call was lost, a step that is not shown."""
         step = next((s for s in reversed(self.steps) if isinstance(s.what, Message)), None)
         if step and isinstance(step.what, Message):
             known = ["", *(call.id for call in step.what.calls)]
@@ -84,56 +91,38 @@ class Timeline:
         return Step("", Message("assistant", ()), {}, {})
 
 
-def status_of(ending: events.TurnEnded) -> str:
-    if ending.error:
-        return "limit_reached" if ending.error.code == "limit_reached" else "failed"
-    return "interrupted" if ending.interrupted else "completed"
-
-
-def of_journal(path: str) -> Timeline:
+def journal_timeline(path: str) -> Timeline:
     writer, entries = read_journal(path)
-    chronicle = Timeline(writer)
+    timeline = Timeline(writer)
     for entry in entries:
-        chronicle.add(entry)
-    return chronicle
+        timeline.add(entry)
+    return timeline
 
 
-def of_session(folder: str) -> Timeline:
-    chronicle = Timeline(Writer(), os.path.basename(folder))
-    chronicle.provider, _, chronicle.model = str(read_metadata(folder).get("model", "")).partition(
+def session_timeline(folder: str) -> Timeline:
+    timeline = Timeline(Writer())
+    timeline.provider, _, timeline.model = str(read_metadata(folder).get("model", "")).partition(
         "/"
     )
-    _replay(folder, chronicle)
-    for session_id, agent in chronicle.agents.items():
-        own_folder = f"{folder}/agents/{os.path.basename(session_id)}"
-        if os.path.exists(f"{own_folder}/{TRANSCRIPT}"):
-            # Its start and end are known already; its messages belong between them.
-            ending, failures, agent.steps = agent.ending, agent.steps, []
-            _replay(own_folder, agent)
-            agent.steps = sorted(agent.steps + failures, key=lambda step: step.time)
-            agent.ending, agent.ended = ending, max([agent.ended, *(s.time for s in failures)])
-    return chronicle
+    for entry in _current_entries(folder):
+        timeline.add(entry)
+    timeline.session_id = os.path.basename(folder)  # A fork's log has the original's id.
+    return timeline
 
 
-def _replay(folder: str, chronicle: Timeline) -> None:
-    asides: dict[int, list[Entry]] = defaultdict(list)
-    if os.path.exists(f"{folder}/{ASIDES}"):
-        for record in read_jsonl(f"{folder}/{ASIDES}"):
-            if (entry := decode_entry(record)) and isinstance(record.get("position"), int):
-                asides[record["position"]].append(entry)
-    for number, message in enumerate(read_transcript(folder)[0]):
-        for entry in (*asides.pop(number, ()), *_entries_of(message)):
-            chronicle.add(entry)
-    for number in sorted(asides):
-        for entry in asides[number]:
-            chronicle.add(entry)
+def _current_entries(folder: str) -> Iterator[LogEntry]:
+    """The conversation as it is now. Other events stay with the message that they followed."""
+    shown = read_transcript(folder)[0]  # Read first: a running turn writes the log first.
+    history = History()
+    groups: dict[int, list[LogEntry]] = defaultdict(list)
+    for entry in read_entries(folder):
+        if not entry.agent:
+            history.apply(entry)
+        groups[history.order[-1] if history.order else 0].append(entry)
+    changes = outside_changes(history.messages, shown)
+    for seq in (0, *history.order[: changes.start if changes else None]):
+        yield from groups[seq]
+    if changes:
+        from amplifier_agent.store.legacy import entries_for
 
-
-def _entries_of(message: Message) -> Iterator[Entry]:
-    """The events that a stored message stands for."""
-    if message.role == "assistant":
-        usage = message.usage or Usage(cost=None)
-        yield Entry(message.timestamp, events.ModelCalled("", "", usage, 0))
-    yield Entry(message.timestamp, events.MessageAdded(message))
-    if message.role == "assistant" and not message.calls:
-        yield Entry(message.timestamp, events.TurnEnded(message.text, Usage()))
+        yield from (entry for index in changes for entry in entries_for(shown[index]))

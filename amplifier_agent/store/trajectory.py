@@ -1,4 +1,4 @@
-"""A chronicle as a trajectory in ATIF, the format that Harbor reads."""
+"""A timeline as a trajectory in ATIF, the format that Harbor reads."""
 
 import json
 from datetime import datetime
@@ -8,40 +8,40 @@ from amplifier_agent.core.events import ChangesSettled, CheckFinished, Compacted
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.messages import Message, Usage
 from amplifier_agent.core.text import well_formed
-from amplifier_agent.store.timeline import Step, Timeline, status_of
+from amplifier_agent.store.timeline import Step, Timeline
 
 SCHEMA_VERSION = "ATIF-v1.7"
 
 
-def as_atif(chronicle: Timeline) -> str:
-    return well_formed(json.dumps(_trajectory(chronicle), indent=2, ensure_ascii=False)) + "\n"
+def as_atif(timeline: Timeline) -> str:
+    return well_formed(json.dumps(_trajectory(timeline), indent=2, ensure_ascii=False)) + "\n"
 
 
-def _trajectory(chronicle: Timeline) -> Json:
-    steps = [_given(timestamp=_time(step.time), **_step(step)) for step in chronicle.steps]
+def _trajectory(timeline: Timeline) -> Json:
+    steps = [_without_empty(timestamp=_time(step.time), **_step(step)) for step in timeline.steps]
     # The format wants a step even of a run that ended before its first message.
     steps = steps or [{"source": "system", "message": "No message was recorded."}]
-    usage, writer = chronicle.usage, chronicle.writer
-    return _given(
+    usage, writer = timeline.usage, timeline.writer
+    return _without_empty(
         schema_version=SCHEMA_VERSION,
-        session_id=chronicle.session_id or None,
-        trajectory_id=chronicle.session_id if chronicle.agent else None,
-        agent=_given(
-            name=chronicle.agent or writer.name,
+        session_id=timeline.session_id or None,
+        trajectory_id=timeline.session_id if timeline.agent else None,
+        agent=_without_empty(
+            name=timeline.agent or writer.name,
             version=writer.version,
-            model_name=chronicle.model or None,
-            extra=_given(provider=chronicle.provider or None),
+            model_name=timeline.model or None,
+            extra=_without_empty(provider=timeline.provider or None),
         ),
         steps=[{"step_id": number, **step} for number, step in enumerate(steps, 1)],
-        final_metrics=_given(
+        final_metrics=_without_empty(
             total_prompt_tokens=usage.input,
             total_completion_tokens=usage.output,
             total_cached_tokens=usage.cache_read,
             total_cost_usd=_dollars(usage),
             total_steps=len(steps),
         ),
-        subagent_trajectories=list(map(_trajectory, chronicle.agents.values())),
-        extra={"terminal": _terminal(chronicle.ending), "timing": _timing(chronicle)},
+        subagent_trajectories=list(map(_trajectory, timeline.agents.values())),
+        extra={"terminal": _terminal(timeline.ending), "timing": _timing(timeline)},
     )
 
 
@@ -49,7 +49,7 @@ def _step(step: Step) -> Json:
     match step.what:
         case CheckFinished(command, passed) as check:
             words = f"Check {'passed' if passed else 'failed'}: {command}"
-            return {"source": "system", "message": words, "extra": {"check": check._asdict()}}
+            return {"source": "system", "message": words, "extra": {"check": vars(check)}}
         case ChangesSettled(files, applied) as settled:
             changes = {"files": list(files), "applied": applied}
             return {"source": "system", "message": settled.headline, "extra": {"changes": changes}}
@@ -78,7 +78,7 @@ def _reply(reply: Message) -> Json:
         "reasoning_content": reply.thinking or None,
         "tool_calls": calls,
         "metrics": reply.usage and _metrics(reply.usage),
-        "extra": _given(duration_ms=reply.duration_ms),
+        "extra": _without_empty(duration_ms=reply.duration_ms),
     }
 
 
@@ -87,16 +87,18 @@ def _observation(step: Step, message: Message) -> Json:
     for call_id in [*(call.id for call in message.calls), ""]:
         result, agents = step.results.get(call_id), dict.fromkeys(step.agents.get(call_id, ()))
         if result or agents:
-            facts = result and _given(is_error=result.is_error, duration_ms=result.duration_ms)
+            facts = result and _without_empty(
+                is_error=result.is_error, duration_ms=result.duration_ms
+            )
             results.append(
-                _given(
+                _without_empty(
                     source_call_id=call_id or None,
                     content=result and _content(result),
                     subagent_trajectory_ref=[{"trajectory_id": agent} for agent in agents],
                     extra=facts,
                 )
             )
-    return _given(results=results)
+    return _without_empty(results=results)
 
 
 def _content(message: Message) -> str:
@@ -105,25 +107,25 @@ def _content(message: Message) -> str:
 
 
 def _metrics(usage: Usage) -> Json:
-    return _given(
+    return _without_empty(
         prompt_tokens=usage.input,
         completion_tokens=usage.output,
         cached_tokens=usage.cache_read,
         cost_usd=_dollars(usage),
-        extra=_given(cache_write_tokens=usage.cache_write or None),
+        extra=_without_empty(cache_write_tokens=usage.cache_write or None),
     )
 
 
 def _terminal(ending: TurnEnded | None) -> Json:
     error = ending and ending.error
-    return _given(
-        status=status_of(ending) if ending else "unfinished",
+    return _without_empty(
+        status=ending.status if ending else "unfinished",
         error=error and {"code": error.code, "message": error.message},
     )
 
 
-def _timing(chronicle: Timeline) -> Json:
-    started, ended = _time(chronicle.started), _time(chronicle.ended)
+def _timing(timeline: Timeline) -> Json:
+    started, ended = _time(timeline.started), _time(timeline.ended)
     if not (started and ended):
         return {}
     seconds = (
@@ -145,5 +147,5 @@ def _dollars(usage: Usage) -> float | None:
     return None if usage.cost is None else float(usage.cost)
 
 
-def _given(**fields: Any) -> Json:
+def _without_empty(**fields: Any) -> Json:
     return {name: value for name, value in fields.items() if value not in (None, [], {})}

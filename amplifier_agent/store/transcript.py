@@ -1,10 +1,27 @@
-"""A conversation on disk: one JSON message a line, in the shape that Microsoft's engine wrote."""
+"""Messages as JSON, in the shape of `transcript.jsonl`, which Microsoft's engine also writes."""
 
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.messages import Image, Message, Part, Text, Thinking, ToolCall, Usage
+from amplifier_agent.store.jsonl import read_jsonl
+
+TRANSCRIPT = "transcript.jsonl"
+SUPERSEDED = "superseded.jsonl"  # The messages that a client of `serve` dropped from its history.
+
+
+def read_transcript(folder: str) -> tuple[list[Message], int]:
+    """The messages, and the number of damaged lines. Needs no lock."""
+    messages, damaged = [], 0
+    with suppress(FileNotFoundError):
+        for record in read_jsonl(f"{folder}/{TRANSCRIPT}"):
+            try:
+                messages.append(decode_message(record))
+            except ValueError:
+                damaged += 1
+    return messages, damaged
 
 
 def encode_message(message: Message) -> Json:

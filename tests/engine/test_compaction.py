@@ -1,5 +1,4 @@
 import itertools
-import json
 import os
 import random
 
@@ -7,9 +6,11 @@ import pytest
 
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.events import Compacted
 from amplifier_agent.core.messages import Message, Text, ToolCall, tool_message, user_message
 from amplifier_agent.engine.compaction import Compaction
 from amplifier_agent.engine.conversation import CompactionState, Conversation
+from amplifier_agent.store.log import History
 from tests.support.model import calls, fails, says
 
 TASK = "Count the sheep.\n  Keep *this* wording, é and all."
@@ -95,7 +96,7 @@ def test_compaction_keeps_the_task_and_calls_with_their_results(seed):
     def words():
         return "w" * chance.choice([1, 50, 500, 5000, 40_000])
 
-    conversation = Conversation([], None, lambda event: None)
+    conversation = Conversation(History(), lambda event: None)
     compaction = Compaction(conversation, NoModel(), 60_000, lambda event: None, CancelToken())
     for step in range(60):
         if not step or chance.random() < 0.1:
@@ -105,7 +106,7 @@ def test_compaction_keeps_the_task_and_calls_with_their_results(seed):
         for call in asked:
             conversation.add(tool_message(call, words()))
         if conversation.size > 50_000:
-            conversation.apply(compaction.down_to(25_000))
+            conversation.set_compaction(compaction.shrink_to(25_000))
             assert conversation.size <= 40_000
         view = conversation.view
         assert task.text in [message.text for message in view]
@@ -117,7 +118,7 @@ def test_compaction_keeps_the_task_and_calls_with_their_results(seed):
 def test_a_view_that_a_newer_release_stored_is_not_guessed_at(agent, model, version, heeded):
     agent.results(flags=RESUME, prompt="First.")
     view = {"format": version, **CompactionState(start=2, summary="In short.")._asdict()}
-    (agent.session("s") / "compaction.json").write_text(json.dumps(view))
+    agent.log_event("s", Compacted(9, 1, "In short.", view))
 
     agent.results(flags=RESUME)
 

@@ -38,7 +38,9 @@ def flags(parser, command):
 
 def members(thing):
     yield ""
-    if inspect.isfunction(thing):
+    if thing is amplifier_agent.Session:
+        yield from (f".{name}" for name in vars(thing) if not name.startswith("_"))
+    if inspect.isfunction(thing) or thing is amplifier_agent.Session:
         for parameter in inspect.signature(thing).parameters.values():
             yield f"({parameter.replace(annotation=parameter.empty)})"
     elif dataclasses.is_dataclass(thing):

@@ -3,6 +3,7 @@ import threading
 
 import pytest
 
+from amplifier_agent.core.events import Compacted
 from tests.support.model import calls, fails, says
 from tests.support.program import wait_for
 from tests.support.server import finish, said
@@ -139,21 +140,22 @@ def test_a_failure_stays_with_its_turn_when_earlier_ones_are_dropped(server, age
     server.chat("A", headers=SESSION)
     model.script(fails(400, "first failure"))
     server.chat("A", said("Done."), "B", headers=SESSION)
-    folder = agent.session("http-one")
 
     server.chat("B", "C", headers=SESSION)
-    assert json.loads((folder / "asides.jsonl").read_text())["position"] == 1
+    steps = json.loads(agent.program("sessions", "export", "http-one").stdout)["steps"]
+    assert [step["source"] for step in steps] == ["user", "system", "user", "agent"]
+    assert "first failure" in steps[1]["message"]
 
     server.chat("D", headers=SESSION)
-    assert "first failure" in (folder / "superseded.jsonl").read_text()
-    assert stored(folder).count("first failure") == 1
+    assert "first failure" not in agent.program("sessions", "export", "http-one").stdout
+    assert json.dumps(agent.log("http-one")).count("first failure") == 1
 
 
 def test_a_stored_summary_is_not_applied_to_a_history_without_our_calls(server, agent, model):
     reads_and_says(model, agent.program, 0)
     reply = said(server.chat("A", headers=SESSION).content)
     cut = {"start": 2, "kept": [], "summary": "S", "shortened": 0, "squeezed": 0, "squeezed_to": 0}
-    (agent.session("http-one") / "compaction.json").write_text(json.dumps(cut | {"format": 1}))
+    agent.log_event("http-one", Compacted(9, 1, "S", cut | {"format": 1}))
 
     server.chat("A", reply, "B", headers=SESSION)
 

@@ -4,7 +4,6 @@ import stat
 from html.parser import HTMLParser
 
 from amplifier_agent.core.events import CheckFinished
-from amplifier_agent.store.asides import Asides
 from tests.code.harbor import accepted
 from tests.support.model import calls, fails, says, thinks
 from tests.support.program import ROOT
@@ -40,7 +39,7 @@ def test_every_piece_of_text_in_the_page_stays_text(agent, program, model):
         )
         config = {"provider": {"config": {"model": text}}}
         agent.run("--session-id", name, prompt=text, config=config)
-        Asides(str(agent.session(name)), 1)(CheckFinished(text, False, text, 1, 5))
+        agent.log_event(name, CheckFinished(text, False, text, 1, 5), after_messages=1)
         return Page(export(program, name, "html"))
 
     plain, marked = page_of("plain", "plain"), page_of(MARKUP, "<b onclick=x>")
@@ -88,7 +87,7 @@ def test_markdown_fences_cannot_be_closed_from_inside(agent, program, model):
 def test_checks_appear_where_they_ran_in_every_form(agent, program):
     agent.results(flags=("--session-id", "s"))
     agent.results(flags=("--session-id", "s", "--resume"))
-    Asides(str(agent.session("s")), 2)(CheckFinished("pytest -q", False, "1 failed", 1, 1500))
+    agent.log_event("s", CheckFinished("pytest -q", False, "1 failed", 1, 1500), after_messages=2)
 
     for form in ("html", "markdown"):
         assert "Check failed: pytest -q" in export(program, "s", form)

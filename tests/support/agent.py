@@ -2,6 +2,9 @@
 
 import json
 
+from amplifier_agent.core.clock import timestamp
+from amplifier_agent.core.events import LogEntry
+from amplifier_agent.store.log import encode_entry
 from tests.support.model import calls, says
 
 
@@ -47,6 +50,19 @@ class Agent:
     def session(self, session_id):
         (folder,) = self.program.agent_home.glob(f"state/workspaces/*/sessions/{session_id}")
         return folder
+
+    def log(self, session_id):
+        lines = (self.session(session_id) / "log.ndjson").read_bytes().splitlines()
+        return [json.loads(line) for line in lines[1:]]
+
+    def log_event(self, session_id, event, after_messages=None):
+        """Put an event in a stored session's log: at its end, or after that many messages."""
+        path = self.session(session_id) / "log.ndjson"
+        lines = path.read_text().splitlines()
+        ends = [n + 1 for n, line in enumerate(lines) if '"type":"MessageAdded"' in line]
+        at = ends[after_messages - 1] if after_messages else len(lines)
+        lines.insert(at, json.dumps(encode_entry(LogEntry(event, time=timestamp()))))
+        path.write_text("\n".join(lines) + "\n")
 
     def transcript(self, session_id):
         lines = (self.session(session_id) / "transcript.jsonl").read_bytes().splitlines()

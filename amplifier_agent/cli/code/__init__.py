@@ -10,9 +10,9 @@ def main(argv: list[str], prog: str) -> int:
     raise_on_signals()
     flags = parse_flags(argv, prog)
     if flags.interactive:
-        from amplifier_agent.cli.code.interactive import converse
+        from amplifier_agent.cli.code.interactive import run_repl
 
-        return converse(flags)
-    from amplifier_agent.cli.code.headless import do_task
+        return run_repl(flags)
+    from amplifier_agent.cli.code.headless import run_task
 
-    return do_task(flags)
+    return run_task(flags)

@@ -8,12 +8,11 @@ from typing import NamedTuple
 from amplifier_agent.bundle.modes import find_mode, list_modes
 from amplifier_agent.bundle.skills import Skills
 from amplifier_agent.cli.code.repl import Repl
-from amplifier_agent.cli.code.settings import choose_provider, model_label
+from amplifier_agent.cli.code.settings import choose_provider
 from amplifier_agent.cli.formatting import format_usage
 from amplifier_agent.core.config import PROVIDER_NAMES, load_config
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.events import Progress
-from amplifier_agent.engine.turn import Turn
+from amplifier_agent.core.messages import Usage
 from amplifier_agent.environments.local import LocalEnvironment
 
 _KEYS = (
@@ -21,7 +20,7 @@ _KEYS = (
 )
 
 
-class Command(NamedTuple):
+class SlashCommand(NamedTuple):
     run: Callable[[Repl, list[str]], None]
     summary: str
     arguments: str = ""
@@ -29,8 +28,7 @@ class Command(NamedTuple):
 
 def skill_commands(repl: Repl) -> dict[str, str]:
     """Their descriptions, by names with the slash."""
-    request = repl.request
-    skills = Skills(request.config, request.cwd, request.env, lambda warning: None)
+    skills = Skills(repl.spec.config, repl.spec.cwd, repl.env, lambda warning: None)
     return {f"/{s.name}": s.description for s in skills if f"/{s.name}" not in COMMANDS}
 
 
@@ -53,64 +51,55 @@ def _list(repl: Repl, rows: dict[str, str]) -> None:
 
 
 def _model(repl: Repl, words: list[str]) -> None:
-    request = repl.request
     if words:
         names_provider = words[0].lower() in PROVIDER_NAMES
-        provider = words.pop(0).lower() if names_provider else request.config.provider.module
+        provider = words.pop(0).lower() if names_provider else repl.spec.config.provider.module
         if len(words) > 1:
             providers = f"The providers are: {', '.join(PROVIDER_NAMES)}."
             raise AgentError("argv_command", "Write /model [PROVIDER] [NAME].", providers)
-        config = load_config(repl.flags.config, request.env)
-        choice = choose_provider(provider, "".join(words), repl.flags, config, request.env)
-        request = request._replace(config=request.config._replace(provider=choice))
-    repl.screen.line(f"The model is {model_label(request)}.")
-    repl.request = request  # Only now that the provider is known to be set up.
+        config = load_config(repl.flags.config, repl.env)
+        repl.set_provider(choose_provider(provider, "".join(words), repl.flags, config, repl.env))
+    repl.screen.line(f"The model is {repl.model_label}.")
 
 
 def _mode(repl: Repl, words: list[str]) -> None:
-    request, name = repl.request, " ".join(words)
+    name = " ".join(words)
     if name.lower() in ("off", "none"):
-        repl.request = request._replace(mode=None)
+        repl.set_mode(None)
     elif name:
-        mode = find_mode(name, request.cwd, request.env, repl.view)
-        repl.request = request._replace(mode=mode.name)
+        repl.set_mode(find_mode(name, repl.spec.cwd, repl.env, repl.show).name)
     else:
-        modes = list_modes(request.cwd, request.env, repl.view)
+        modes = list_modes(repl.spec.cwd, repl.env, repl.show)
         _list(repl, {mode["name"]: mode["description"] for mode in modes})
-    active = repl.request.mode
-    repl.screen.line(f"The mode is {active}." if active else "No mode is on.")
+    repl.screen.line(f"The mode is {repl.spec.mode}." if repl.spec.mode else "No mode is on.")
 
 
 def _compact(repl: Repl, words: list[str]) -> None:
-    def drive(turn: Turn) -> str:
-        if not turn.compact():
-            turn.workshop.emit(Progress("The conversation is too short to gain from a summary."))
-        return ""
-
-    if repl.session_id:
-        repl.take_turn(None, drive)
+    if repl.session or repl.session_id:
+        repl.compact()
     else:
         repl.screen.line("There is no stored conversation to compact.")
 
 
 def _cost(repl: Repl, words: list[str]) -> None:
-    repl.screen.line(f"Since this program started: {format_usage(repl.spent)}")
+    usage = repl.session.usage if repl.session else Usage()
+    repl.screen.line(f"Since this program started: {format_usage(usage)}")
 
 
 def _undo(repl: Repl, words: list[str]) -> None:
     if repl.isolated:
         command = f"amplifier-agent sessions apply {repl.session_id or 'ID'} --undo"
         problem = "/undo is for edits made in place, not for a sandbox's or a twin's."
-        raise AgentError("argv_command", problem, f"`{command}` takes back what was applied.")
-    with closing(LocalEnvironment(repl.request.cwd, repl.request.env)) as environment:
-        outcomes = list(repl.changes.undo(environment))
+        raise AgentError("argv_command", problem, f"`{command}` undoes what was applied.")
+    with closing(LocalEnvironment(repl.spec.cwd, repl.env)) as environment:
+        outcomes = list(repl.undo.undo(environment))
     for path, refusal in outcomes:
         name = os.path.relpath(path, environment.cwd)
         if refusal:
             repl.screen.line(f"Left {name} alone: {refusal}.", "yellow")
         else:
             repl.screen.line(f"Undid the change to {name}.")
-            repl.news += f"The user undid your last changes to {name}. "
+            repl.pending_notes += f"The user undid your last changes to {name}. "
     if not outcomes:
         repl.screen.line("The last turn's file tools left nothing to undo.")
 
@@ -120,11 +109,11 @@ def _exit(repl: Repl, words: list[str]) -> None:
 
 
 COMMANDS = {
-    "/help": Command(_help, "Show this list."),
-    "/model": Command(_model, "Show the model, or change it.", "[PROVIDER] [NAME]"),
-    "/mode": Command(_mode, "List the modes, or change to one.", "[NAME|off]"),
-    "/compact": Command(_compact, "Summarise the conversation to make room."),
-    "/cost": Command(_cost, "Show the tokens and money spent."),
-    "/undo": Command(_undo, "Take back the last turn's file edits."),
-    "/exit": Command(_exit, "Leave. Ctrl-D does so too."),
+    "/help": SlashCommand(_help, "Show this list."),
+    "/model": SlashCommand(_model, "Show the model, or change it.", "[PROVIDER] [NAME]"),
+    "/mode": SlashCommand(_mode, "List the modes, or change to one.", "[NAME|off]"),
+    "/compact": SlashCommand(_compact, "Summarise the conversation to make room."),
+    "/cost": SlashCommand(_cost, "Show the tokens and money spent."),
+    "/undo": SlashCommand(_undo, "Undo the last turn's file edits."),
+    "/exit": SlashCommand(_exit, "Leave. Ctrl-D does so too."),
 }

@@ -46,9 +46,9 @@ def build_parser(prog: str) -> Parser:
     add("--max-cost", metavar="USD", type=_dollars, help="Stop once this much has been spent.")
 
     either = parser.add_mutually_exclusive_group().add_argument
-    latest = "Go on with this folder's latest session."
+    latest = "Continue this folder's latest session."
     either("--continue", dest="latest", action="store_true", help=latest)
-    either("--resume", metavar="ID", help="Go on with this session. The start of an id will do.")
+    either("--resume", metavar="ID", help="Continue this session. The start of an id will do.")
 
     add("--trajectory", metavar="PATH", help="Write the task's run to a new file, as ATIF v1.7.")
     add("--output-schema", metavar="FILE", help="Print only an answer that fits this JSON Schema.")

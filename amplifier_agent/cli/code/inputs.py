@@ -1,15 +1,15 @@
-"""The task and the pictures that a user hands over."""
+"""The task and the images that a user supplies."""
 
 import os
 import sys
 from argparse import Namespace
 from collections.abc import Mapping
 
+from amplifier_agent.app import SessionSpec
 from amplifier_agent.bundle.locations import SKILL_MARKER
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.messages import Image
 from amplifier_agent.core.paths import expand_user
-from amplifier_agent.engine.request import TurnRequest
 
 MAX_TASK_BYTES = 32 << 20
 
@@ -17,7 +17,9 @@ MAX_TASK_BYTES = 32 << 20
 def read_task(flags: Namespace) -> str:
     task = _read(flags.prompt_file) if flags.prompt is None else str(flags.prompt)
     if not task.strip():
-        remedy = "Give one with -p, --prompt-file or a pipe, or start in a terminal to converse."
+        remedy = (
+            "Give one with -p, --prompt-file or a pipe, or start in a terminal for a conversation."
+        )
         raise AgentError("argv_prompt_empty", "The task is empty.", remedy)
     return task.strip()
 
@@ -55,12 +57,12 @@ def read_image(path: str, env: Mapping[str, str]) -> Image:
         raise AgentError("argv_image_unreadable", f"Cannot attach {path}: {reason}.") from error
 
 
-def as_skill_call(text: str, request: TurnRequest) -> str | None:
+def as_skill_call(text: str, spec: SessionSpec, env: Mapping[str, str]) -> str | None:
     """What the engine takes for `/NAME ARGUMENTS`, if there is a skill of that name."""
     if not text.startswith("/"):
         return None
     from amplifier_agent.bundle.skills import Skills
 
     # The turn itself warns of skills that it cannot read.
-    skills = Skills(request.config, request.cwd, request.env, lambda warning: None)
+    skills = Skills(spec.config, spec.cwd, env, lambda warning: None)
     return f"{SKILL_MARKER} {text[1:]}" if skills.find(text.split()[0][1:]) else None

@@ -1,9 +1,11 @@
-"""From the flags and the surroundings to what all of a sitting's turns have in common."""
+"""From the flags and variables of `code` to a session spec."""
 
 import os
 from argparse import ArgumentTypeError, Namespace
 from collections.abc import Mapping
 
+from amplifier_agent.app import SessionSpec
+from amplifier_agent.cli.checked_flags import checked_options
 from amplifier_agent.cli.code.flags import positive_integer
 from amplifier_agent.core.config import (
     DEFAULT_PROVIDER,
@@ -15,9 +17,7 @@ from amplifier_agent.core.config import (
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import load_file
 from amplifier_agent.core.paths import user_home, working_directory
-from amplifier_agent.engine.request import TurnRequest
 from amplifier_agent.providers.auth.credentials import find_credential
-from amplifier_agent.providers.endpoint import resolve_endpoint
 from amplifier_agent.store.journal import NANO
 from amplifier_agent.store.session import SessionChoice
 from amplifier_agent.store.workspaces import workspace_name
@@ -26,23 +26,25 @@ from amplifier_agent.store.workspaces import workspace_name
 _GITHUB_TOKENS = ("GH_TOKEN", "GITHUB_TOKEN")
 
 
-def base_request(flags: Namespace) -> TurnRequest:
-    """A request that still lacks its prompt."""
-    env = {**_settings_file(os.environ), **os.environ}
+def variables() -> dict[str, str]:
+    return {**_settings_file(os.environ), **os.environ}
+
+
+def build_spec(flags: Namespace, env: Mapping[str, str]) -> SessionSpec:
     config = load_config(flags.config, env)
     cwd = working_directory(None, env)
-    usual = config.approval_mode or ("prompt" if flags.interactive else "yes")
-    session = _session(flags, workspace_name(None, cwd, env), env)
+    default_approval = config.approval_mode or ("prompt" if flags.interactive else "yes")
+    store = _session(flags, workspace_name(None, cwd, env), env)
     provider = choose_provider(flags.provider, flags.model, flags, config, env)
-    return TurnRequest(
-        None,
+    return SessionSpec(
         cwd,
-        env,
         config._replace(provider=provider),
-        "yes" if flags.yes else "no" if flags.no else usual,
-        session=session,
-        mode=flags.mode,
+        "yes" if flags.yes else "no" if flags.no else default_approval,
+        store,
+        flags.mode,
         max_cost=flags.max_cost,
+        detach_children=flags.interactive,
+        checks=checked_options(flags),
     )
 
 
@@ -53,7 +55,7 @@ def choose_provider(
     config: HostConfig,
     env: Mapping[str, str],
 ) -> ProviderChoice:
-    """Flags beat the config, which beats the ANTHROPIC_* variables."""
+    """In order of precedence: the flags, the config, the ANTHROPIC_* variables."""
     if not name and config.document.get("provider") is not None:
         name = config.provider.module
     if not name and flags.program == NANO:  # Its users never asked for another provider.
@@ -71,7 +73,7 @@ def choose_provider(
 
 
 def _configured(name: str, config: HostConfig) -> ProviderChoice:
-    named = [config.provider] * (config.document.get("provider") is not None)
+    named = [] if config.document.get("provider") is None else [config.provider]
     choices = (*named, *config.providers.values())
     return next((choice for choice in choices if choice.module == name), ProviderChoice(name))
 
@@ -90,11 +92,6 @@ def _first_with_credentials(config: HostConfig, env: Mapping[str, str]) -> Provi
         "The shortest way: export ANTHROPIC_API_KEY=... or, for a model on this machine, "
         "add --provider ollama --model NAME.",
     )
-
-
-def model_label(request: TurnRequest) -> str:
-    """Raises `AgentError` if the provider cannot be used."""
-    return resolve_endpoint(request.config.provider, request.env).origin
 
 
 def _max_tokens(env: Mapping[str, str]) -> int | None:

@@ -1,4 +1,4 @@
-"""A sign of life while the agent works."""
+"""The spinner that shows while the agent works."""
 
 import threading
 from collections.abc import Iterator
@@ -15,7 +15,6 @@ _DOING = {
     events.TextDelta: "Writing",
     events.ToolStarted: "Running",
     events.ToolCompleted: "Waiting",
-    events.FromAgent: "Delegating",
 }
 
 
@@ -27,16 +26,17 @@ class Spinner:
         self._doing = "Waiting"
         self._quiet = Stopwatch()
 
-    def __call__(self, event: events.Event) -> None:
-        self._doing = _DOING.get(type(event), self._doing)
-        if isinstance(event, events.TextDelta):
+    def __call__(self, entry: events.LogEntry) -> None:
+        self._doing = "Delegating" if entry.agent else _DOING.get(type(entry.event), self._doing)
+        if isinstance(entry.event, events.TextDelta) and not entry.agent:
             self._quiet = Stopwatch()
 
     @contextmanager
-    def turning(self) -> Iterator[None]:
+    def spinning(self) -> Iterator[None]:
         done, watch = threading.Event(), Stopwatch()
+        self._doing, self._quiet = "Waiting", Stopwatch()
 
-        def turn() -> None:
+        def spin() -> None:
             for frame in cycle(_FRAMES):
                 done.wait(0.1)
                 with self._screen.lock:
@@ -46,7 +46,7 @@ class Spinner:
                         self._screen.status(f"{frame} {self._doing} {watch.milliseconds // 1000}s")
 
         if self._screen.is_terminal:
-            threading.Thread(target=turn, daemon=True).start()
+            threading.Thread(target=spin, daemon=True).start()
         try:
             yield
         finally:

@@ -20,14 +20,14 @@ class View:
         self._out = out
         self._notes = notes
         self._brief = brief
-        self._running: set[str] = set()  # Calls' ids, less those that only wait for a sub-agent.
+        self._running: set[str] = set()  # Calls' ids, without those that only wait for a sub-agent.
         self._lone_call: ToolCall | None = None  # Its result needs no name.
 
-    def __call__(self, event: events.Event) -> None:
-        who = ""
-        if isinstance(event, events.FromAgent):
-            self._running.discard(event.call_id)
-            who, event = f"({event.agent}) ", event.event
+    def __call__(self, entry: events.LogEntry) -> None:
+        event, who = entry.event, ""
+        if entry.agent:
+            self._running.discard(entry.agent.call_id)
+            who = f"({entry.agent.name}) "
         match event:
             case events.TextDelta(text) if not who:
                 self._out.write(text)
@@ -84,8 +84,8 @@ class View:
         lines = result.text.strip().split("\n")
         count = f"({len(lines):,} lines) " if len(lines) > 1 else ""
         # A command says last how it went; the other tools begin with what matters.
-        telling = lines[-1] if result.tool_name == "bash" else lines[0]
-        self._out.row(f"  └ {label}{count}{telling.strip()}", style)
+        key_line = lines[-1] if result.tool_name == "bash" else lines[0]
+        self._out.row(f"  └ {label}{count}{key_line.strip()}", style)
 
     def _change(self, change: events.FileChange) -> None:
         from amplifier_agent.tools.changes import diff_of

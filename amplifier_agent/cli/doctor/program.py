@@ -102,9 +102,9 @@ def routing(env: Env) -> Findings:
 def approval(env: Env) -> Findings:
     from amplifier_agent.cli.selftest import run_selftest
 
-    if run_selftest("no") or run_selftest("prompt", lambda question: False):
+    if run_selftest("no") or run_selftest("prompt", answer=False):
         yield FAIL, "a declined call ran"
-    elif not run_selftest("prompt", lambda question: True):
+    elif not run_selftest("prompt", answer=True):
         yield FAIL, "an approved call did not run"
     else:
         yield OK, "in a trial turn, only an approved call ran"

@@ -20,17 +20,18 @@ def root(name: str, env: Env) -> Findings:
 
 
 def sessions(env: Env) -> Findings:
+    from amplifier_agent.core.events import LogEntry, MessageAdded
     from amplifier_agent.core.messages import user_message
     from amplifier_agent.store.session import StoredSession
 
     message = user_message("Is this kept?")
     with scratch("state", env) as folder:
-        written = StoredSession(folder, "new", lambda warning: None)
-        written.append(message)
-        written.close()
-        read = StoredSession(folder, "resume", lambda warning: None)
-        read.close()
-    if [found.text for found in read.messages] == [message.text]:
+        written, read = StoredSession(folder, "new"), StoredSession(folder, "resume")
+        with written.opened(lambda warning: None):
+            written.append(LogEntry(MessageAdded(message), 1))
+        with read.opened(lambda warning: None):
+            stored = read.history.messages
+    if stored == [message]:
         yield OK, "a trial session was written and read back"
     else:
         yield FAIL, "a trial session came back changed"

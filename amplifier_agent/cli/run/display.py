@@ -4,7 +4,7 @@ import sys
 from argparse import Namespace
 from contextlib import suppress
 
-from amplifier_agent.core.events import Emit
+from amplifier_agent.core.events import Listener
 from amplifier_agent.core.jsonio import Json, dumps, dumps_readable
 from amplifier_agent.core.text import one_line
 from amplifier_agent.protocol.events import JsonEventEncoder
@@ -12,11 +12,11 @@ from amplifier_agent.protocol.events import JsonEventEncoder
 _WIDTH = 200
 
 
-def make_display(flags: Namespace) -> Emit:
+def make_display(flags: Namespace) -> Listener:
     if flags.display == "ndjson":
         return JsonEventEncoder(_show_json, flags.session_id or "")
     if flags.quiet:
-        return lambda event: None
+        return lambda entry: None
     return JsonEventEncoder(
         _TextDisplay(flags.verbose or flags.debug, flags.debug), flags.session_id or ""
     )

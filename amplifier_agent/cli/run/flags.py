@@ -22,7 +22,7 @@ def build_parser(prog: str) -> Parser:
     add("prompt", nargs="?", metavar="PROMPT", help="What to do.")
     add("--prompt-file", metavar="PATH", help="Take the prompt from a UTF-8 file, verbatim.")
     add("--session-id", metavar="TEXT", help="Store the conversation under this id.")
-    flag("--resume", help="Go on with the conversation of --session-id.")
+    flag("--resume", help="Continue the conversation of --session-id.")
     flag("--fresh", help="Delete what is stored under --session-id first.")
     add("--bundle", help=argparse.SUPPRESS)
     add("--config", metavar="PATH", help="The host config, a JSON file.")

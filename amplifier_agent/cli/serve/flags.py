@@ -68,7 +68,9 @@ def settings_from(flags: Namespace, env: Mapping[str, str]) -> Settings:
     def given(flag: str | None, variable: str) -> str:
         return (flag or "").strip() or env.get(VARIABLE_PREFIX + variable, "").strip()
 
-    if CheckOptions().completed(env).is_checked:  # Whoever set them counts on their protection.
+    if (
+        CheckOptions().with_variables(env).is_checked
+    ):  # Whoever set them counts on their protection.
         message = "serve cannot do checked runs, which a variable asks for."
         remedy = "Unset AMPLIFIER_AGENT_SANDBOX, _TWIN, _CHECK and _GATE, or use `run`."
         raise AgentError("config_invalid_type", message, remedy)

@@ -131,17 +131,17 @@ def _local_time(stored: sessions.SessionInfo) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(stored.changed))
 
 
-def _chronicle(flags: Namespace) -> "Timeline":
-    from amplifier_agent.store.timeline import of_journal, of_session
+def _timeline(flags: Namespace) -> "Timeline":
+    from amplifier_agent.store.timeline import journal_timeline, session_timeline
 
     is_path = "/" in flags.id or (flags.id.endswith(".jsonl") and os.path.isfile(flags.id))
-    return of_journal(flags.id) if is_path else of_session(find(flags).folder)
+    return journal_timeline(flags.id) if is_path else session_timeline(find(flags).folder)
 
 
 def _show(flags: Namespace) -> None:
     from amplifier_agent.cli.sessions.prose import as_text
 
-    sys.stdout.write(as_text(_chronicle(flags)))
+    sys.stdout.write(as_text(_timeline(flags)))
 
 
 def _fork(flags: Namespace) -> None:
@@ -164,7 +164,7 @@ def _export(flags: Namespace) -> None:
     path = "" if to_stdout else check_destination("--output", flags.output, os.environ)
     name = flags.format or _FORMATS.get(os.path.splitext(path)[1].lower(), "atif")
     render = {"atif": as_atif, "markdown": as_markdown, "html": as_html}[name]
-    text = well_formed(render(_chronicle(flags)))
+    text = well_formed(render(_timeline(flags)))
     if to_stdout:
         sys.stdout.write(printable(text) if sys.stdout.isatty() else text)
     else:

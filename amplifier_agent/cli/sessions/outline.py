@@ -1,4 +1,4 @@
-"""A chronicle as nested sections, which the text, Markdown and HTML forms lay out."""
+"""A timeline as nested sections, which the text, Markdown and HTML forms lay out."""
 
 import difflib
 import json
@@ -40,19 +40,19 @@ class Section(NamedTuple):
         return ", ".join(filter(None, (took, self.usage and format_usage(self.usage))))
 
 
-def facts(chronicle: Timeline) -> dict[str, str]:
+def facts(timeline: Timeline) -> dict[str, str]:
     known = {
-        "Model": "/".join(filter(None, (chronicle.provider, chronicle.model))),
-        "Started": chronicle.started[:19].replace("T", " ") + " UTC" * bool(chronicle.started),
-        "State": chronicle.status.replace("_", " "),
-        "Usage": format_usage(chronicle.usage),
+        "Model": "/".join(filter(None, (timeline.provider, timeline.model))),
+        "Started": timeline.started[:19].replace("T", " ") + " UTC" * bool(timeline.started),
+        "State": timeline.status.replace("_", " "),
+        "Usage": format_usage(timeline.usage),
     }
     return {name: value for name, value in known.items() if value}
 
 
-def outline(chronicle: Timeline) -> list[Section]:
-    untold = dict(chronicle.agents)  # A sub-agent that was called again is told where it began.
-    return [_section(step, untold) for step in chronicle.steps]
+def outline(timeline: Timeline) -> list[Section]:
+    untold = dict(timeline.agents)  # A sub-agent that was called again is told where it began.
+    return [_section(step, untold) for step in timeline.steps]
 
 
 def _section(step: Step, untold: dict[str, Timeline]) -> Section:

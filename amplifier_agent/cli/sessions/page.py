@@ -15,10 +15,10 @@ _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _DIFF_CLASSES = {"+": "added", "-": "removed", "@": "quiet"}
 
 
-def as_html(chronicle: Timeline) -> str:
-    sections = outline(chronicle)
-    title = _escape(f"Session {chronicle.session_id}")
-    known = facts(chronicle).items()
+def as_html(timeline: Timeline) -> str:
+    sections = outline(timeline)
+    title = _escape(f"Session {timeline.session_id}")
+    known = facts(timeline).items()
     steps = (f'<div id="step-{n}">{_section(s)}</div>' for n, s in enumerate(sections, 1))
     parts = [
         '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',

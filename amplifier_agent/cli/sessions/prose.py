@@ -10,10 +10,10 @@ from amplifier_agent.store.timeline import Timeline
 _SHOWN_CHARACTERS = 600  # Of a tool's output in a terminal. An export has all of it.
 
 
-def as_text(chronicle: Timeline) -> str:
-    lines = [f"Session {chronicle.session_id}"]
-    lines += (f"{name}: {value}" for name, value in facts(chronicle).items())
-    for section in outline(chronicle):
+def as_text(timeline: Timeline) -> str:
+    lines = [f"Session {timeline.session_id}"]
+    lines += (f"{name}: {value}" for name, value in facts(timeline).items())
+    for section in outline(timeline):
         lines += ["", *_text(section, "")]
     return printable("\n".join(lines)) + "\n"
 
@@ -33,10 +33,10 @@ def _text(section: Section, indent: str) -> Iterator[str]:
             yield from _text(child, f"{indent}  ")
 
 
-def as_markdown(chronicle: Timeline) -> str:
-    parts = [f"# Session {_inline(chronicle.session_id)}"]
-    parts.append("\n".join(f"- {name}: {_inline(v)}" for name, v in facts(chronicle).items()))
-    for section in outline(chronicle):
+def as_markdown(timeline: Timeline) -> str:
+    parts = [f"# Session {_inline(timeline.session_id)}"]
+    parts.append("\n".join(f"- {name}: {_inline(v)}" for name, v in facts(timeline).items()))
+    for section in outline(timeline):
         parts += _markdown(section, 2)
     return printable("\n\n".join(parts)) + "\n"
 

@@ -1,52 +1,31 @@
-"""From the flags of `run` to a request for a turn."""
+"""From the flags of `run` to a prompt and a session spec."""
 
-import os
 import sys
 from argparse import Namespace
+from collections.abc import Mapping
 
-from amplifier_agent.core.cancel import CancelToken
+from amplifier_agent.app import SessionSpec
 from amplifier_agent.core.config import HostConfig, load_config
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.messages import user_message
 from amplifier_agent.core.paths import working_directory
-from amplifier_agent.engine.request import TurnRequest
 from amplifier_agent.protocol.version import protocol_version
 from amplifier_agent.store.session import SessionChoice, Start
 from amplifier_agent.store.workspaces import workspace_name
-from amplifier_agent.tools.base import Question
 
 MAX_PROMPT_BYTES = 32 << 20
 
 
-def build_request(flags: Namespace) -> TurnRequest:
-    env = dict(os.environ)
-    prompt = _prompt(flags)
+def build_spec(flags: Namespace, env: Mapping[str, str]) -> SessionSpec:
     config = load_config(flags.config, env)
     _check_protocol(flags.protocol_version, config)
     approval = _approval(flags, config)
     cwd = working_directory(flags.cwd, env)
     start: Start = "resume" if flags.resume else "fresh" if flags.fresh else "new"
-    cancel = CancelToken()
-
-    def ask(question: Question) -> bool:
-        from amplifier_agent.cli.prompting import ask_on_terminal
-
-        return ask_on_terminal(question, cancel)
-
-    return TurnRequest(
-        user_message(prompt),
-        cwd,
-        env,
-        config,
-        approval,
-        ask if sys.stdin.isatty() else None,
-        SessionChoice(workspace_name(flags.workspace, cwd, env), flags.session_id, start),
-        mode=flags.mode,
-        cancel=cancel,
-    )
+    store = SessionChoice(workspace_name(flags.workspace, cwd, env), flags.session_id, start)
+    return SessionSpec(cwd, config, approval, store, flags.mode)
 
 
-def _prompt(flags: Namespace) -> str:
+def read_prompt(flags: Namespace) -> str:
     if flags.prompt_file is None:
         return str(flags.prompt)
     if flags.prompt is not None:

@@ -1,0 +1,109 @@
+"""`open_session`: joins the engine, environments and checks. Every front end starts here."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from typing import Any
+
+from amplifier_agent.checks.options import CheckOptions
+from amplifier_agent.core.cancel import CancelToken
+from amplifier_agent.core.config import HostConfig, ProviderChoice
+from amplifier_agent.core.events import Listener
+from amplifier_agent.core.jsonio import Json
+from amplifier_agent.engine.approval import Approver
+from amplifier_agent.engine.event_log import EventLog
+from amplifier_agent.engine.hooks import Hook
+from amplifier_agent.engine.runtime import Runtime
+from amplifier_agent.engine.session import AgentSession
+from amplifier_agent.engine.spec import EngineSpec
+from amplifier_agent.store.session import SessionChoice
+from amplifier_agent.store.workspaces import workspaces_folder
+from amplifier_agent.tools.base import Tool
+
+
+@dataclass(frozen=True)
+class SessionSpec(EngineSpec):
+    """Plain data. Variables and callbacks stay out of it, so another process can open it too."""
+
+    checks: CheckOptions = field(default_factory=CheckOptions)
+    output_schema: Json | bool | None = None
+
+    def to_json(self) -> Json:
+        """Includes any key that the host config holds."""
+        return {name: _to_json(value) for name, value in vars(self).items()}
+
+    @staticmethod
+    def from_json(record: Json) -> "SessionSpec":
+        config = dict(record["config"])
+        config["provider"] = ProviderChoice(**config["provider"])
+        config["providers"] = {k: ProviderChoice(**v) for k, v in config["providers"].items()}
+        decoded: Json = {
+            "config": HostConfig(**_with_tuples(config)),
+            "store": record["store"] and SessionChoice(**record["store"]),
+            "max_cost": record["max_cost"] and Decimal(record["max_cost"]),
+            "checks": CheckOptions(**_with_tuples(record["checks"])),
+        }
+        return SessionSpec(**record | decoded)
+
+
+def open_session(
+    spec: SessionSpec,
+    env: Mapping[str, str],
+    listener: Listener = lambda entry: None,
+    *,
+    approver: Approver | None = None,
+    hooks: Sequence[Hook] = (),
+    tools: Sequence[Tool] = (),
+    secrets: Sequence[str] = (),
+    confirm_patch: Callable[[str, CancelToken], bool] | None = None,
+    cancel: CancelToken | None = None,
+) -> AgentSession:
+    """Raises `AgentError` if no turn could run, and has then changed no stored state.
+
+    `secrets` are redacted like the provider's key. `confirm_patch` is shown a sandbox's diff and
+    decides whether it is applied. `cancel` stops the opening itself, such as a twin's launch.
+    """
+    options = spec.checks.with_variables(env)
+    if options.isolates:
+        spec = replace(spec, outside_tools=spec.outside_tools and options.outside_tools)
+    hooks = list(hooks)
+    if spec.output_schema is not None:
+        from amplifier_agent.checks.output_schema import OutputSchemaHook
+
+        hooks.append(OutputSchemaHook(spec.output_schema))
+    _refuse_to_delete_half_applied(spec.store, env)
+    with ExitStack() as on_failure:
+        resources = on_failure.enter_context(ExitStack())
+        runtime = Runtime(spec, env, EventLog(listener), resources, approver, secrets)
+        if options.is_checked:
+            from amplifier_agent.checks.checked_run import CheckedRun
+
+            hooks.append(CheckedRun(runtime, options, confirm_patch, cancel or CancelToken()))
+        session = AgentSession(runtime, hooks, tools)
+        on_failure.pop_all()
+        return session
+
+
+def _refuse_to_delete_half_applied(store: SessionChoice | None, env: Mapping[str, str]) -> None:
+    if store and store.start == "fresh":
+        folder = f"{workspaces_folder(env)}/{store.workspace}/sessions/{store.id}"
+        if os.path.isdir(f"{folder}/patches"):
+            from amplifier_agent.environments.patches.patch import refuse_half_applied
+
+            refuse_half_applied(folder)
+
+
+def _to_json(value: Any) -> Any:
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, Mapping):
+        return {key: _to_json(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_to_json, value))
+    return str(value) if isinstance(value, Decimal) else value
+
+
+def _with_tuples(fields: Json) -> Json:
+    return {name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()}

@@ -1,0 +1,47 @@
+"""Hooks: the one way to intervene in a turn. Modes, checks and output schemas are hooks."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Literal
+
+from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.messages import ToolCall
+from amplifier_agent.engine.runtime import TurnContext
+from amplifier_agent.tools.base import ToolContext, ToolResult
+
+
+class Stop:
+    """The turn is about to end. A hook may change the reply, or accept the work despite a limit."""
+
+    def __init__(self, reply: str, limit: AgentError | None = None) -> None:
+        self.reply = reply
+        self.limit = limit  # If still set after the hooks, the turn fails with it.
+
+
+class Hook:
+    """Override what you need. A session calls its hooks in order."""
+
+    def for_turn(self, turn: TurnContext) -> AbstractContextManager[object]:
+        """Entered before a turn's first request, and left however the turn ends."""
+        return nullcontext()
+
+    def instructions(self) -> str:
+        """A section for the system prompt. Called once a turn, inside `for_turn`."""
+        return ""
+
+    def before_tool(self, call: ToolCall, context: ToolContext) -> Literal["ask"] | None:
+        """Raise `ToolError` to refuse the call, or return "ask" to require approval.
+
+        Called for sub-agents too, before approval, and on several threads for parallel calls.
+        """
+        return None
+
+    def after_tool(self, call: ToolCall, result: ToolResult) -> ToolResult:
+        """The result that the model gets for a call that ran. On the same thread."""
+        return result
+
+    def before_stop(self, stop: Stop) -> str | None:
+        """Return feedback to send the model back to work, or raise `AgentError` to fail the turn.
+
+        Called for the main agent only. After feedback the later hooks wait for the next stop.
+        """
+        return None

@@ -1,0 +1,84 @@
+"""Reading a session that has no log: one of release 1.0.0, or of Microsoft's engine.
+
+Such a session is spread over `transcript.jsonl`, `asides.jsonl` (the events between messages, each
+with the number of messages before it), `compaction.json`, `superseded.jsonl` and `agents/`.
+"""
+
+import os
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from amplifier_agent.core import events
+from amplifier_agent.core.events import LogEntry, Subagent
+from amplifier_agent.core.messages import Message, Usage
+from amplifier_agent.store.jsonl import read_jsonl
+from amplifier_agent.store.log import decode_entry
+from amplifier_agent.store.metadata import read_metadata, read_object
+from amplifier_agent.store.transcript import SUPERSEDED, decode_message, read_transcript
+
+
+def legacy_entries(folder: str) -> list[LogEntry]:
+    """The log that this session would have. Changes nothing on disk."""
+    entries = list(_superseded(folder))
+    if entries:
+        entries.append(LogEntry(events.HistoryReplaced(())))
+    entries += _with_subagents(folder, list(_conversation(folder)))
+    return [entry._replace(seq=seq) for seq, entry in enumerate(entries, 1)]
+
+
+def _superseded(folder: str) -> Iterator[LogEntry]:
+    with suppress(FileNotFoundError):
+        for record in read_jsonl(f"{folder}/{SUPERSEDED}"):
+            with suppress(ValueError):
+                message = decode_message(record)
+                yield LogEntry(events.MessageAdded(message), time=message.timestamp)
+
+
+def _conversation(folder: str) -> list[LogEntry]:
+    asides: dict[int, list[LogEntry]] = defaultdict(list)
+    with suppress(FileNotFoundError):
+        for record in read_jsonl(f"{folder}/asides.jsonl"):
+            if (entry := decode_entry(record)) and isinstance(record.get("position"), int):
+                asides[record["position"]].append(entry)
+    entries = []
+    for position, message in enumerate(read_transcript(folder)[0]):
+        entries += [*asides.pop(position, ()), *entries_for(message)]
+    entries += (entry for position in sorted(asides) for entry in asides[position])
+    if state := read_object(f"{folder}/compaction.json"):
+        for index in reversed(range(len(entries))):
+            if isinstance(event := entries[index].event, events.Compacted):
+                entries[index] = entries[index]._replace(event=replace(event, state=state))
+                break
+        else:  # Its sizes were not recorded, and exports leave it out.
+            entries.append(LogEntry(events.Compacted(0, 0, "", state)))
+    return entries
+
+
+def entries_for(message: Message) -> Iterator[LogEntry]:
+    """The events that a message implies, where only the message was stored."""
+    time = message.timestamp
+    if message.role == "assistant":
+        yield LogEntry(events.ModelCalled("", "", message.usage or Usage(cost=None), 0), time=time)
+    yield LogEntry(events.MessageAdded(message), time=time)
+    if message.role == "assistant" and not message.calls:
+        yield LogEntry(events.TurnEnded(message.text, Usage()), time=time)
+
+
+def _with_subagents(folder: str, entries: list[LogEntry]) -> Iterator[LogEntry]:
+    """A sub-agent's own entries go before the end of the task that they were written in."""
+    root = f"{folder}/agents"
+    ids = sorted(os.listdir(root)) if entries and os.path.isdir(root) else []
+    pending = {
+        id: deque(_conversation(f"{root}/{id}")) for id in ids if os.path.isdir(f"{root}/{id}")
+    }
+    for entry in entries:
+        if entry.agent and isinstance(entry.event, events.TurnEnded):
+            own = pending.get(entry.agent.id)
+            while own and own[0].time <= entry.time:
+                yield own.popleft()._replace(agent=entry.agent)
+        yield entry
+    for id, own in pending.items():
+        agent = Subagent(str(read_metadata(f"{root}/{id}").get("agent", "")), id, "")
+        yield from (entry._replace(agent=agent) for entry in own)
