@@ -1,4 +1,4 @@
-"""Imports run downward."""
+"""Imports run downward, with no cycles."""
 
 import ast
 import sys
@@ -20,6 +20,7 @@ LAYERS = [
     {"boot"},
     {"core"},
 ]
+ENTRY_POINTS = {PACKAGE / name for name in ("__init__.py", "__main__.py", "boot/launcher.py")}
 LAYER_OF = {package: number for number, layer in enumerate(LAYERS) for package in layer}
 
 
@@ -34,8 +35,8 @@ def imports(path):
 
 def test_each_package_imports_only_those_below_it():
     upward = []
-    for path in PACKAGE.glob("*/**/*.py"):
-        own = path.relative_to(PACKAGE).parts[0]
+    for path in set(PACKAGE.rglob("*.py")) - ENTRY_POINTS:
+        own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
         for name in imports(path):
             top, used, *_ = (*name.split("."), "")
             if top == "amplifier_agent" and LAYER_OF.get(used, len(LAYERS)) < LAYER_OF[own]:

@@ -18,39 +18,36 @@ class _MessageGroup(NamedTuple):
     """Stored messages that the client knows as one."""
 
     seqs: Sequence[int]
-    role: str
+    first: Message
     fingerprint: Hashable
 
 
 def reconcile_history(stored: History, sent: Sequence[Message]) -> list[int | Message]:
     """`sent`, with the sequence numbers of stored messages in place of those that it repeats."""
     unused: dict[Hashable, deque[Sequence[int]]] = defaultdict(deque)
-    question: Hashable = None  # Many replies read "Done.", and only their questions differ.
-    for seqs, role, fingerprint in _groups(stored):
-        question = fingerprint if role == "user" else question
-        unused[question if role == "assistant" else None, fingerprint].append(seqs)
     # A client that alternates between two histories sends the dropped messages again and again.
-    dropped: dict[Hashable, deque[Sequence[int]]] = defaultdict(deque)
-    for seq in sorted(stored.ever_dropped.difference(stored.order)):
-        if not stored.by_seq[seq].timestamp:
-            dropped[_fingerprint([stored.by_seq[seq]])].append([seq])
+    dropped = sorted(stored.ever_dropped.difference(stored.order))
+    for seqs in (stored.order, dropped):
+        question: Hashable = None  # Many replies read "Done.", and only their questions differ.
+        for group, first, fingerprint in _groups(stored, seqs):
+            question = fingerprint if first.role == "user" else question
+            is_our_reply = first.role == "assistant" and first.timestamp
+            unused[question if is_our_reply else None, fingerprint].append(group)
     merged: list[int | Message] = []
     question = None
     for message in sent:
         fingerprint = _fingerprint([message])
         question = fingerprint if message.role == "user" else question
-        found = unused[question if message.role == "assistant" else None, fingerprint]
-        found = found or dropped[fingerprint]
+        found = unused[question, fingerprint] or unused[None, fingerprint]
         merged += found.popleft() if found else [message]
     return merged
 
 
-def _groups(stored: History) -> Iterator[_MessageGroup]:
-    messages, start = stored.messages, 0
+def _groups(stored: History, seqs: Sequence[int]) -> Iterator[_MessageGroup]:
+    messages, start = [stored.by_seq[seq] for seq in seqs], 0
     for end in range(1, len(messages) + 1):
         if end == len(messages) or not _is_one_reply(messages[end - 1], messages[end]):
-            group = messages[start:end]
-            yield _MessageGroup(stored.order[start:end], group[0].role, _fingerprint(group))
+            yield _MessageGroup(seqs[start:end], messages[start], _fingerprint(messages[start:end]))
             start = end
 
 

@@ -67,7 +67,7 @@ def test_emit_sha_hashes_each_source(program):
     [
         ("python", "__init__.py", "import sys; sys.modules['_sqlite3'] = None"),
         ("program", "__init__.py", "import sys; sys.modules['fastjsonschema'] = None"),
-        ("bundle modules", "tools/apply_patch.py", "syntax error"),
+        ("bundle modules", "providers/adapters/gemini_generate_content.py", "syntax error"),
         ("bundle modules", "bundle/agents/builder.md", None),
         ("routing matrix", "bundle/manifest.py", "del manifest()['routing']['anthropic']['fast']"),
         ("approval", "engine/approval.py", "ApprovalPolicy.decide = lambda *_: ALLOW"),
