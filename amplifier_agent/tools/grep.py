@@ -15,9 +15,13 @@ SPEC = tool_spec(
     optional={
         "path": string(),
         "glob": string("Only such files, e.g. *.py"),
+        "type": string("e.g. py"),
         "output_mode": choice("content", "files_with_matches", "count"),
         "-i": boolean("Ignore case"),
+        "-A": integer(),
+        "-B": integer(),
         "-C": integer("Context lines"),
+        "multiline": boolean(),
         "head_limit": integer("Most results"),
     },
 )
@@ -30,12 +34,19 @@ def question(arguments: Json, context: ToolContext) -> Question | None:
 def run(arguments: Json, context: ToolContext) -> ToolResult:
     from amplifier_agent.tools.search.query import search
 
+    def context_lines(name: str) -> int:
+        return int(min(max(arguments.get(name) or arguments.get("-C", 0), 0), MAX_CONTEXT_LINES))
+
     query = {
         "mode": arguments.get("output_mode", "content"),
         "pattern": arguments["pattern"],
         "glob": unescape_invalid_utf8(arguments.get("glob", "")),
         "ignore_case": arguments.get("-i", False),
-        "context": min(max(arguments.get("-C", 0), 0), MAX_CONTEXT_LINES),
+        "type": arguments.get("type", ""),
+        "multiline": arguments.get("multiline", False),
+        "context": context_lines("-C"),
+        "before": context_lines("-B"),
+        "after": context_lines("-A"),
         "limit": max(arguments.get("head_limit", 0), 0) or DEFAULT_RESULTS,
     }
     return search(query, arguments.get("path") or ".", context)

@@ -61,6 +61,15 @@ def test_grep(project, answers):
             "[More follows these 1. Narrow pattern, path or glob, or raise head_limit.]",
         ),
         (grep("absent"), "No matches."),
+        (grep("four", **{"-A": 1}), "src/b.ts:4:four\nsrc/b.ts-5-five"),
+        (grep("two", **{"-B": 3}), "src/b.ts-1-one\nsrc/b.ts:2:two"),
+        (grep("import", type="Python", output_mode="count"), "a.py:1\nsrc/[id]/c.py:1"),
+        (grep("import", type="ts", glob="a*"), "No matches."),
+        (
+            grep(r"^two\n.*?four$", multiline=True),
+            "src/b.ts:2:two\nsrc/b.ts:3:Import\nsrc/b.ts:4:four",
+        ),
+        (grep(r"os\nx = 1\n", multiline=True), "a.py:1:import os\na.py:2:x = 1"),
     ]
     assert answers(*(call for call, _ in cases)) == [expected for _, expected in cases]
 
@@ -139,31 +148,84 @@ def test_nothing_outside_is_read_without_approval(program, answers):
     assert answers(grep("words", path="folder")) == [f"{outside}/secret.txt:1:hidden words"]
 
 
+PATTERNS = r"""^alpha (?i)init|key a\.b$ (?i:alpha)12 é字(?!a) -x (12)*alpha \d\s (a.b|12)+
+\bkey ^$ ^.{3}$ (12|)-x (\w)\1 [^\x00-\x7f]12 (?<=12)alpha [j-l]ey 12\B É ^\W+$ 12.-x
+\balpha\b b\Z""".split()  # noqa: SIM905
+
+
+@pytest.fixture
+def path_with(program, tmp_path):
+    """A PATH whose only programs are Python and, if given, this script as `rg`."""
+
+    def make(name, script=None):
+        folder = tmp_path / name
+        folder.mkdir()
+        (folder / "python3").symlink_to(sys.executable)
+        if script:
+            program.write(folder / "rg", f"#!/bin/sh\n{script}\n").chmod(0o755)
+        return {"PATH": str(folder)}
+
+    return make
+
+
 @pytest.mark.parametrize("seed", range(2))
-def test_rg_changes_no_result(program, answers, tmp_path, seed):
+def test_rg_and_workers_change_no_result(program, answers, tmp_path, path_with, seed):
     rng = random.Random(seed)
     words = ["alpha", "ALPHA", "\u0130nit", "in\u0131t", "\u212aey", "é字", "a.b", "12", " ", "\0"]
-    words += ["\n", "\r\n", "\ufeff", "\udce9", "-x"]
-    for name in ["-", "--help", "new\nline", *(f"{n % 7}/{n}" for n in range(300))]:
-        text = "".join(rng.choices(words, k=rng.randint(0, 6)))
+    words += ["\n", "\r\n", "\ufeff", "\udce9", "-x", "key", "é", "\u0663"]
+    texts = {}
+    for name in ["-", "--help", "new\nline", *(f"{n % 7}/{n}" for n in range(700))]:
+        texts[name] = "".join(rng.choices(words, k=rng.randint(0, 6)))
+    texts["late-nul"] = "." * 9000 + "\n\0\nalpha\n"
+    texts[".gitignore"] = "{1,2}\n[[:digit:]]0\n"  # rg reads both lines differently from git.
+    for name, text in texts.items():
         program.write(name, text.encode(errors="surrogateescape"))
+    flags = re.IGNORECASE if seed else 0
+    options = {"-i": bool(seed), "output_mode": "files_with_matches", "head_limit": 1000}
+
+    def expected(pattern):
+        for name in sorted(texts, key=lambda name: name.split("/")):
+            text = texts[name].removeprefix("\ufeff").replace("\r\n", "\n")
+            lines = text.removesuffix("\n").split("\n") if text else []
+            is_skipped = "\0" in text[:8192] or re.search(r"/\d0$", name)
+            if not is_skipped and any(re.search(pattern, line, flags) for line in lines):
+                yield name
+
     log = tmp_path / "log"
-    script = f'#!/bin/sh\n{need("rg")} "$@"; status=$?; echo $status >>{log}; exit $status\n'
-    program.write(tmp_path / "with" / "rg", script).chmod(0o755)
-    program.write(tmp_path / "broken" / "rg", "#!/bin/sh\nexit 2\n").chmod(0o755)
-    (tmp_path / "links").mkdir()
-    (tmp_path / "links" / "python3").symlink_to(sys.executable)
-    patterns = ["^alpha", "(?i)init|key", r"a\.b$", "(?i:alpha)12", "é字(?!a)", "-x", "(12)*alpha"]
-    patterns += [r"\d\s", "(a.b|12)+"]
-    searches = [grep(pattern, **{"-C": seed, "-i": bool(seed)}) for pattern in patterns]
-    plain, fast, broken = (
-        answers(*searches, env={"PATH": f"{tmp_path / folder}:{tmp_path / 'links'}"})
-        for folder in ("without", "with", "broken")
-    )
-    assert plain == fast == broken
-    assert "No matches." not in plain
-    # It is not asked where a pattern has no plain text, or only some whose case is in doubt.
-    assert log.read_text().split() == ["0"] * (7 - seed)
+    real = f'{need("rg")} "$@" 2>>{log}; echo ran >>{log}'
+    for name, script, patterns in [
+        ("real", real, PATTERNS),
+        ("none", None, PATTERNS[:5]),
+        ("broken", "exit 2", PATTERNS[:2]),
+    ]:
+        searches = [grep(pattern, **options) for pattern in patterns]
+        results = answers(*searches, env=path_with(name, script))
+        for pattern, result in zip(patterns, results, strict=True):
+            assert result.startswith("\n".join(expected(pattern)) or "No matches."), pattern
+            assert "No matches." in result or result == "\n".join(expected(pattern)), pattern
+    assert log.read_text().split() == ["ran"] * len(PATTERNS)
+
+
+def test_rg_is_stopped_at_a_gitignore_that_is_not_a_file(program, answers, path_with):
+    for n in range(300):
+        program.write(f"a/{n}", "word" if n == 7 else "")
+    program.write("z/file", "")
+    os.mkfifo(program.project / "pipe")
+    (program.project / "z/.gitignore").symlink_to("../pipe")
+
+    assert answers(grep("word"), env=path_with("real", f'exec {need("rg")} "$@"')) == ["a/7:1:word"]
+
+
+def test_context_is_right_across_the_blocks_of_a_large_file(program, answers):
+    rng = random.Random(5)
+    lines = [f"{'hit' if rng.random() < 0.1 else 'no'} {'.' * 20_000}" for _ in range(100)]
+    program.write("big", "\n".join(lines))
+    argv = [need("grep"), "-Hn", "-B3", "-A2", "hit", "big"]
+    theirs = subprocess.check_output(argv, cwd=program.project, text=True)
+
+    (ours,) = answers(grep("hit", **{"-B": 3, "-A": 2}))
+
+    assert ours.replace(".", "") == theirs.replace(".", "").rstrip("\n")
 
 
 def test_a_runaway_pattern_stops_with_what_was_found(program):

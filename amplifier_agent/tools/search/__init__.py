@@ -10,7 +10,8 @@ The one argument is a query in JSON:
     glob         which files
     limit        the most results
     seconds      when to stop and answer with what has been found
-    pattern, ignore_case, context    as for grep
+    pattern, ignore_case, multiline, type    as for grep
+    context, before, after                   lines around a match; the last two take precedence
 
 The answer, on stdout, is `{"text": ..., "failed": ...}`.
 """
@@ -58,15 +59,17 @@ def _search(query: dict[str, Any], report: SearchReport) -> None:
         from amplifier_agent.tools.search.contents import search_contents
 
         search_contents(query, walk, report)
-    if walk.ignored and not report.results:
+    if walk.saw_gitignore and not report.results:
         report.note("What .gitignore excludes was skipped. To search such a folder, name it.")
-    if walk.unreadable:
-        report.note(f"Could not read {len(walk.unreadable):,}, such as {walk.unreadable[0]}.")
+    # How far the walk ran ahead of a search that stopped early must not show.
+    if unreadable := report.unreadable + ([] if report.is_full else walk.unreadable):
+        report.note(f"Could not read {len(unreadable):,}, such as {unreadable[0]}.")
 
 
 def _list_names(pattern: str, walk: FileWalker, report: SearchReport) -> None:
     glob = Glob(pattern)
-    found = (name for name in walk.files(glob.depth, links=True) if glob.matches(name))
+    files = (file for file in walk.files(glob.depth, links=True) if walk.includes(file))
+    found = filter(glob.matches, (walk.name(path) for path, _ in files))
     try:
         for name in found:
             report.add(walk.prefix + name)

@@ -10,7 +10,7 @@ MAX_PATTERN_CHARACTERS = 4000
 
 def search(query: Json, path: str, context: ToolContext) -> ToolResult:
     environment = context.environment
-    if max(len(query.get(key, "")) for key in ("pattern", "glob")) > MAX_PATTERN_CHARACTERS:
+    if max(len(query.get(key, "")) for key in ("pattern", "glob", "type")) > MAX_PATTERN_CHARACTERS:
         raise ToolError(f"A pattern may have {MAX_PATTERN_CHARACTERS:,} characters. Split it up.")
     if not (entry := environment.info(path)):
         raise ToolError(f"There is no file or folder {path}.")

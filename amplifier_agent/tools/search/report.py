@@ -15,7 +15,9 @@ class SearchReport:
     def __init__(self, limit: int) -> None:
         self.rows: list[str] = []
         self.results = 0
+        self.is_full = False
         self.limit = limit
+        self.unreadable: list[str] = []  # Files; the walker lists the folders.
         self._room = MAX_CHARACTERS
 
     def add(self, row: str, is_result: bool = True) -> None:

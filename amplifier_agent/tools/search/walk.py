@@ -1,10 +1,14 @@
 """The files of a folder that a search looks at, in the order of their names."""
 
 import os
+import stat
 from collections.abc import Iterator
+from contextlib import suppress
 from operator import attrgetter
 
 from amplifier_agent.core.gitignore import Rules, is_ignored, rules_in
+
+WalkedFile = tuple[str, list[Rules]]  # An absolute path, and the rules of its folder.
 
 
 class FileWalker:
@@ -15,32 +19,42 @@ class FileWalker:
         self.folder = os.path.join(os.path.dirname(root) if self.only_file else root, "")
         self._cwd = os.path.join(cwd, "")
         self.prefix = self.folder.removeprefix(self._cwd)  # Goes before a name that is shown.
-        self.ignored = 0
+        self.saw_gitignore = False
+        self.saw_special_gitignore = False  # One that is not a regular file.
         self.unreadable: list[str] = []
 
-    def files(self, depth: int | None = None, links: bool = False) -> Iterator[str]:
-        """Paths relative to `folder`."""
+    def files(self, depth: int | None = None, links: bool = False) -> Iterator[WalkedFile]:
+        """The files outside ignored folders. `includes` has yet to check each one."""
         if self.only_file:
-            yield self.only_file
+            yield self.folder + self.only_file, []
             return
-        skip = len(self.folder)
         stack = [self._enter(self.folder, self._rules_from_above())]
         while stack:
             entries, rules = stack[-1]
             for entry in entries:
-                is_folder = entry.is_dir(follow_symlinks=False)
-                if entry.name == ".git":
-                    continue
-                if rules and is_ignored(rules, entry.path, entry.name, is_folder):
-                    self.ignored += 1
-                elif is_folder:
-                    if depth is None or len(stack) <= depth:
-                        stack.append(self._enter(f"{entry.path}/", rules))
-                        break
-                elif entry.is_file(follow_symlinks=False) or (links and entry.is_symlink()):
-                    yield entry.path[skip:]
+                if entry.is_file(follow_symlinks=False) or (links and entry.is_symlink()):
+                    yield entry.path, rules
+                elif (
+                    entry.is_dir(follow_symlinks=False)
+                    and (depth is None or len(stack) <= depth)
+                    and self.includes((entry.path, rules), is_folder=True)
+                ):
+                    stack.append(self._enter(f"{entry.path}/", rules))
+                    break
             else:
                 stack.pop()
+
+    def includes(self, file: WalkedFile, is_folder: bool = False) -> bool:
+        """Separate from `files`, since most files can be ruled out more cheaply."""
+        path, rules = file
+        name = path.rpartition("/")[2]
+        return bool(self.only_file) or not (
+            name == ".git" or is_ignored(rules, path, name, is_folder)
+        )
+
+    def name(self, path: str) -> str:
+        """Relative to `folder`."""
+        return path[len(self.folder) :]
 
     def _enter(
         self, folder: str, rules: list[Rules]
@@ -53,8 +67,15 @@ class FileWalker:
             entries = []
         names = {entry.name for entry in entries}
         if ".git" in names or ".gitignore" in names:
-            rules = rules_in(folder, rules, ".git" in names)
+            rules = self._rules_in(folder, rules, ".git" in names)
         return iter(entries), rules
+
+    def _rules_in(self, folder: str, outer: list[Rules], is_repository: bool) -> list[Rules]:
+        with suppress(OSError):
+            is_regular = stat.S_ISREG(os.lstat(f"{folder}.gitignore").st_mode)
+            self.saw_gitignore |= is_regular
+            self.saw_special_gitignore |= not is_regular
+        return rules_in(folder, outer, is_repository)
 
     def _rules_from_above(self) -> list[Rules]:
         """From the top of the repository down or, without one, from the working directory."""
@@ -66,7 +87,7 @@ class FileWalker:
         top = tops[-1] if tops else chain.index(self._cwd)
         rules: list[Rules] = []
         for n in range(top, len(chain) - 1):
-            rules = rules_in(chain[n], rules, n in tops)
+            rules = self._rules_in(chain[n], rules, n in tops)
             if is_ignored(rules, chain[n + 1][:-1], names[n + 1], True):
                 rules = []  # An ignored folder that is named explicitly is searched.
         return rules

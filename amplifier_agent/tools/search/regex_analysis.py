@@ -1,0 +1,131 @@
+"""Cheaper tests that every line which matches a regular expression also passes.
+
+Only `re`'s own parser is sure to read a pattern as `re` does. It is private, though, so any
+exception from it means "no such test", which costs nothing but speed.
+"""
+
+import re
+import sys
+from importlib import import_module
+from typing import Any
+
+_MIN_LENGTH = 2
+_MAX_CHOICES = 50
+_MAX_COUNT = 20  # Of a repetition that rg is asked to count.
+_REPEATS = ("MAX_REPEAT", "MIN_REPEAT", "POSSESSIVE_REPEAT")
+_ONE_CHARACTER = ("LITERAL", "NOT_LITERAL", "ANY", "IN")
+_NON_ASCII = r"\x80-\xff"
+# To Python, these are further cases of ASCII letters.
+_OTHER_CASES = {"i": "\u0130\u0131", "k": "\u212a", "s": "\u017f"}
+
+
+def _internal(name: str, before_3_11: str) -> Any:
+    return import_module(name if sys.version_info >= (3, 11) else before_3_11)
+
+
+def required_literals(regex: re.Pattern[str]) -> list[str]:
+    """Texts of which a match contains at least one. Empty if none is selective enough."""
+    try:
+        items = _internal("re._parser", "sre_parse").parse(regex.pattern)
+        return _of_sequence(items, bool(regex.flags & re.IGNORECASE))
+    except Exception:
+        return []
+
+
+def ripgrep_pattern(regex: re.Pattern[str], multiline: bool) -> str:
+    """A pattern on bytes that matches each line which `regex` does, and perhaps more; or ""."""
+    source = "|".join(map(re.escape, required_literals(regex))) if multiline else regex.pattern
+    try:
+        pattern = _translate(_internal("re._parser", "sre_parse").parse(source), regex.flags)
+    except Exception:
+        return ""
+    return pattern and f"(?-u){pattern}"
+
+
+def _of_sequence(items: Any, ignore_case: bool) -> list[str]:
+    candidates, run = [], ""
+    for operation, value in items:
+        kind = operation.name
+        if kind == "LITERAL" and chr(value).isprintable() and (value < 128 or not ignore_case):
+            run += chr(value)
+            continue
+        candidates.append([run])
+        run = ""
+        if kind == "SUBPATTERN" and not value[1]:  # A group that adds no flags.
+            candidates.append(_of_sequence(value[3], ignore_case))
+        elif kind in _REPEATS and value[0]:
+            candidates.append(_of_sequence(value[2], ignore_case))
+        elif kind == "BRANCH":
+            branches = [_of_sequence(branch, ignore_case) for branch in value[1]]
+            if all(branches):
+                candidates.append([text for branch in branches for text in branch])
+    best = max([*candidates, [run]], key=_selectivity)
+    return best if _selectivity(best) >= _MIN_LENGTH else []
+
+
+def _selectivity(choices: list[str]) -> int:
+    return min(map(len, choices)) if 0 < len(choices) <= _MAX_CHOICES else 0
+
+
+def _translate(items: Any, flags: int) -> str:
+    pieces = []
+    for index, (operation, value) in enumerate(items):
+        kind = operation.name
+        if kind in _ONE_CHARACTER:
+            pieces.append(_character(items[index : index + 1], flags))
+        elif kind == "SUBPATTERN":
+            pieces.append(_translate(value[3], (flags | value[1]) & ~value[2]))
+        elif kind == "BRANCH":
+            branches = [_translate(branch, flags) for branch in value[1]]
+            pieces.append(f"(?:{'|'.join(branches)})" if all(branches) else _optional(branches))
+        elif kind in _REPEATS:
+            least, most, inner = value
+            count = f"{{{min(least, _MAX_COUNT)},{most if most <= _MAX_COUNT else ''}}}"
+            pieces.append(f"(?:{body}){count}" if (body := _translate(inner, flags)) else "")
+        elif kind == "AT":
+            pieces.append(_anchor(value.name, items[max(index - 1, 0) : index + 2], flags))
+        elif kind not in ("ASSERT", "ASSERT_NOT"):  # A backreference, for example.
+            pieces.append(".*")
+    return "".join(pieces)
+
+
+def _optional(branches: list[str]) -> str:
+    return f"(?:{'|'.join(filter(None, branches))})?" if any(branches) else ""
+
+
+def _anchor(name: str, neighbors: Any, flags: int) -> str:
+    if name.startswith("AT_BEGINNING"):
+        return r"^(?:\xef\xbb\xbf)?"
+    if name.startswith("AT_END"):
+        return r"\r?$"
+    # Beside an ASCII letter, a word boundary in Unicode is one in ASCII too.
+    letters = (chr(value) for operation, value in neighbors if operation.name == "LITERAL")
+    unsure = _OTHER_CASES if flags & re.IGNORECASE else ()
+    is_sure = any(c.isascii() and c.isalnum() and c.lower() not in unsure for c in letters)
+    return r"\b" if name == "AT_BOUNDARY" and is_sure else ""
+
+
+def _character(item: Any, flags: int) -> str:
+    """Exact for ASCII. Beyond it, most classes are widened to any character."""
+    ((operation, value),) = item
+    ignore_case = flags & re.IGNORECASE
+    if operation.name == "LITERAL" and not ignore_case:
+        return _escaped(chr(value))
+    matches = _internal("re._compiler", "sre_compile").compile(item, flags).match
+    members = "".join(c for c in map(chr, range(128)) if c != "\n" and matches(c))
+    choices = [f"[{_escaped(members)}]"] if members else []
+    parts = value if operation.name == "IN" else item
+    if all(
+        kind.name in ("LITERAL", "RANGE") and (part if kind.name == "LITERAL" else part[1]) < 128
+        for kind, part in parts
+    ):
+        if others := "".join(_OTHER_CASES.get(c, "") for c in members if ignore_case):
+            # As one class, so that rg still finds the literal text in the pattern.
+            return f"(?u:[{_escaped(members)}{others}])"
+    else:
+        choices.append(f"[{_NON_ASCII}]{{1,4}}")
+    return f"(?:{'|'.join(choices)})" if choices else ""
+
+
+def _escaped(text: str) -> str:
+    return "".join(f"\\x{byte:02x}" for byte in text.encode(errors="surrogateescape"))
