@@ -3,7 +3,7 @@
 import fcntl
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 StrPath = str | os.PathLike[str]
@@ -18,9 +18,16 @@ def make_private_folder(path: StrPath) -> None:
 
 
 def write_atomic(
-    path: StrPath, data: bytes, mode: int | None = 0o600, owner: tuple[int, int] | None = None
+    path: StrPath,
+    data: bytes,
+    mode: int | None = 0o600,
+    owner: tuple[int, int] | None = None,
+    prepare: Callable[[int], None] | None = None,
 ) -> None:
-    """Replace `path` by a rename. With `mode=None` the umask decides who may read it."""
+    """Replace `path` by a rename. With `mode=None` the umask decides who may read it.
+
+    `prepare` gets the descriptor of the new file, just before the rename.
+    """
     temporary = os.path.join(os.path.dirname(path), f".amplifier-{os.urandom(6).hex()}.tmp")
     try:
         fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if mode else 0o666)
@@ -32,6 +39,8 @@ def write_atomic(
                     os.fchown(fd, *owner)
             if mode is not None:
                 os.fchmod(fd, mode)
+            if prepare:
+                prepare(fd)
             os.fsync(fd)
         os.replace(temporary, path)
     except BaseException as error:

@@ -3,9 +3,10 @@
 import errno
 import os
 import stat
+import sys
 import threading
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from amplifier_agent.core.cancel import CancelToken
@@ -27,6 +28,8 @@ UNATTENDED = {
     "PAGER": "cat",
     "GIT_PAGER": "cat",
 }
+# Errors that mean that no new file can take a file's place with all its metadata.
+_CANNOT_REPLACE = (errno.EBUSY, errno.EACCES, errno.EPERM, errno.EROFS, errno.EINVAL, errno.ENOTSUP)
 
 
 class LocalEnvironment:
@@ -96,10 +99,10 @@ class LocalEnvironment:
             raise OSError(errno.EACCES, "The file is read-only", path)
         if old.st_nlink == 1:
             try:
-                write_atomic(target, data, stat.S_IMODE(old.st_mode), (old.st_uid, old.st_gid))
+                write_atomic(target, data, prepare=partial(_copy_metadata, target, old))
                 return
             except OSError as error:
-                if error.errno not in (errno.EBUSY, errno.EACCES, errno.EPERM, errno.EROFS):
+                if error.errno not in _CANNOT_REPLACE:
                     raise
         _overwrite(target, data, old.st_size)
 
@@ -141,8 +144,30 @@ class LocalEnvironment:
         return path
 
 
+def _copy_metadata(path: str, old: os.stat_result, fd: int) -> None:
+    """Give the new file `fd` the owner, mode, ACL and extended attributes of `path`."""
+    new = os.fstat(fd)
+    if (new.st_uid, new.st_gid) != (old.st_uid, old.st_gid):
+        os.fchown(fd, old.st_uid, old.st_gid)
+    if sys.platform == "linux":  # Python has no access to them elsewhere.
+        wanted, inherited = _attributes(path), _attributes(fd)
+        for name in inherited.keys() - wanted.keys():  # Such as the folder's default ACL.
+            os.removexattr(fd, name)
+        for name, value in wanted.items() - inherited.items():
+            os.setxattr(fd, name, value)
+    os.fchmod(fd, stat.S_IMODE(old.st_mode))
+
+
+def _attributes(file: str | int) -> dict[str, bytes]:
+    try:
+        names = os.listxattr(file)
+    except OSError:  # The file system has none.
+        return {}
+    return {name: os.getxattr(file, name) for name in names}
+
+
 def _overwrite(path: str, data: bytes, old_size: int) -> None:
-    """For a file that a rename cannot replace: hard-linked, mounted, or in a read-only folder."""
+    """For a file that a rename cannot replace: hard-linked, mounted or another user's, say."""
     with open(path, "r+b") as file:
         try:
             # Growing comes first, so that a full disk fails before any old byte is touched.

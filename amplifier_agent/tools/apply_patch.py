@@ -7,7 +7,7 @@ from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.text import well_formed
 from amplifier_agent.tools.arguments import choice, define_tool, string, tool_spec
 from amplifier_agent.tools.base import Question, ToolContext, ToolError, ToolResult
-from amplifier_agent.tools.changes import Rewrite, apply_change, question_to_change
+from amplifier_agent.tools.changes import FileEdit, apply_change, question_to_change
 from amplifier_agent.tools.text_file import TextFile, require_text
 
 SPEC = tool_spec(
@@ -20,11 +20,11 @@ SPEC = tool_spec(
 
 
 def question(arguments: Json, context: ToolContext) -> Question:
-    return question_to_change("apply_patch", arguments["path"], _rewrite(arguments), context)
+    return question_to_change("apply_patch", _edit(arguments), context)
 
 
 def run(arguments: Json, context: ToolContext) -> ToolResult:
-    result = apply_change(arguments["path"], _rewrite(arguments), context)
+    result = apply_change(_edit(arguments), context)
     before = result.change and result.change.before
     if before and arguments["type"] == "update_file" and _misindented(arguments["diff"], before):
         warning = "The diff is indented differently from the file, so check the new lines."
@@ -41,9 +41,23 @@ def _misindented(diff: str, data: bytes) -> bool:
     return bool(lines.difference(map(str.rstrip, file.text.split("\n"))))
 
 
-def _rewrite(arguments: Json) -> Rewrite:
-    action = {"create_file": create, "update_file": update, "delete_file": delete}
-    return partial(action[arguments["type"]], arguments["path"], arguments.get("diff", ""))
+def _edit(arguments: Json) -> FileEdit:
+    path, diff = arguments["path"], arguments.get("diff", "")
+    if arguments["type"] == "create_file":
+        return FileEdit(path, partial(create, path, diff))
+    if arguments["type"] == "delete_file":
+        return FileEdit(path, lambda data: None, must_exist=True)
+    keeps_changes = partial(_removes_only_quoted_lines, diff)
+    return FileEdit(path, partial(update, path, diff), keeps_changes, must_exist=True)
+
+
+def _removes_only_quoted_lines(diff: str, data: bytes) -> bool:
+    """A line that matches only loosely may have been reindented by someone else."""
+    from amplifier_agent.tools.patch.parser import parse
+
+    file = TextFile(data)
+    removed = (line for hunk in parse(diff) for mark, line in hunk.rows if mark == "-")
+    return set(map(file.unescaped, removed)) <= set(file.text.split("\n"))
 
 
 def create(path: str, diff: str, data: bytes | None) -> bytes:
@@ -65,16 +79,11 @@ def update(path: str, diff: str, data: bytes | None) -> bytes:
     from amplifier_agent.tools.patch.applying import patched
     from amplifier_agent.tools.patch.parser import parse
 
-    data = require_text(path, data)
+    data = require_text(path, data or b"")
     hunks = parse(diff)
     if all(mark == " " for hunk in hunks for mark, _ in hunk.rows):
         raise ToolError("The diff changes nothing: it has no line that starts with - or +.")
     return patched(data, hunks)
-
-
-def delete(path: str, diff: str, data: bytes | None) -> None:
-    if data is None:
-        raise ToolError(f"There is no file {path} to delete.")
 
 
 TOOL = define_tool(SPEC, run, question, kind="edit")

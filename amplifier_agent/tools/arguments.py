@@ -10,6 +10,7 @@ from typing import Any
 
 from amplifier_agent.core.jsonio import Json, loads
 from amplifier_agent.core.messages import ToolSpec
+from amplifier_agent.core.text import one_line
 from amplifier_agent.environments.base import Environment
 from amplifier_agent.tools.base import Question, Tool, ToolContext, ToolError, ToolKind, ToolResult
 from amplifier_agent.tools.invalid_utf8 import unescape_invalid_utf8
@@ -61,7 +62,11 @@ def define_tool(
         return _unescape_paths(fit_arguments(spec, given), context.environment)
 
     def run_fitted(given: Json, context: ToolContext) -> ToolResult:
-        return run(fitted(given, context), context)
+        result = run(fitted(given, context), context)
+        if ignored := _ignored(spec, given):
+            note = f"[Ignored, as {spec.name} has no such argument: {one_line(ignored, 200)}]"
+            return result._replace(text=f"{result.text}\n{note}")
+        return result
 
     def question_fitted(given: Json, context: ToolContext) -> Question | None:
         return question(fitted(given, context), context) if question else None
@@ -83,6 +88,13 @@ def fit_arguments(spec: ToolSpec, given: Json) -> Json:
             continue
         fitted[name] = _fit(name, value, schema)
     return fitted
+
+
+def _ignored(spec: ToolSpec, given: Json) -> str:
+    declared = spec.parameters["properties"]
+    aliases = {_ALIASES.get(name) for name in declared if given.get(name) is None}
+    unknown = (name for name in given if name not in declared and name not in aliases)
+    return ", ".join(name for name in unknown if given[name] is not None)
 
 
 def _unescape_paths(arguments: Json, environment: Environment) -> Json:

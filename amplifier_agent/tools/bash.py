@@ -11,7 +11,8 @@ from amplifier_agent.tools.base import Question, ToolContext, ToolError, ToolRes
 DEFAULT_SECONDS = 120
 MAX_SECONDS = 86_400
 MAX_COMMAND_BYTES = 120_000  # Linux takes 128 KiB in one argument.
-SHOWN_BYTES = 30_000
+SHORT_BYTES = 8000  # Longer output is reduced to its failures and its ends.
+FULL_BYTES = 30_000
 
 SPEC = tool_spec(
     "bash",
@@ -20,6 +21,7 @@ SPEC = tool_spec(
     optional={
         "timeout": integer("Seconds, default 120"),
         "run_in_background": boolean("For servers; returns a log file. Ends with the session"),
+        "full_output": boolean("Else output over 8 kB keeps only failures and the end"),
     },
 )
 
@@ -39,7 +41,7 @@ def run(arguments: Json, context: ToolContext) -> ToolResult:
         return _start_in_background(command, context)
     seconds = min(max(arguments.get("timeout", 0), 0) or DEFAULT_SECONDS, MAX_SECONDS)
     finished = context.environment.run(command, seconds, context.cancel)
-    lines = [_shown(finished.stdout, context)]
+    lines = [_shown(finished.stdout, arguments.get("full_output", False), context)]
     if finished.timed_out:
         lines.append(
             f"[Timed out after {seconds} s and was killed. Raise timeout or use run_in_background.]"
@@ -52,17 +54,22 @@ def run(arguments: Json, context: ToolContext) -> ToolResult:
     return ToolResult("\n".join(filter(None, lines)) or "(no output)", failed)
 
 
-def _shown(output: OutputBuffer, context: ToolContext) -> str:
-    text = output.data(SHOWN_BYTES).decode(errors="backslashreplace").removesuffix("\n")
-    if len(text) > SHOWN_BYTES + 100:  # Each byte that is not text takes four characters.
-        text = truncate_middle(text, SHOWN_BYTES)
-    if output.total <= SHOWN_BYTES:
+def _shown(output: OutputBuffer, in_full: bool, context: ToolContext) -> str:
+    limit = FULL_BYTES if in_full else SHORT_BYTES
+    text = output.data(FULL_BYTES).decode(errors="backslashreplace").removesuffix("\n")
+    # Each byte that is not text takes four characters.
+    text = truncate_middle(text, FULL_BYTES) if len(text) > FULL_BYTES + 100 else text
+    if output.total <= limit:
         return text
     advice = "Filter the output, or send it to a file and search that."
     with suppress(OSError):
         path = context.environment.save(output.data())
         kept = "More of both ends" if output.omitted else "All of it"
         advice = f"{kept} is in {path}; use grep or read_file."
+    if not in_full:
+        from amplifier_agent.core.failure_lines import failure_excerpt
+
+        text = failure_excerpt(output.data().decode(errors="backslashreplace"))
     return f"{text}\n[The output was {output.total:,} bytes. {advice}]"
 
 

@@ -5,7 +5,7 @@ import re
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.tools.arguments import boolean, define_tool, string, tool_spec
 from amplifier_agent.tools.base import Question, ToolContext, ToolError, ToolResult
-from amplifier_agent.tools.changes import MAX_EDIT_BYTES, apply_change, question_to_change
+from amplifier_agent.tools.changes import MAX_EDIT_BYTES, FileEdit, apply_change, question_to_change
 from amplifier_agent.tools.nearest import describe_lines, nearest_text, occurrences
 from amplifier_agent.tools.text_file import Splice, TextFile, normalize_text, require_text
 
@@ -20,16 +20,16 @@ SPEC = tool_spec(
 
 
 def question(arguments: Json, context: ToolContext) -> Question:
-    return question_to_change("edit_file", arguments["file_path"], Edit(arguments), context)
+    return question_to_change("edit_file", Replacement(arguments).as_edit(), context)
 
 
 def run(arguments: Json, context: ToolContext) -> ToolResult:
-    edit = Edit(arguments)
-    result = apply_change(edit.path, edit, context)
-    return result._replace(text=f"{result.text} {edit.report}".rstrip())
+    replacement = Replacement(arguments)
+    result = apply_change(replacement.as_edit(), context)
+    return result._replace(text=f"{result.text} {replacement.report}".rstrip())
 
 
-class Edit:
+class Replacement:
     """A `Rewrite` that reports what it replaced."""
 
     def __init__(self, arguments: Json) -> None:
@@ -41,8 +41,12 @@ class Edit:
         )
         self._replace_all = arguments.get("replace_all", False)
 
+    def as_edit(self) -> FileEdit:
+        # replace_all could reach into lines that someone else added.
+        return FileEdit(self.path, self, lambda data: not self._replace_all, bool(self._old))
+
     def __call__(self, data: bytes | None) -> bytes:
-        file = TextFile(require_text(self.path, data if self._old else data or b""))
+        file = TextFile(require_text(self.path, data or b""))
         old, new = self._old, self._new
         if old == new:
             raise ToolError("old_string and new_string are the same, so nothing would change.")

@@ -1,6 +1,7 @@
 """`read_file`: a page of a text file, an image, or a folder's names."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 
 from amplifier_agent.core.images import MAX_IMAGE_BYTES, image_type, to_image
 from amplifier_agent.core.jsonio import Json
@@ -12,6 +13,9 @@ from amplifier_agent.tools.base import (
     ToolResult,
     question_to_read,
 )
+from amplifier_agent.tools.changes import MAX_EDIT_BYTES
+from amplifier_agent.tools.read_tracking import NumberedLine, ReadTracker
+from amplifier_agent.tools.similar_paths import missing_path_error
 from amplifier_agent.tools.text_file import BOM, is_binary
 
 PAGE_LINES = 2000
@@ -35,14 +39,14 @@ def question(arguments: Json, context: ToolContext) -> Question | None:
 def run(arguments: Json, context: ToolContext) -> ToolResult:
     path, environment = arguments["file_path"], context.environment
     if not (entry := environment.info(path)):
-        raise ToolError(f"There is no file {path}. Use glob to look for it.")
+        raise missing_path_error(path, context)
     if entry.kind == "folder":
         names = environment.names(path)
         more = [f"[{len(names) - MAX_NAMES:,} more; use glob.]"] if len(names) > MAX_NAMES else []
         return ToolResult("\n".join([f"{path} is a folder:", *names[:MAX_NAMES], *more]))
     if entry.kind == "other":
         raise ToolError(f"{path} is a device, pipe or socket, not a file.")
-    start = environment.read(path, 0, 8192)
+    start = environment.read(path, 0, _CHUNK)
     if image_type(start):
         try:
             image = to_image(environment.read(path, 0, MAX_IMAGE_BYTES + 1))
@@ -51,43 +55,67 @@ def run(arguments: Json, context: ToolContext) -> ToolResult:
         return ToolResult(f"{path} ({image.media_type}, {entry.size:,} bytes)", images=(image,))
     if is_binary(start):
         raise ToolError(f"{path} is binary or UTF-16 ({entry.size:,} bytes). Inspect it with bash.")
-    if not start:
-        return ToolResult(f"{path} is empty.")
     first = max(arguments.get("offset", 1), 1)
     limit = min(max(arguments.get("limit", 0), 0) or PAGE_LINES, PAGE_LINES)
-    return ToolResult(_page(path, first, limit, context))
-
-
-def _page(path: str, first: int, limit: int, context: ToolContext) -> str:
-    rows: list[str] = []
-    room = PAGE_CHARACTERS
-    for number, line in enumerate(_lines(path, first - 1, context), first):
-        if len(rows) == limit or room < 0:
-            rows.append(f"[More follows. Continue with offset={number}.]")
-            break
-        text = line[:LINE_BYTES].decode(errors="backslashreplace").removesuffix("\r")
-        note = " [... line truncated; read the rest with bash]" if len(line) > LINE_BYTES else ""
-        rows.append(f"{number}\t{text.removeprefix(BOM)}{note}")
-        room -= len(rows[-1])
-    if not rows:
+    chunks = _chunks(path, start, context)
+    # A file that tools can change is read whole, so that a later change to it can be detected.
+    whole = list(islice(chunks, MAX_EDIT_BYTES // _CHUNK)) if entry.size <= MAX_EDIT_BYTES else []
+    text, shown = _page(_lines(chain(whole, chunks), first), limit)
+    if start and not text:
         raise ToolError(f"{path} has fewer than {first} lines. Use a smaller offset.")
-    return "\n".join(rows)
+    tracker = ReadTracker(context.memory, environment.resolve(path))
+    tracker.mark_seen(shown)
+    data = b"".join(whole)
+    # Reading one part of a changed file again says nothing about the other parts.
+    if whole and (not tracker.is_stale(data) or tracker.has_seen(_lines(whole, 1))):
+        tracker.mark_current(data)
+    return ToolResult(text or f"{path} is empty.")
 
 
-def _lines(path: str, skip: int, context: ToolContext) -> Iterator[bytes]:
-    """The lines after the first `skip`. A very long one is truncated, past `LINE_BYTES`."""
-    offset, unfinished = 0, b""
-    while chunk := context.environment.read(path, offset, _CHUNK):
+def _page(lines: Iterator[NumberedLine], limit: int) -> tuple[str, list[NumberedLine]]:
+    """The text for the model, and the lines that it shows."""
+    rows: list[str] = []
+    shown: list[NumberedLine] = []
+    room = PAGE_CHARACTERS
+    for number, line in lines:
+        if line is not None:
+            if len(rows) == limit or room < 0:
+                rows.append(f"[More follows. Continue with offset={number}.]")
+                break
+            text = line[:LINE_BYTES].decode(errors="backslashreplace").removesuffix("\r")
+            note = (
+                " [... line truncated; read the rest with bash]" if len(line) > LINE_BYTES else ""
+            )
+            rows.append(f"{number}\t{text.removeprefix(BOM)}{note}")
+            room -= len(rows[-1])
+        shown.append((number, line))
+    return "\n".join(rows), shown
+
+
+def _chunks(path: str, start: bytes, context: ToolContext) -> Iterator[bytes]:
+    yield (chunk := start)
+    offset = 0
+    while len(chunk) == _CHUNK:
         context.cancel.check()
-        offset += len(chunk)
+        offset += _CHUNK
+        yield (chunk := context.environment.read(path, offset, _CHUNK))
+
+
+def _lines(chunks: Iterable[bytes], first: int) -> Iterator[NumberedLine]:
+    """From line `first` to the end of the file. A long one is truncated just past `LINE_BYTES`."""
+    skip, number, unfinished = first - 1, first, b""
+    for chunk in chunks:
         if skip > (count := chunk.count(b"\n")):
             skip -= count
             continue
-        *whole, unfinished = (unfinished + chunk).split(b"\n")[skip:]
+        *complete, unfinished = (unfinished + chunk).split(b"\n")[skip:]
         skip, unfinished = 0, unfinished[: LINE_BYTES + 1]
-        yield from whole
+        yield from enumerate((line[: LINE_BYTES + 1] for line in complete), number)
+        number += len(complete)
     if unfinished:
-        yield unfinished
+        yield number, unfinished
+        number += 1
+    yield number, None
 
 
 TOOL = define_tool(SPEC, run, question, kind="read", parallel=True)

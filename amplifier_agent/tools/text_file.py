@@ -27,11 +27,7 @@ def is_binary(data: bytes) -> bool:
     return b"\0" in data[:8192]
 
 
-def require_text(path: str, data: bytes | None) -> bytes:
-    if data is None:
-        raise ToolError(
-            f"There is no file {path}. Find it with glob, or create it with write_file."
-        )
+def require_text(path: str, data: bytes) -> bytes:
     if is_binary(data):
         raise ToolError(f"{path} is binary or UTF-16. Change it with bash.")
     return data

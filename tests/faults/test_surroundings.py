@@ -27,7 +27,7 @@ def in_own_mounts(program, script):
 
 
 def test_a_disk_that_fills_up_fails_the_turn_and_spares_the_session(program, model):
-    fill = calls("bash", command="cat /dev/zero >~/filler; seq 5000")
+    fill = calls("bash", command="cat /dev/zero >~/filler; seq 5000", full_output=True)
     model.script(says("One."), fill, says("Four."))
     turn = '"$0" run -y --output json --resume --session-id'
 

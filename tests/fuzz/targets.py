@@ -13,7 +13,7 @@ from amplifier_agent.core.wildcards import Glob, TooManyAlternatives
 from amplifier_agent.providers.client import documents
 from amplifier_agent.tools import apply_patch
 from amplifier_agent.tools.base import ToolError
-from amplifier_agent.tools.edit_file import Edit
+from amplifier_agent.tools.edit_file import Replacement
 from amplifier_agent.tools.text_file import is_binary
 from tests.twin.messages import read_request, read_response
 
@@ -68,7 +68,7 @@ def edit(data):
     file, old, new = fields(data, 3)
     arguments = {"old_string": text(old), "new_string": text(new), "replace_all": True}
     with suppress(ToolError):
-        result = Edit({"file_path": "a", **arguments})(file)
+        result = Replacement({"file_path": "a", **arguments})(file)
         assert not is_binary(file)
         if old and not re.search(rb"[\\\r\x80-\xff]", old + new) and b"\r\r" not in file:
             expected = file.replace(b"\r\n", b"\n").replace(old, new)

@@ -39,10 +39,11 @@ def test_a_timeout_ends_the_tree_and_keeps_the_output(answers):
 
 
 def test_floods_take_bounded_memory(answers):
+    full = {"full_output": True}
     line, endless, noise = answers(
-        bash("printf start; head -c 200000000 /dev/zero | tr '\\0' x; printf end"),
+        bash("printf start; head -c 200000000 /dev/zero | tr '\\0' x; printf end", **full),
         bash("yes", timeout=1),
-        bash("head -c 29000 /dev/zero | LC_ALL=C tr '\\0' '\\377'"),
+        bash("head -c 29000 /dev/zero | LC_ALL=C tr '\\0' '\\377'", **full),
         preexec_fn=capped(megabytes=150),
     )
     assert re.match(r"startx+\n\[\.\.\. 199,970,008 bytes left out \.\.\.]\nx+end\n", line)
@@ -58,6 +59,17 @@ def test_truncated_output_can_be_read_in_full(agent):
     truncated, found = agent.results(bash("seq 20000"), look)
     assert "\n10000\n" not in truncated
     assert found.endswith(":10000:10000")
+
+
+def test_a_long_test_run_is_reduced_to_its_failures_and_its_end(program, answers):
+    lines = [f"{'ok' if n % 90 else 'not ok'} {n} - handles case {n}" for n in range(1, 1001)]
+    log = program.write("log", "\n".join([*lines, "# 11 of 1000 failed\n"])).read_text()
+
+    short, full = answers(bash("cat log; exit 1"), bash("cat log", full_output=True))
+
+    assert [line for line in lines if "not ok" in line and f"\n{line}\n" not in short] == []
+    assert re.search(r"failed\n\[The output was .* All of it is in .*\n\[Exit status 1]$", short)
+    assert len(short) < 4000 < 25_000 < len(full) and full == log.rstrip()
 
 
 def test_a_background_command_logs_and_ends_with_the_session(agent, model):

@@ -87,8 +87,32 @@ def test_arguments_are_read_as_they_were_meant(program, answers):
     meant, wrong = answers(
         calls("read_file", path="a", offset=None, limit="", why="to see"), read("a", limit="all")
     )
-    assert meant == "1\ttext"
+    assert meant == "1\ttext\n[Ignored, as read_file has no such argument: why]"
     assert "limit must be of type integer" in wrong
+
+
+def test_a_missing_path_names_the_nearest_ones(program, answers):
+    program.write("Shot 9.41\u202fAM.txt", "")
+    program.write("src/parser.py", "")
+    program.write("src/deep/[id].ts", "")
+    program.write(program.home / "private/secret.txt", "")
+    (program.project / "outside").symlink_to(program.home / "private")
+    cases = [
+        (read("Shot 9.41 AM.txt"), "Did you mean Shot 9.41\u202fAM.txt (it contains U+202F)?"),
+        (read("src/Parser.py"), "Did you mean src/parser.py?"),
+        (read("srcs/parser.py"), "Did you mean src/parser.py?"),
+        (read("lib/[id].ts"), "Did you mean src/deep/[id].ts?"),
+        (calls("grep", pattern="a", path="src/deeep"), "Did you mean src/deep?"),
+        (read("unrelated"), "Use glob to look for it."),
+        (read("outsid/secret.txt"), "Use glob to look for it."),
+    ]
+    edit = calls("edit_file", file_path="src/parsr.py", old_string="a", new_string="b")
+
+    results = answers(*(call for call, _ in cases), approval="-n")
+
+    for result, (_, ending) in zip(results, cases, strict=True):
+        assert result.startswith("There is no file") and result.endswith(ending)
+    assert answers(edit)[0].endswith("Did you mean src/parser.py?")
 
 
 def test_todo(answers):
@@ -112,7 +136,7 @@ def test_the_first_request_is_small(agent, model):
     model.script(says("Hello."))
     agent.run()
     assert {"apply_patch", "grep", "glob"} < set(model.requests[0].tools)
-    assert len(model.requests[0].raw) < 8000
+    assert len(model.requests[0].raw) < 6000
 
 
 def test_a_large_folder_is_listed_in_part(agent, program):
