@@ -9,7 +9,7 @@ from amplifier_agent.awm.errors import INTERNAL_ERROR, INVALID_INPUT, NOT_FOUND,
 from amplifier_agent.awm.file_schemas import FILES
 from amplifier_agent.awm.paths import SOURCES, compile_glob
 from amplifier_agent.awm.runner import Invocation
-from amplifier_agent.awm.settings import Settings
+from amplifier_agent.awm.settings import AwmSettings
 from amplifier_agent.awm.tags import Tags
 from amplifier_agent.awm.tree import file_state
 from amplifier_agent.awm.values import digest
@@ -101,7 +101,7 @@ class Definitions:
     `files` names another file for any of the kinds "rules", "tags", "tests" and "workflows".
     """
 
-    def __init__(self, settings: Settings, files: Mapping[str, str] | None = None) -> None:
+    def __init__(self, settings: AwmSettings, files: Mapping[str, str] | None = None) -> None:
         self._settings = settings
         self.root = root = settings.root
         self._named = {

@@ -12,7 +12,7 @@ from amplifier_agent.awm.errors import INTERNAL_ERROR, AwmError
 from amplifier_agent.awm.paths import SOURCES
 from amplifier_agent.awm.payloads import COMMANDS, EXPORTABLE, ID
 from amplifier_agent.awm.project import Project
-from amplifier_agent.awm.settings import Settings
+from amplifier_agent.awm.settings import AwmSettings
 from amplifier_agent.awm.values import now, omit_empty
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import MAX_FILE_BYTES, Json, loads
@@ -88,7 +88,7 @@ def failure(error: AwmError, command: str = "", request_id: str = "") -> Json:
 def _with_default_actor(payload: Json, env: Mapping[str, str]) -> Json:
     if isinstance(given := payload.get("actor") or {}, dict):
         with suppress(AwmError, OSError):  # The command reports the same error.
-            return payload | {"actor": Settings(env).actor() | omit_empty(**given)}
+            return payload | {"actor": AwmSettings(env).actor() | omit_empty(**given)}
     return payload
 
 
@@ -104,7 +104,7 @@ def _perform(request: AwmRequest, env: Mapping[str, str]) -> Json:
     # A relative root starts from AWM_PROJECT_ROOT, so that the usual "." changes nothing.
     start = os.path.join(env.get("AWM_PROJECT_ROOT", "").strip(), options.get("project_root", ""))
     files = {kind: options[f"{kind}_file"] for kind in SOURCES if f"{kind}_file" in options}
-    project = Project(Settings(env, start), options.get("project_id", ""), files)
+    project = Project(AwmSettings(env, start), options.get("project_id", ""), files)
     project.request_id = request.request_id
     names = {"command": request.command, "request_id": request.request_id, "project": project.id}
     project.settings.log("debug", "started", **names, database=project.settings.database)

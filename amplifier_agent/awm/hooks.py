@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 
 from amplifier_agent.awm.paths import in_scope
-from amplifier_agent.awm.progress import Progress, abbreviate_paths
+from amplifier_agent.awm.progress import ReceiptProgress, abbreviate_paths
 from amplifier_agent.awm.project import Project
 from amplifier_agent.awm.values import now
 from amplifier_agent.core.jsonio import Json, dumps
@@ -99,7 +99,7 @@ def edit_state(session: HarnessSession) -> Json | None:
     name, path = session.state.get("receipt_id"), session.edited_path()
     if not name or not path:
         return None
-    progress = Progress(session.project, name)
+    progress = ReceiptProgress(session.project, name)
     if path not in progress.changes.files or in_scope(path, progress.scope):
         return None
     advice = f"Undo the edit, or declare it with `awm work --receipt-id {name} --discovered-path`."

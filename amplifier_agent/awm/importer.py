@@ -17,7 +17,7 @@ from amplifier_agent.awm.git import Git
 from amplifier_agent.awm.paths import DATABASE, clean_path, imported_database
 from amplifier_agent.awm.payloads import ID, PHASE, STAGES, STATUS
 from amplifier_agent.awm.project import Project
-from amplifier_agent.awm.settings import Settings
+from amplifier_agent.awm.settings import AwmSettings
 from amplifier_agent.awm.store import Store
 from amplifier_agent.awm.tree import DELETED
 from amplifier_agent.awm.values import format_time, omit_empty
@@ -37,7 +37,7 @@ _STRINGS = ListOf(OfType(str), max_items=1_000_000)
 Tables = dict[str, list[Json]]
 
 
-def import_database(settings: Settings, source: str | None) -> Json:
+def import_database(settings: AwmSettings, source: str | None) -> Json:
     """Import everything in one transaction, and return the report. Nothing is overwritten."""
     project = Project(settings)
     settings.check_database_path()
@@ -56,7 +56,7 @@ def import_database(settings: Settings, source: str | None) -> Json:
     return {"source": source, "database": settings.database, **report}
 
 
-def _default_source(settings: Settings) -> str:
+def _default_source(settings: AwmSettings) -> str:
     if is_foreign(settings.configured_database):
         return settings.configured_database
     return settings.require_access(DATABASE)

@@ -23,7 +23,7 @@ def receipt_id_in(payload: Json) -> str:
     return str(payload.get("receipt_id") or payload.get("plan_key", "").removeprefix("plan:"))
 
 
-class Progress:
+class ReceiptProgress:
     def __init__(self, project: Project, receipt_id: str) -> None:
         self.project = project
         self.receipt_id = receipt_id

@@ -7,7 +7,7 @@ from amplifier_agent.awm.database import transaction
 from amplifier_agent.awm.definitions import Definitions
 from amplifier_agent.awm.errors import INVALID_INPUT, AwmError
 from amplifier_agent.awm.runner import LocalRunner, Runner
-from amplifier_agent.awm.settings import Settings
+from amplifier_agent.awm.settings import AwmSettings
 from amplifier_agent.awm.store import Store
 from amplifier_agent.awm.tree import ChangeTracker, LocalTree
 
@@ -16,7 +16,7 @@ class Project:
     """A caller may replace `definitions`, `runner` and `tree`, to govern work in a sandbox."""
 
     def __init__(
-        self, settings: Settings, project_id: str = "", files: Mapping[str, str] | None = None
+        self, settings: AwmSettings, project_id: str = "", files: Mapping[str, str] | None = None
     ) -> None:
         if settings.get("AWM_PG_DSN"):
             raise AwmError(

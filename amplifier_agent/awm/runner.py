@@ -33,7 +33,7 @@ class Invocation(NamedTuple):
         return self._replace(env=env)
 
 
-class Outcome(NamedTuple):
+class InvocationResult(NamedTuple):
     exit_code: int | None  # None where it did not start or timed out.
     stdout: str = ""
     stderr: str = ""
@@ -46,7 +46,7 @@ class Outcome(NamedTuple):
         )
 
 
-Runner = Callable[[Invocation], Outcome]
+Runner = Callable[[Invocation], InvocationResult]
 
 
 class LocalRunner:
@@ -56,7 +56,7 @@ class LocalRunner:
         self.root = root
         self.env = env
 
-    def __call__(self, command: Invocation) -> Outcome:
+    def __call__(self, command: Invocation) -> InvocationResult:
         from amplifier_agent.core.processes import ProcessManager
 
         folder = os.path.normpath(os.path.join(self.root, command.cwd))
@@ -67,11 +67,11 @@ class LocalRunner:
                     command.argv, env=env, cwd=folder, timeout=command.timeout, limit=EXCERPT_BYTES
                 )
         except OSError as error:
-            return Outcome(
+            return InvocationResult(
                 None, stderr=f"Could not start. {describe_os_error(error)}"[:EXCERPT_BYTES]
             )
         status = None if ran.timed_out else ran.status
-        return Outcome(status, ran.stdout.text(), ran.stderr.text(), ran.timed_out)
+        return InvocationResult(status, ran.stdout.text(), ran.stderr.text(), ran.timed_out)
 
 
 def _executable() -> str:

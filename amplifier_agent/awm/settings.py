@@ -26,7 +26,7 @@ _ASSIGNMENT = re.compile(
 )
 
 
-class Settings:
+class AwmSettings:
     def __init__(self, env: Mapping[str, str], start: str | None = None) -> None:
         start = os.path.abspath(start or env.get("AWM_PROJECT_ROOT", "").strip() or ".")
         if not os.path.isdir(start):

@@ -14,7 +14,7 @@ from typing import NamedTuple, Protocol
 from amplifier_agent.awm.errors import INVALID_INPUT, AwmError
 from amplifier_agent.awm.git import ABSENT_MODE, Blob, Git, GitError
 from amplifier_agent.awm.paths import DATABASE, MANAGED
-from amplifier_agent.awm.settings import Settings
+from amplifier_agent.awm.settings import AwmSettings
 from amplifier_agent.awm.values import digest
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.jsonio import Json
@@ -23,7 +23,7 @@ DELETED = ""
 MAX_FILES_WITHOUT_GIT = 200_000
 
 
-class Changes(NamedTuple):
+class TreeChanges(NamedTuple):
     files: Mapping[str, str]  # Each changed path, with text that changes when the file does.
     uncommitted: Sequence[str] = ()  # Every path that differs from HEAD.
     head: str = ""
@@ -42,13 +42,13 @@ class ChangeTracker(Protocol):
     def baseline(self) -> Json:
         """The present state, to be stored on a receipt."""
 
-    def changes(self, baseline: Json) -> Changes: ...
+    def changes(self, baseline: Json) -> TreeChanges: ...
 
 
 class LocalTree:
     """The project's folder on this machine, with or without git."""
 
-    def __init__(self, settings: Settings, cancel: CancelToken | None = None) -> None:
+    def __init__(self, settings: AwmSettings, cancel: CancelToken | None = None) -> None:
         self._settings = settings
         self.root = settings.root
         self.git = Git(self.root, settings.env, cancel)
@@ -68,11 +68,13 @@ class LocalTree:
                 return {"head": status.head, "files": files, "managed": self.states(MANAGED)}
         return {"files": self.states(self.walk())}
 
-    def changes(self, baseline: Json) -> Changes:
+    def changes(self, baseline: Json) -> TreeChanges:
         known = baseline["files"] | baseline.get("managed", {})
         if "head" not in baseline:
             states = self.states({*known, *self.walk()})
-            return Changes({p: now for p, now in states.items() if now != known.get(p, DELETED)})
+            return TreeChanges(
+                {p: now for p, now in states.items() if now != known.get(p, DELETED)}
+            )
         status = self.git.status()
         committed = self.git.between(baseline["head"], status.head)
         blobs = status.candidates | committed
@@ -89,7 +91,7 @@ class LocalTree:
             )
         }
         uncommitted = sorted(status.candidates.keys() - self.never_changes)
-        return Changes(files, uncommitted, status.head, status.branch)
+        return TreeChanges(files, uncommitted, status.head, status.branch)
 
     def states(self, paths: Iterable[str]) -> dict[str, str]:
         return {path: self._state(path) for path in paths if path not in self.never_changes}
@@ -119,7 +121,7 @@ class LocalTree:
         state = file_state(full)
         if state != DELETED or not os.path.exists(f"{full}/.git"):
             return state
-        inner = LocalTree(Settings(self._settings.env, full), self.git.cancel).baseline()
+        inner = LocalTree(AwmSettings(self._settings.env, full), self.git.cancel).baseline()
         return f"{digest(inner)} repository"
 
     def _matches_blob(self, path: str, state: str, blob: Blob | None) -> bool:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from amplifier_agent.awm.commands import call, read_payload
 from amplifier_agent.awm.errors import AwmError
-from amplifier_agent.awm.progress import Progress
+from amplifier_agent.awm.progress import ReceiptProgress
 from amplifier_agent.awm.project import Project
-from amplifier_agent.awm.runner import Invocation, Outcome
-from amplifier_agent.awm.settings import Settings
+from amplifier_agent.awm.runner import Invocation, InvocationResult
+from amplifier_agent.awm.settings import AwmSettings
 from amplifier_agent.awm.tree import LocalTree
 from amplifier_agent.checks.commands import OUTPUT_BYTES, RESUME, Round
 from amplifier_agent.checks.options import CheckOptions
@@ -43,7 +43,7 @@ class Gate:
                     pass
 
     def _load(self) -> None:
-        self._project = project = Project(Settings(self._env, self._cwd))
+        self._project = project = Project(AwmSettings(self._env, self._cwd))
         project.tree = _TreeWithoutSessions(project.settings)
         project.enforces_scope = bool(self._scope)
         definitions = project.definitions.load()
@@ -88,7 +88,7 @@ class Gate:
     def judge(self, checks: Round) -> None:
         project = self._project
 
-        def run(command: Invocation) -> Outcome:
+        def run(command: Invocation) -> InvocationResult:
             checks.has_checked = True
             return _run(command, project.root, checks.turn)
 
@@ -112,8 +112,8 @@ class Gate:
                 "awm done", not faults, truncate_middle("\n".join(faults), OUTPUT_BYTES), 0
             )
 
-    def _progress(self) -> Progress:
-        return Progress(self._project, self._receipt["receipt_id"])
+    def _progress(self) -> ReceiptProgress:
+        return ReceiptProgress(self._project, self._receipt["receipt_id"])
 
     def _report_check(self, result: Json, checks: Round) -> None:
         check = next(c for c in self._project.definitions.checks if c.id == result["test_id"])
@@ -147,7 +147,7 @@ class Gate:
 class _TreeWithoutSessions(LocalTree):
     """AMPLIFIER_AGENT_HOME may lie in the project, and what a run stores there is not its work."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: AwmSettings) -> None:
         super().__init__(settings)
         self._store = os.path.realpath(agent_home(settings.env))
 
@@ -184,7 +184,7 @@ def _instructions(project: Project, receipt: Json) -> str:
     return "\n".join(lines)
 
 
-def _run(command: Invocation, root: str, turn: TurnContext) -> Outcome:
+def _run(command: Invocation, root: str, turn: TurnContext) -> InvocationResult:
     """Run a check or a reviewer where the tools act."""
     env = dict(command.env)
     if archive := archive_path():  # The checks that `awm init` writes call it.
@@ -198,6 +198,6 @@ def _run(command: Invocation, root: str, turn: TurnContext) -> Outcome:
         source = f". {shlex.quote(environment.save(os.fsencode(script)))}"
         ran = environment.run(source, command.timeout, turn.cancel)
     except OSError as error:
-        return Outcome(None, f"Could not start: {error}")
+        return InvocationResult(None, f"Could not start: {error}")
     output = redact(ran.stdout.text(OUTPUT_BYTES), turn.runtime.secrets())
-    return Outcome(None if ran.timed_out else ran.status, output, timed_out=ran.timed_out)
+    return InvocationResult(None if ran.timed_out else ran.status, output, timed_out=ran.timed_out)

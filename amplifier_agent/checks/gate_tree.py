@@ -3,7 +3,7 @@
 import hashlib
 import os
 
-from amplifier_agent.awm.tree import DELETED, Changes, LocalTree
+from amplifier_agent.awm.tree import DELETED, LocalTree, TreeChanges
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.environments.patches.ignored import not_ignored
 from amplifier_agent.environments.patches.state import State
@@ -23,14 +23,14 @@ class TreeInPlace:
     def baseline(self) -> Json:
         return self._local.baseline()
 
-    def changes(self, baseline: Json) -> Changes:
+    def changes(self, baseline: Json) -> TreeChanges:
         project = self._place.project
         after = {c.path: c.after for c in self._place.changes.so_far() if not c.is_only_a_folder}
         files = {
             _from(project, path, self._local.root): _as_awm(after[path])
             for path in not_ignored(after, project, self._local.git.env)
         }
-        return Changes(files, sorted(files), baseline.get("head", ""))
+        return TreeChanges(files, sorted(files), baseline.get("head", ""))
 
 
 def _from(folder: str, path: str, other: str) -> str:

@@ -1,4 +1,4 @@
-"""Who may use the server. Whoever may has a shell on this machine."""
+"""API key check. Any accepted client can run commands on this host."""
 
 import hmac
 import ipaddress
@@ -17,7 +17,7 @@ def check_access(headers: Headers, key: str) -> None:
     if scheme.lower() != "bearer" or not matches:
         message = "Send the server's API key in the header `Authorization: Bearer KEY`."
         raise HttpError(401, "invalid_api_key", message, {"WWW-Authenticate": "Bearer"})
-    # Any web page knows the default key, and can have its own name resolve to this machine.
+    # The default key is public, so guard against DNS rebinding from a web page.
     if key == DEFAULT_KEY and not _names_loopback(headers.get("Host", "")):
         message = "With the default key the Host must be localhost. Start the server with your own."
         raise HttpError(403, "host_not_allowed", message)

@@ -5,21 +5,21 @@ from typing import NamedTuple
 
 from amplifier_agent.bundle.skills import Skills
 from amplifier_agent.core.config import HostConfig
-from amplifier_agent.server.catalog import Catalog
+from amplifier_agent.server.catalog import ModelCatalog
 from amplifier_agent.server.log import log_event
-from amplifier_agent.server.reasoning import Reasoning
-from amplifier_agent.server.settings import Settings
-from amplifier_agent.server.turns import Turns
+from amplifier_agent.server.reasoning import ReasoningCache
+from amplifier_agent.server.settings import ServerSettings
+from amplifier_agent.server.turns import RunningTurns
 
 
 class AppState(NamedTuple):
-    settings: Settings
+    settings: ServerSettings
     config: HostConfig
     env: Mapping[str, str]  # Without the server's key.
-    catalog: Catalog
-    turns: Turns
-    reasoning: Reasoning
+    catalog: ModelCatalog
+    turns: RunningTurns
+    reasoning: ReasoningCache
 
     def skills(self) -> Skills:
-        """As they are now: a user may add one while we run."""
+        """Read for each request, since a user may add one while the server runs."""
         return Skills(self.config, self.settings.cwd, self.env, log_event)

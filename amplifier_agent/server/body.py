@@ -10,21 +10,21 @@ from typing import Any
 from amplifier_agent.server.errors import HttpError, invalid
 
 MAX_BODY_BYTES = 32 << 20
-PATIENCE_SECONDS = 10
+READ_TIMEOUT_SECONDS = 10
 MIN_BYTES_PER_SECOND = 8 << 10
 
-_CHUNK_HEAD = re.compile(rb"([0-9a-fA-F]{1,16})[ \t]*(;.*)?\r?\n")
+_CHUNK_HEADER = re.compile(rb"([0-9a-fA-F]{1,16})[ \t]*(;.*)?\r?\n")
 _MAX_LINE = 1024
 
 
-class PacedReader(io.RawIOBase):
-    """Gives up on a client that falls silent, or that sends a byte now and then to stay on."""
+class DeadlineReader(io.RawIOBase):
+    """Times out on a client that stalls, or that sends too slowly."""
 
     def __init__(self, sock: socket.socket) -> None:
         self._socket = sock
-        self.allow(PATIENCE_SECONDS)
+        self.set_timeout(READ_TIMEOUT_SECONDS)
 
-    def allow(self, seconds: float) -> None:
+    def set_timeout(self, seconds: float) -> None:
         self._deadline = time.monotonic() + seconds
 
     def readable(self) -> bool:
@@ -36,17 +36,19 @@ class PacedReader(io.RawIOBase):
             count = self._socket.recv_into(buffer)
         except TimeoutError:
             raise HttpError(408, "request_timeout", "The request stalled. Send it again.") from None
-        earned = self._deadline + count / MIN_BYTES_PER_SECOND
-        self._deadline = min(earned, time.monotonic() + PATIENCE_SECONDS)
+        extended = self._deadline + count / MIN_BYTES_PER_SECOND
+        self._deadline = min(extended, time.monotonic() + READ_TIMEOUT_SECONDS)
         return count
 
 
-def announced_length(headers: Headers) -> int | None:
+def content_length(headers: Headers) -> int | None:
     """None for a body that comes in chunks."""
     lengths = {value.strip() for value in headers.get_all("Content-Length", ())}
     if codings := headers.get_all("Transfer-Encoding"):
         if lengths or ",".join(codings).strip().lower() != "chunked":
-            raise invalid("Send the body either with a Content-Length or plainly chunked.")
+            raise invalid(
+                "Send the body either with a Content-Length or chunked, with no other encoding."
+            )
         return None
     length = ",".join(lengths) if lengths else "0"
     if not re.fullmatch(r"[0-9]{1,30}", length):
@@ -56,26 +58,26 @@ def announced_length(headers: Headers) -> int | None:
 
 def read_body(stream: io.BufferedIOBase, length: int | None) -> bytes:
     if length is not None:
-        return _exactly(stream, length)
+        return _read_exactly(stream, length)
     body = bytearray()
     while size := _chunk_size(stream):
         _within_limit(len(body) + size)
-        body += _exactly(stream, size)
+        body += _read_exactly(stream, size)
         if stream.readline(2) not in (b"\r\n", b"\n"):
             raise invalid("A chunk of the body is not as long as it says.")
-    spent = len(body)
+    size_read = len(body)
     while (trailer := stream.readline(_MAX_LINE)).strip():
-        spent = _within_limit(spent + len(trailer))
+        size_read = _within_limit(size_read + len(trailer))
     return bytes(body)
 
 
 def _chunk_size(stream: io.BufferedIOBase) -> int:
-    if not (head := _CHUNK_HEAD.fullmatch(stream.readline(_MAX_LINE))):
+    if not (head := _CHUNK_HEADER.fullmatch(stream.readline(_MAX_LINE))):
         raise invalid("A chunk of the body does not start with its length.")
     return int(head[1], 16)
 
 
-def _exactly(stream: io.BufferedIOBase, length: int) -> bytes:
+def _read_exactly(stream: io.BufferedIOBase, length: int) -> bytes:
     if len(data := stream.read(length)) < length:
         raise invalid("The body ended before its announced length.")
     return data

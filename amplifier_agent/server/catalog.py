@@ -11,7 +11,7 @@ from amplifier_agent.providers.adapter import ModelInfo
 from amplifier_agent.providers.auth.credentials import all_credentials
 from amplifier_agent.providers.endpoint import resolve_endpoint
 from amplifier_agent.providers.listing import as_json, list_models, with_provider_prefix
-from amplifier_agent.server.log import in_full, log
+from amplifier_agent.server.log import log, message_with_remedy
 
 
 class _Provider(NamedTuple):
@@ -20,9 +20,9 @@ class _Provider(NamedTuple):
     models: Sequence[ModelInfo]
 
 
-class Catalog:
+class ModelCatalog:
     def __init__(self, config: HostConfig, env: Mapping[str, str]) -> None:
-        if not (providers := _answering(_wanted(config, env), env)):
+        if not (providers := _reachable(_configured(config, env), env)):
             raise AgentError(
                 "config_no_models",
                 "There is no model to serve.",
@@ -47,7 +47,7 @@ class Catalog:
         self.entries.append(_entry(provider.name, shown))
 
 
-def _wanted(config: HostConfig, env: Mapping[str, str]) -> Mapping[str, ProviderChoice]:
+def _configured(config: HostConfig, env: Mapping[str, str]) -> Mapping[str, ProviderChoice]:
     if config.providers:
         return config.providers
     names = (access.vendor.name for access in all_credentials(env) if access.resolvable)
@@ -57,15 +57,15 @@ def _wanted(config: HostConfig, env: Mapping[str, str]) -> Mapping[str, Provider
     return wanted
 
 
-def _answering(wanted: Mapping[str, ProviderChoice], env: Mapping[str, str]) -> list[_Provider]:
+def _reachable(wanted: Mapping[str, ProviderChoice], env: Mapping[str, str]) -> list[_Provider]:
     providers = []
     for name, listing in zip(wanted, list_models(list(wanted.values()), env), strict=True):
         if listing.models:
-            # Nobody is there to follow a login's instructions in the middle of a request.
+            # An interactive login is not possible during a request.
             choice = wanted[name].with_settings(login_on_mount=False)
             providers.append(_Provider(name, choice, listing.models))
         else:
-            reason = in_full(listing.error) if listing.error else "It lists no models."
+            reason = message_with_remedy(listing.error) if listing.error else "It lists no models."
             log.warning(f"Skipped the provider {name}. {reason}")
     return providers
 
@@ -85,13 +85,13 @@ def _default(
 
 
 def _entry(provider: str, info: ModelInfo) -> Json:
-    facts = as_json(info)
+    details = as_json(info)
     limit = {"context": info.context_window, "output": info.max_output_tokens}
-    where_known = {
+    optional = {
         "limit": all(limit.values()) and limit,
-        "capabilities": facts["capabilities"],
+        "capabilities": details["capabilities"],
         "reasoning": "thinking" in info.capabilities,
-        "defaults": facts["defaults"],
+        "defaults": details["defaults"],
     }
     return {
         "id": info.id,
@@ -100,5 +100,5 @@ def _entry(provider: str, info: ModelInfo) -> Json:
         "owned_by": "amplifier-agent",
         "_provider": provider,
         "display_name": info.display_name,
-        **{name: value for name, value in where_known.items() if value},
+        **{name: value for name, value in optional.items() if value},
     }

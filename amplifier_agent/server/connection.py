@@ -14,7 +14,12 @@ from amplifier_agent.core.clock import Stopwatch
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import Json, dumps, loads
 from amplifier_agent.core.text import one_line
-from amplifier_agent.server.body import PATIENCE_SECONDS, PacedReader, announced_length, read_body
+from amplifier_agent.server.body import (
+    READ_TIMEOUT_SECONDS,
+    DeadlineReader,
+    content_length,
+    read_body,
+)
 from amplifier_agent.server.errors import HttpError
 from amplifier_agent.server.log import log
 
@@ -24,7 +29,7 @@ _LINGER_SECONDS = 2
 
 
 class Connection(BaseHTTPRequestHandler):
-    """A subclass supplies `answer`, which responds or raises a `HttpError`."""
+    """A subclass supplies `respond`, which responds or raises an `HttpError`."""
 
     protocol_version = "HTTP/1.1"
     default_request_version = "HTTP/1.0"  # With 0.9, an error would have no status line.
@@ -32,12 +37,12 @@ class Connection(BaseHTTPRequestHandler):
     connection: socket.socket
     rfile: io.BufferedReader
 
-    def answer(self) -> None:
+    def respond(self) -> None:
         raise NotImplementedError
 
     def read_json(self) -> Any:
-        length = announced_length(self.headers)
-        if self._awaits_go_ahead:
+        length = content_length(self.headers)
+        if self._expects_continue:
             self._send(b"HTTP/1.1 100 Continue\r\n\r\n")
         body = read_body(self.rfile, length)
         self._unread_input = False
@@ -55,19 +60,19 @@ class Connection(BaseHTTPRequestHandler):
         if self.command != "HEAD":
             self._send(data)
 
-    def refuse(self, refusal: HttpError) -> None:
-        log.debug(refusal)
-        if refusal.status == 401:  # Strangers do not get to hold a connection.
+    def send_http_error(self, http_error: HttpError) -> None:
+        log.debug(http_error)
+        if http_error.status == 401:  # Unauthenticated clients may not hold a connection.
             self.close_connection = True
-        self.send_json(refusal.body, refusal.status, refusal.headers)
+        self.send_json(http_error.body, http_error.status, http_error.headers)
 
     def start_events(self) -> None:
         headers = {
             "Content-Type": "text/event-stream",
             "Cache-Control": "no-cache",
-            "X-Accel-Buffering": "no",  # Or nginx would hold the events back.
+            "X-Accel-Buffering": "no",  # Otherwise nginx buffers the events.
         }
-        if self._takes_chunks:
+        if self._supports_chunked:
             headers["Transfer-Encoding"] = "chunked"
         else:
             self.close_connection = True
@@ -75,12 +80,12 @@ class Connection(BaseHTTPRequestHandler):
 
     def send_event(self, line: str, last: bool = False) -> None:
         data = f"{line}\n\n".encode()
-        if self._takes_chunks:
+        if self._supports_chunked:
             data = b"%x\r\n%s\r\n%s" % (len(data), data, b"0\r\n\r\n" if last else b"")
         self._send(data)
 
     def require_client(self) -> None:
-        """Raises `ConnectionError` if the client has hung up."""
+        """Raises `ConnectionError` if the client has disconnected."""
         self.connection.setblocking(False)
         with suppress(BlockingIOError):
             if not self.connection.recv(1, socket.MSG_PEEK):
@@ -91,12 +96,12 @@ class Connection(BaseHTTPRequestHandler):
     def setup(self) -> None:
         super().setup()
         self.rfile.close()
-        self._reader = PacedReader(self.connection)
+        self._reader = DeadlineReader(self.connection)
         self.rfile = io.BufferedReader(self._reader)
 
     def handle_one_request(self) -> None:
         self.close_connection = True
-        self._unread_input = self._awaits_go_ahead = False
+        self._unread_input = self._expects_continue = False
         if not self._request_arrives():
             return
         self.command, self.path, self.request_version = "", "", self.default_request_version
@@ -108,10 +113,10 @@ class Connection(BaseHTTPRequestHandler):
             self._log("the client hung up")
         else:
             self._log(str(self._status))
-        self._reader.allow(IDLE_SECONDS)
+        self._reader.set_timeout(IDLE_SECONDS)
 
     def handle_expect_100(self) -> bool:
-        self._awaits_go_ahead = True  # It gets it only if we come to read the body.
+        self._expects_continue = True  # Sent only when the body is read.
         return True
 
     def send_error(self, code: int, message: str | None = None, explain: str | None = None) -> None:
@@ -136,31 +141,31 @@ class Connection(BaseHTTPRequestHandler):
     def _dispatch(self) -> None:
         length = self.headers.get("Content-Length", "0")
         self._unread_input = length != "0" or "Transfer-Encoding" in self.headers
-        self.answer()
+        self.respond()
 
     do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = _dispatch
 
     def _request_arrives(self) -> bool:
         with suppress(HttpError, OSError):
             if self.rfile.peek(1):
-                self._reader.allow(PATIENCE_SECONDS)
+                self._reader.set_timeout(READ_TIMEOUT_SECONDS)
                 return True
         return False
 
     def _serve_request(self) -> None:
         try:
             super().handle_one_request()
-        except HttpError as refusal:
-            self.refuse(refusal)
+        except HttpError as http_error:
+            self.send_http_error(http_error)
         except Exception as error:
             if self._status or isinstance(error, ConnectionError):
                 raise
             message = AgentError.wrap(error).message
             log.error(message)
-            self.refuse(HttpError(500, "internal", message))
+            self.send_http_error(HttpError(500, "internal", message))
 
     @property
-    def _takes_chunks(self) -> bool:
+    def _supports_chunked(self) -> bool:
         return self.request_version >= "HTTP/1.1"
 
     def _send_head(self, status: int, headers: Mapping[str, str]) -> None:

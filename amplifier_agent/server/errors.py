@@ -1,4 +1,4 @@
-"""A request that gets an error for its answer."""
+"""HTTP error responses, in OpenAI's format."""
 
 from collections.abc import Mapping
 

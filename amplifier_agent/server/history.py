@@ -8,22 +8,25 @@ from typing import NamedTuple
 from amplifier_agent.bundle.skills import Skills, parse_marker
 from amplifier_agent.core.images import to_image
 from amplifier_agent.core.messages import Image, Message, Text, ToolCall, user_message
+from amplifier_agent.core.validation import format_path
 from amplifier_agent.providers.adapter import tool_call
 from amplifier_agent.server.errors import invalid
-from amplifier_agent.server.fields import Fields
-from amplifier_agent.server.reasoning import Reasoning
+from amplifier_agent.server.fields import JsonFields
+from amplifier_agent.server.reasoning import ReasoningCache
 
 _MODE_MARKER = re.compile(r"\[amplifier-agent:mode=([^\[\]\n]*)\]")
 _INSTRUCTIONS = "These instructions hold for the whole conversation:\n\n"
 
 
-class Dialogue(NamedTuple):
+class ClientConversation(NamedTuple):
     history: list[Message]
     prompt: Message | None
     mode: str | None
 
 
-def read_dialogue(body: Fields, skills: Skills, reasoning: Reasoning) -> Dialogue:
+def read_conversation(
+    body: JsonFields, skills: Skills, reasoning: ReasoningCache
+) -> ClientConversation:
     if not (entries := list(body.each("messages"))):
         raise body.must_be("messages", "a list of at least one message")
     history, instructions = [], []
@@ -34,36 +37,36 @@ def read_dialogue(body: Fields, skills: Skills, reasoning: Reasoning) -> Dialogu
             history.append(_message(entry, is_newest=entry is entries[-1]))
     history[1:] = map(reasoning.restore, history, history[1:])
     prompt = history.pop() if history and history[-1].role == "user" else None
-    history = [_with_skill_spelled_out(message, skills) for message in history]
+    history = [_expand_skill(message, skills) for message in history]
     text = "\n\n".join(instructions)
     modes = [name.strip() for name in _MODE_MARKER.findall(text)]
-    # In the user's voice, so that a client cannot overrule our system prompt.
+    # As a user message, so that a client cannot override our system prompt.
     if text := _MODE_MARKER.sub("", text).strip():
         history.insert(0, user_message(_INSTRUCTIONS + text))
-    return Dialogue(history, prompt, modes[-1] if modes else None)
+    return ClientConversation(history, prompt, modes[-1] if modes else None)
 
 
-def _message(entry: Fields, is_newest: bool) -> Message:
+def _message(entry: JsonFields, is_newest: bool) -> Message:
     content = _content(entry, is_newest)
     match entry.get("role", str):
         case "user":
             return content
         case "assistant":
-            said = [Text(content.text)] if content.text else []
-            return Message("assistant", (*said, *map(_call, entry.each("tool_calls"))))
+            text_parts = [Text(content.text)] if content.text else []
+            return Message("assistant", (*text_parts, *map(_call, entry.each("tool_calls"))))
         case "tool":
             call_id, name = entry.get("tool_call_id", str), entry.get("name", str)
             return Message("tool", content.parts, call_id, name)
     raise entry.must_be("role", "system, developer, user, assistant or tool")
 
 
-def _call(entry: Fields) -> ToolCall:
+def _call(entry: JsonFields) -> ToolCall:
     function = entry.inner("function")
     arguments = function.values.get("arguments")
     return tool_call(entry.get("id", str), function.get("name", str), arguments)
 
 
-def _content(entry: Fields, is_newest: bool) -> Message:
+def _content(entry: JsonFields, is_newest: bool) -> Message:
     content = entry.values.get("content")
     if isinstance(content, str | None):
         return user_message(content or "")
@@ -74,7 +77,7 @@ def _content(entry: Fields, is_newest: bool) -> Message:
     return user_message(text, *(part for part in parts if isinstance(part, Image)))
 
 
-def _parts(entry: Fields, is_newest: bool) -> Iterator[str | Image]:
+def _parts(entry: JsonFields, is_newest: bool) -> Iterator[str | Image]:
     for part in entry.each("content"):
         kind = part.get("type", str) or "text"
         if kind in ("text", "refusal"):
@@ -85,13 +88,15 @@ def _parts(entry: Fields, is_newest: bool) -> Iterator[str | Image]:
             try:
                 yield _image(part)
             except ValueError as error:
-                # Clients keep a refused message, and it must not spoil all that follow.
+                # Clients resend a refused message, and it must not fail every later request.
                 if is_newest:
-                    raise invalid(f"{part.place}image_url cannot be used: {error}.") from None
+                    raise invalid(
+                        f"{format_path(part.path)}.image_url cannot be used: {error}."
+                    ) from None
                 yield f"[An image was left out: {error}.]"
 
 
-def _image(part: Fields) -> str | Image:
+def _image(part: JsonFields) -> str | Image:
     given = part.values.get("image_url")
     url = given if isinstance(given, str) else part.inner("image_url").get("url", str)
     if url.lower().startswith(("http://", "https://")):
@@ -102,7 +107,7 @@ def _image(part: Fields) -> str | Image:
     return to_image(a2b_base64(data))
 
 
-def _with_skill_spelled_out(message: Message, skills: Skills) -> Message:
+def _expand_skill(message: Message, skills: Skills) -> Message:
     """The client remembers the marker, but what the model answered was the skill's body."""
     name, arguments = parse_marker(message.text) if message.role == "user" else ("", "")
     if name and (skill := skills.find(name)) and not skill.forks:

@@ -15,48 +15,50 @@ from amplifier_agent.core.errors import AgentError, Terminated, describe_os_erro
 from amplifier_agent.core.secrets import REDACTED
 from amplifier_agent.core.text import printable
 from amplifier_agent.server.app_state import AppState
-from amplifier_agent.server.catalog import Catalog
-from amplifier_agent.server.listener import Listener
+from amplifier_agent.server.catalog import ModelCatalog
+from amplifier_agent.server.http_server import HttpServer
 from amplifier_agent.server.log import log, start_logging
-from amplifier_agent.server.reasoning import Reasoning
-from amplifier_agent.server.routes import Routes
-from amplifier_agent.server.settings import KEY_VARIABLE, Settings
-from amplifier_agent.server.state import State, StateFile
-from amplifier_agent.server.turns import Turns
+from amplifier_agent.server.reasoning import ReasoningCache
+from amplifier_agent.server.routes import RequestHandler
+from amplifier_agent.server.settings import KEY_VARIABLE, ServerSettings
+from amplifier_agent.server.state import ServerState, StateFile
+from amplifier_agent.server.turns import RunningTurns
 
 _GRACE_SECONDS = 4  # `serve stop` waits five.
 
 
-def serve(settings: Settings, show_key: bool) -> None:
+def serve(settings: ServerSettings, show_key: bool) -> None:
     """Returns after SIGTERM or SIGHUP, which are a server's ordinary end."""
     raise_on_signals()
     start_logging(settings.log_level)
     with suppress(Terminated):
         env = _environment_without(settings.api_key)
         config = load_config(settings.host_config_path, {})
-        with Listener(settings) as listener:
-            settings = replace(settings, port=listener.port)
-            site = AppState(settings, config, env, Catalog(config, env), Turns(), Reasoning())
-            _listen(listener, site, show_key)
+        with HttpServer(settings) as server:
+            settings = replace(settings, port=server.port)
+            app = AppState(
+                settings, config, env, ModelCatalog(config, env), RunningTurns(), ReasoningCache()
+            )
+            _serve_forever(server, app, show_key)
 
 
-def _listen(listener: Listener, site: AppState, show_key: bool) -> None:
-    # The command line puts collections off, which suits only a short life.
+def _serve_forever(server: HttpServer, app: AppState, show_key: bool) -> None:
+    # The command line defers garbage collection, which suits only a short-lived process.
     gc.freeze()
     gc.set_threshold(2000)
-    listener.RequestHandlerClass = partial(Routes, site)
-    listener.server_activate()
-    with _recorded(site):
+    server.RequestHandlerClass = partial(RequestHandler, app)
+    server.server_activate()
+    with _state_file(app):
         try:
-            print(printable(_banner(site, show_key)), file=sys.stderr, flush=True)
-            listener.serve_forever()
+            print(printable(_banner(app, show_key)), file=sys.stderr, flush=True)
+            server.serve_forever()
         finally:
-            listener.server_close()
-            site.turns.close(_GRACE_SECONDS)
+            server.server_close()
+            app.turns.close(_GRACE_SECONDS)
 
 
 def _environment_without(key: str) -> dict[str, str]:
-    """Commands get this. A short key may equal some other value by chance."""
+    """The environment for commands. A short key may equal some other value by chance."""
     return {
         name: value
         for name, value in os.environ.items()
@@ -65,8 +67,8 @@ def _environment_without(key: str) -> dict[str, str]:
 
 
 @contextmanager
-def _recorded(site: AppState) -> Iterator[None]:
-    file, state = StateFile(site.env), State.of_this_process(site.settings, site.catalog.summary)
+def _state_file(app: AppState) -> Iterator[None]:
+    file, state = StateFile(app.env), ServerState.of_this_process(app.settings, app.catalog.summary)
     with suppress(AgentError, OSError):
         if (other := file.read()) and other.is_running():
             log.warning(f"`serve stop` will no longer find the server with pid {other.pid}.")
@@ -81,12 +83,12 @@ def _recorded(site: AppState) -> Iterator[None]:
             file.remove(state)
 
 
-def _banner(site: AppState, show_key: bool) -> str:
-    settings = site.settings
+def _banner(app: AppState, show_key: bool) -> str:
+    settings = app.settings
     rows = {
         "API key": settings.api_key if show_key else REDACTED,
         "Model id": settings.model_id,
-        "Models": ", ".join(f"{count} of {name}" for name, count in site.catalog.summary.items()),
+        "Models": ", ".join(f"{count} of {name}" for name, count in app.catalog.summary.items()),
         "Directory": settings.cwd,
         "Workspace": settings.workspace,
     }

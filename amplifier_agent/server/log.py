@@ -10,14 +10,14 @@ from amplifier_agent.core.text import one_line
 log = logging.getLogger("amplifier_agent.server")
 
 
-class _Formatter(logging.Formatter):
+class _LogFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         return f"{timestamp()} [{record.levelname.lower()}] {one_line(record.getMessage(), 2000)}"
 
 
 def start_logging(level: str) -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter())
+    handler.setFormatter(_LogFormatter())
     log.addHandler(handler)
     log.setLevel(level.upper())
 
@@ -29,5 +29,5 @@ def log_event(event: Event) -> None:
         log.debug(f"Calling {event.call.name}")
 
 
-def in_full(error: AgentError) -> str:
+def message_with_remedy(error: AgentError) -> str:
     return f"{error.message} {error.remediation or ''}".strip()

@@ -1,7 +1,7 @@
-"""The reasoning behind a call of a client's tool, kept until the client brings the result.
+"""The reasoning behind a call of a client's tool, kept until the client sends the result.
 
 Providers want it back with the call, signed, and some refuse the request otherwise. The client's
-copy of the message has no place for it.
+copy of the message has no field for it.
 """
 
 import threading
@@ -13,7 +13,7 @@ from amplifier_agent.core.messages import Message, Text, Thinking, ToolCall
 MAX_REPLIES = 2000
 
 
-class Reasoning:
+class ReasoningCache:
     def __init__(self) -> None:
         self._replies: dict[int, Message] = {}  # The oldest first.
         self._lock = threading.Lock()
@@ -27,7 +27,7 @@ class Reasoning:
                 del self._replies[next(iter(self._replies))]
 
     def restore(self, before: Message, copy: Message) -> Message:
-        """The client's `copy` of a reply, with what it lacks. Its text stays the client's."""
+        """The client's `copy` of a reply, with its reasoning restored and its text kept."""
         if not (copy.calls and (kept := self._replies.get(_key(before, copy.calls)))):
             return copy
         if kept.text == copy.text:
@@ -37,5 +37,5 @@ class Reasoning:
 
 
 def _key(before: Message, calls: Sequence[ToolCall]) -> int:
-    """With the message before, since some servers number calls from 0 in every conversation."""
+    """Includes the previous message, since some servers number calls from 0 in each session."""
     return hash((before.text, *((call.id, call.name, dumps(call.arguments)) for call in calls)))

@@ -1,4 +1,4 @@
-"""A completion in OpenAI's two shapes: one object, or a stream of chunks."""
+"""A completion in OpenAI's two formats: one object, or a stream of chunks."""
 
 import os
 import time
@@ -13,9 +13,9 @@ CONTENT, REASONING = "content", "reasoning_content"
 KEEPALIVE_SECONDS = 3
 
 
-class Reply(ABC):
+class CompletionWriter(ABC):
     def __init__(self, connection: Connection, label: str, mode: str | None) -> None:
-        self.begun = False  # From here on, a failure has to be told in the text.
+        self.started = False  # From here on, a failure has to be reported in the text.
         self._connection = connection
         self._head = {
             "id": f"chatcmpl-{os.urandom(12).hex()}",
@@ -43,13 +43,13 @@ class Reply(ABC):
         return {**self._object(kind, ending), "usage": _usage(usage), "activeMode": self._mode}
 
 
-class WholeReply(Reply):
+class JsonWriter(CompletionWriter):
     def __init__(self, connection: Connection, label: str, mode: str | None) -> None:
         super().__init__(connection, label, mode)
         self._pieces: dict[str, list[str]] = {}
 
     def add(self, field: str, text: str) -> None:
-        self.begun |= field == CONTENT
+        self.started |= field == CONTENT
         self._pieces.setdefault(field, []).append(text)
 
     def keep_alive(self) -> None:
@@ -64,7 +64,7 @@ class WholeReply(Reply):
         self._connection.send_json(whole)
 
 
-class StreamedReply(Reply):
+class StreamWriter(CompletionWriter):
     _KIND = "chat.completion.chunk"
 
     def __init__(self, connection: Connection, label: str, mode: str | None) -> None:
@@ -89,8 +89,8 @@ class StreamedReply(Reply):
         return f"data: {dumps(self._object(self._KIND, {'delta': delta}))}"
 
     def _send(self, line: str) -> None:
-        if not self.begun:
-            self.begun = True
+        if not self.started:
+            self.started = True
             self._connection.start_events()
             self._connection.send_event(self._delta({"role": "assistant"}))
         self._connection.send_event(line)

@@ -9,8 +9,8 @@ from amplifier_agent.core.config import ProviderChoice
 from amplifier_agent.core.messages import ToolSpec
 from amplifier_agent.server.app_state import AppState
 from amplifier_agent.server.errors import HttpError
-from amplifier_agent.server.fields import Fields
-from amplifier_agent.server.history import read_dialogue
+from amplifier_agent.server.fields import JsonFields
+from amplifier_agent.server.history import read_conversation
 from amplifier_agent.server.sessions import named_session
 from amplifier_agent.server.turns import TurnRequest
 from amplifier_agent.tools.base import Tool
@@ -18,36 +18,36 @@ from amplifier_agent.tools.base import Tool
 _MODE_PREFIX = "mode-"
 
 
-def wants_stream(body: Fields, headers: Headers) -> bool:
+def wants_stream(body: JsonFields, headers: Headers) -> bool:
     if body.values.get("stream") is None:
         return "text/event-stream" in headers.get("Accept", "").lower()
     return bool(body.get("stream", bool))
 
 
-def build_request(body: Fields, headers: Headers, site: AppState) -> TurnRequest:
-    provider, model_mode = _provider_and_mode(body, site)
-    dialogue = read_dialogue(body, site.skills(), site.reasoning)
+def build_request(body: JsonFields, headers: Headers, app: AppState) -> TurnRequest:
+    provider, model_mode = _provider_and_mode(body, app)
+    conversation = read_conversation(body, app.skills(), app.reasoning)
     spec = SessionSpec(
-        site.settings.cwd,
-        site.config._replace(provider=provider),
-        approval="no" if site.config.approval_mode == "no" else "yes",
-        store=named_session(headers, site.settings.workspace),
-        mode=dialogue.mode or model_mode,
+        app.settings.cwd,
+        app.config._replace(provider=provider),
+        approval="no" if app.config.approval_mode == "no" else "yes",
+        store=named_session(headers, app.settings.workspace),
+        mode=conversation.mode or model_mode,
     )
-    tools, secrets = list(_client_tools(body)), [site.settings.api_key]
-    return TurnRequest(spec, site.env, dialogue.prompt, dialogue.history, tools, secrets)
+    tools, secrets = list(_client_tools(body)), [app.settings.api_key]
+    return TurnRequest(spec, app.env, conversation.prompt, conversation.history, tools, secrets)
 
 
-def _provider_and_mode(body: Fields, site: AppState) -> tuple[ProviderChoice, str | None]:
-    label = site.settings.model_id
+def _provider_and_mode(body: JsonFields, app: AppState) -> tuple[ProviderChoice, str | None]:
+    label = app.settings.model_id
     if not (model := body.get("model", str)):
         raise body.must_be("model", f"{label!r} or an id from GET /v1/models")
-    if provider := site.catalog.find(model):
+    if provider := app.catalog.find(model):
         return provider, None
     if model == label:
-        return site.catalog.default, None
+        return app.catalog.default, None
     if model.startswith(_MODE_PREFIX):
-        return site.catalog.default, model.removeprefix(_MODE_PREFIX)
+        return app.catalog.default, model.removeprefix(_MODE_PREFIX)
     raise unknown_model(model, 400)
 
 
@@ -56,7 +56,7 @@ def unknown_model(model: str, status: int) -> HttpError:
     return HttpError(status, "unknown_model", message)
 
 
-def _client_tools(body: Fields) -> Iterator[Tool]:
+def _client_tools(body: JsonFields) -> Iterator[Tool]:
     for entry in body.each("tools"):
         if entry.get("type", str) in ("function", ""):
             function = entry.inner("function")

@@ -1,4 +1,4 @@
-"""Which request gets which answer."""
+"""Routing requests to their handlers."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,7 +10,7 @@ from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.server.access import check_access
 from amplifier_agent.server.app_state import AppState
-from amplifier_agent.server.completion import complete_chat, refusal_for
+from amplifier_agent.server.completion import complete_chat, http_error_for
 from amplifier_agent.server.connection import Connection
 from amplifier_agent.server.errors import HttpError
 from amplifier_agent.server.log import log_event
@@ -19,27 +19,27 @@ from amplifier_agent.server.request import unknown_model
 _ONE_MODEL = "/v1/models/"
 
 
-class Routes(Connection):
-    def __init__(self, site: AppState, *arguments: Any) -> None:
-        self._site = site
+class RequestHandler(Connection):
+    def __init__(self, app: AppState, *arguments: Any) -> None:
+        self._app = app
         super().__init__(*arguments)
 
-    def answer(self) -> None:
-        check_access(self.headers, self._site.settings.api_key)
-        method, respond = self._route(self.path.partition("?")[0].rstrip("/"))
+    def respond(self) -> None:
+        check_access(self.headers, self._app.settings.api_key)
+        method, handler = self._route(self.path.partition("?")[0].rstrip("/"))
         if self.command != method:
             raise HttpError(405, "method_not_allowed", f"Use {method} here.", {"Allow": method})
-        respond()
+        handler()
 
     def _route(self, path: str) -> tuple[str, Callable[[], None]]:
-        site = self._site
+        app = self._app
         match path:
             case "/v1/chat/completions":
-                return "POST", partial(complete_chat, self, site)
+                return "POST", partial(complete_chat, self, app)
             case "/v1/models":
-                return "GET", partial(self._send_list, site.catalog.entries)
+                return "GET", partial(self._send_list, app.catalog.entries)
             case "/v1/skills":
-                return "GET", lambda: self._send_list(site.skills().commands())
+                return "GET", lambda: self._send_list(app.skills().commands())
             case "/v1/modes":
                 return "GET", self._send_modes
             case _ if path.startswith(_ONE_MODEL):
@@ -52,11 +52,11 @@ class Routes(Connection):
 
     def _send_modes(self) -> None:
         try:
-            self._send_list(list_modes(self._site.settings.cwd, self._site.env, log_event))
+            self._send_list(list_modes(self._app.settings.cwd, self._app.env, log_event))
         except AgentError as error:
-            raise refusal_for(error) from None
+            raise http_error_for(error) from None
 
     def _send_model(self, model: str) -> None:
-        if not (found := [entry for entry in self._site.catalog.entries if entry["id"] == model]):
+        if not (found := [entry for entry in self._app.catalog.entries if entry["id"] == model]):
             raise unknown_model(model, 404)
         self.send_json(found[0])

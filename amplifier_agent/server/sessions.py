@@ -13,7 +13,7 @@ from amplifier_agent.store.workspaces import check_session_id
 
 MAX_VALUE_BYTES = 200
 _HEADERS = ("X-Client-Session-Id", "X-Session-Id")
-_HANDOVER_SECONDS = 0.5  # For a turn whose client has just hung up and asked again.
+_HANDOVER_SECONDS = 0.5  # For a turn whose client has just disconnected and retried.
 
 
 def named_session(headers: Headers, workspace: str) -> SessionChoice | None:

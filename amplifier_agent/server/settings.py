@@ -14,7 +14,7 @@ LOG_LEVELS = ("debug", "info", "warning", "error", "critical")
 
 
 @dataclass(frozen=True)
-class Settings:
+class ServerSettings:
     """The fields are named as in the state file."""
 
     host: str

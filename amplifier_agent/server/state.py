@@ -11,23 +11,23 @@ from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.files import locked, make_private_folder, write_atomic
 from amplifier_agent.core.jsonio import Json, dumps, load_file
 from amplifier_agent.core.paths import agent_home
-from amplifier_agent.server.identity import command_line, process_start
-from amplifier_agent.server.settings import DEFAULT_LOG_LEVEL, DEFAULT_MODEL_ID, Settings
+from amplifier_agent.server.process_identity import command_line, process_start
+from amplifier_agent.server.settings import DEFAULT_LOG_LEVEL, DEFAULT_MODEL_ID, ServerSettings
 
 SCHEMA_VERSION = 1
 
 
-class State(NamedTuple):
+class ServerState(NamedTuple):
     pid: int
     process_start: str | None  # Microsoft's engine does not record it.
     started_at: str
     providers_summary: Json
-    settings: Settings
+    settings: ServerSettings
 
     @staticmethod
-    def of_this_process(settings: Settings, providers_summary: Json) -> "State":
+    def of_this_process(settings: ServerSettings, providers_summary: Json) -> "ServerState":
         pid = os.getpid()
-        return State(pid, process_start(pid), timestamp(), providers_summary, settings)
+        return ServerState(pid, process_start(pid), timestamp(), providers_summary, settings)
 
     def may_be_running(self) -> bool:
         start = process_start(self.pid)
@@ -46,7 +46,7 @@ class StateFile:
         self.path = f"{self.folder}/serve.json"
         self._lock_path = f"{self.folder}/serve.lock"
 
-    def read(self) -> State | None:
+    def read(self) -> ServerState | None:
         try:
             return self._decode(load_file(self.path))
         except (FileNotFoundError, NotADirectoryError):
@@ -58,7 +58,7 @@ class StateFile:
                 "Delete it. If a server is running, end it with `kill`.",
             ) from error
 
-    def write(self, state: State) -> None:
+    def write(self, state: ServerState) -> None:
         record = {"schema_version": SCHEMA_VERSION, **state._asdict(), **asdict(state.settings)}
         del record["settings"]
         make_private_folder(self.folder)
@@ -67,13 +67,13 @@ class StateFile:
         with locked(self._lock_path):
             write_atomic(self.path, f"{dumps(record)}\n".encode())
 
-    def remove(self, state: State) -> None:
-        """Unless a later server has put its own record there."""
+    def remove(self, state: ServerState) -> None:
+        """Remove the file, unless a later server has replaced it."""
         with suppress(FileNotFoundError, AgentError), locked(self._lock_path):
             if self.read() == state:
                 os.unlink(self.path)
 
-    def _decode(self, record: Any) -> State:
+    def _decode(self, record: Any) -> ServerState:
         if not isinstance(record, dict):
             raise ValueError("it holds no JSON object")
 
@@ -90,9 +90,9 @@ class StateFile:
                 f"{self.path} was written by a newer release (schema version {version}).",
                 "Run `amplifier-agent update`.",
             )
-        if get("pid", int) <= 0:  # `kill` would take it for a whole group.
+        if get("pid", int) <= 0:  # `kill` would treat it as a process group.
             raise ValueError("pid is not a process id")
-        settings = Settings(
+        settings = ServerSettings(
             get("host", str),
             get("port", int),
             get("api_key", str),
@@ -103,4 +103,4 @@ class StateFile:
             get("log_level", str, DEFAULT_LOG_LEVEL),
         )
         start, summary = get("process_start", str, None), get("providers_summary", dict, {})
-        return State(record["pid"], start, get("started_at", str, ""), summary, settings)
+        return ServerState(record["pid"], start, get("started_at", str, ""), summary, settings)

@@ -32,7 +32,7 @@ class TurnRequest(NamedTuple):
     secrets: Sequence[str]
 
 
-class Turns:
+class RunningTurns:
     def __init__(self) -> None:
         self._running: set[CancelToken] = set()
         self._changed = threading.Condition()
@@ -42,19 +42,19 @@ class Turns:
     @contextmanager
     def running(self, request: TurnRequest) -> Iterator[SimpleQueue[TurnMessage]]:
         """Start a turn. Leaving the block cancels it, and waits until its children have ended."""
-        news: SimpleQueue[TurnMessage] = SimpleQueue()
-        with self._place() as cancel:
-            arguments = request, cancel, news
+        messages: SimpleQueue[TurnMessage] = SimpleQueue()
+        with self._slot() as cancel:
+            arguments = request, cancel, messages
             thread = threading.Thread(target=self._run, args=arguments, daemon=True)
             thread.start()
             try:
-                yield news
+                yield messages
             finally:
                 cancel.cancel()
                 thread.join()
 
     def close(self, seconds: float) -> None:
-        """Cancel every turn, and give them this long to tidy up and tell their clients."""
+        """Cancel every turn, and give them this long to clean up and notify their clients."""
         with self._changed:
             self._closed = True
             for cancel in self._running:
@@ -62,7 +62,7 @@ class Turns:
             self._changed.wait_for(lambda: not self._running, seconds)
 
     @contextmanager
-    def _place(self) -> Iterator[CancelToken]:
+    def _slot(self) -> Iterator[CancelToken]:
         with self._changed:
             if self._closed:
                 raise shutting_down()
@@ -78,7 +78,7 @@ class Turns:
                 self._changed.notify_all()
 
     def _run(
-        self, request: TurnRequest, cancel: CancelToken, news: SimpleQueue[TurnMessage]
+        self, request: TurnRequest, cancel: CancelToken, messages: SimpleQueue[TurnMessage]
     ) -> None:
         end: TurnMessage
         try:
@@ -86,10 +86,10 @@ class Turns:
             with (
                 self._sessions.claim(spec.store) as store,
                 open_session(
-                    replace(spec, store=store), env, news.put, tools=tools, secrets=secrets
+                    replace(spec, store=store), env, messages.put, tools=tools, secrets=secrets
                 ) as session,
             ):
                 end = session.run(prompt, cancel, history)
-        except BaseException as error:  # Whatever it is, a client is waiting to hear.
+        except BaseException as error:  # The client must get an answer, whatever failed.
             end = AgentError.wrap(error)
-        news.put(end)
+        messages.put(end)

@@ -2,9 +2,9 @@
 
 from amplifier_agent.awm.commands import call
 from amplifier_agent.awm.project import Project
-from amplifier_agent.awm.runner import Outcome
-from amplifier_agent.awm.settings import Settings
-from amplifier_agent.awm.tree import Changes
+from amplifier_agent.awm.runner import InvocationResult
+from amplifier_agent.awm.settings import AwmSettings
+from amplifier_agent.awm.tree import TreeChanges
 from tests.awm.workspace import check, reviewer
 
 
@@ -17,18 +17,18 @@ class Elsewhere:
         return {}
 
     def changes(self, baseline):
-        return Changes(dict(self.files))
+        return TreeChanges(dict(self.files))
 
     def run(self, command):
         self.ran.append(command.argv[-1])
-        return Outcome(0)
+        return InvocationResult(0)
 
 
 def test_definitions_runner_and_tree_can_be_replaced(awm, capfd):
     awm.checks(check("unit", "the check"))
     awm.gates({"key": "verify:tests"}, reviewer("the reviewer"))
     sandbox = Elsewhere()
-    project = Project(Settings(awm.program.env, str(awm.root)))
+    project = Project(AwmSettings(awm.program.env, str(awm.root)))
     project.definitions.load()
     project.runner, project.tree, project.enforces_scope = sandbox.run, sandbox, False
     opened = call(project, "context", {"task_text": "Fix it", "phase": "execute"})

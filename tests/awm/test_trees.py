@@ -9,7 +9,7 @@ import pytest
 
 from amplifier_agent.awm import tree
 from amplifier_agent.awm.errors import AwmError
-from amplifier_agent.awm.settings import Settings
+from amplifier_agent.awm.settings import AwmSettings
 from tests.awm.workspace import check
 
 
@@ -107,14 +107,14 @@ def test_too_many_files_without_git(folder, monkeypatch):
         folder.write(name, "")
 
     with pytest.raises(AwmError, match="make it a git repository"):
-        tree.LocalTree(Settings({}, str(folder.root))).baseline()
+        tree.LocalTree(AwmSettings({}, str(folder.root))).baseline()
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_changes_are_the_files_that_differ_whatever_git_was_told(awm, seed):
     chance = random.Random(seed)
     paths = [awm.root / name for name in ("a", "b c", "src/app.py", "src/é")]
-    local = tree.LocalTree(Settings(awm.program.env, str(awm.root)))
+    local = tree.LocalTree(AwmSettings(awm.program.env, str(awm.root)))
 
     def step():
         path = chance.choice(paths)

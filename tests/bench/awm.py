@@ -9,7 +9,7 @@ from pathlib import Path
 
 from amplifier_agent.awm import plans
 from amplifier_agent.awm.project import Project
-from amplifier_agent.awm.settings import Settings
+from amplifier_agent.awm.settings import AwmSettings
 from tests.awm.workspace import Workspace, check, task
 from tests.bench._rig import Rig, medians, print_table
 from tests.support.program import EXECUTABLE, Program
@@ -38,7 +38,7 @@ def repository(folder, env, files):
 
 def add_receipts(awm, count):
     """Copies of the real one, each with a plan and a run."""
-    with Project(Settings({}, str(awm.root))).store(write=True) as store:
+    with Project(AwmSettings({}, str(awm.root))).store(write=True) as store:
         receipt, baseline = store.receipt(awm.receipt), store.baseline(awm.receipt)
         run = {key: value for key, value in store.run(1).items() if key != "run_id"}
         for number in range(count - 1):

@@ -34,7 +34,7 @@ def test_with_the_default_key_the_host_must_be_a_loopback_name(serve):
         assert server.get("/v1/models", {"Host": host}).refusal == (403, "host_not_allowed"), host
 
 
-def test_with_a_key_of_ones_own_any_host_will_do(server):
+def test_with_a_custom_key_any_host_is_accepted(server):
     assert server.get("/v1/models", {"Host": "example.test"}).status == 200
 
 

@@ -27,7 +27,7 @@ def server(serve, model):
     assert finish(bystander).streamed_content == "Undisturbed."
 
 
-def test_bodies_that_are_no_json(server):
+def test_bodies_that_are_not_json(server):
     deep = [b"[" * 101 + b"1" + b"]" * 101, b"[" * 1_000_000]
     for body in (b"", b"{", b"\xff\xfe\xfd", b'{"a": NaN}', b"9" * 5000 + b"x", *deep):
         assert server.request("POST", CHAT, body).refusal == (400, "invalid_json"), body[:20]
@@ -60,7 +60,7 @@ def test_a_wrong_type_is_named(server):
         assert response.json["error"]["message"].startswith(f"{place} must be")
 
 
-def test_no_value_in_any_place_is_a_server_error(server):
+def test_no_value_in_any_field_is_a_server_error(server):
     call = {"id": "c", "function": {"name": "f", "arguments": "{}"}}
     parts = [{"type": "text", "text": "a"}, {"type": "image_url", "image_url": {"url": "data:"}}]
     sound = chat_body(
@@ -117,14 +117,14 @@ def test_bad_framing(server):
         assert response.json["error"]["message"]
 
 
-def test_the_limit_of_a_body_is_told_to_a_client_that_sends_it_all(server):
+def test_a_client_that_sends_an_oversized_body_gets_the_413(server):
     body = json.dumps(chat_body()).encode()
 
     assert server.request("POST", CHAT, body.ljust(LIMIT)).content == "Done."
     assert server.request("POST", CHAT, body.ljust(LIMIT + 1)).refusal == (413, "request_too_large")
 
 
-def test_a_client_that_waits_for_the_go_ahead_gets_it(server):
+def test_expect_100_continue(server):
     body = json.dumps(chat_body()).encode()
     sock = server.connect(server.head(f"Content-Length: {len(body)}", "Expect: 100-continue"))
 
@@ -140,7 +140,7 @@ def test_wrong_routes_and_methods(server):
     assert server.request("HEAD", "/v1/models").text == ""
 
 
-def test_clients_that_stall_or_trickle_are_sent_away(server):
+def test_stalled_and_slow_clients_time_out(server):
     head = server.head("Content-Length: 1000")
     silent, in_head, in_body, trickling = map(server.connect, (b"", head[:30], head + b"{", head))
 

@@ -48,7 +48,7 @@ def test_the_state_file_is_private_and_stdout_stays_empty(serve, program):
     assert server.process.stdout.read() == ""
 
 
-def test_flags_beat_variables_which_beat_defaults(serve, program):
+def test_flags_override_variables_which_override_defaults(serve, program):
     program.write("host.json", "{}")
     names = {"BIND": "localhost", "MODEL_ID": "a", "WORKSPACE": "b", "CONFIG_PATH": "host.json"}
     env = {f"AMPLIFIER_AGENT_HTTP_{name}": value for name, value in names.items()}
@@ -153,7 +153,7 @@ def test_status_cleans_up_after_a_killed_server(server, program):
 
 
 @pytest.mark.parametrize("changes", [{}, {"process_start": None}])
-def test_a_pid_that_is_now_anothers_is_never_signalled(server, bystander, restart, changes):
+def test_a_reused_pid_is_never_signalled(server, bystander, restart, changes):
     stale = json.dumps(server.state | {"pid": bystander.pid} | changes)
     server.close()
 

@@ -45,7 +45,7 @@ def test_a_broken_history_is_repaired(server, model):
     assert ["interrupted" in result for result in request.results] == [True, False, True]
 
 
-def test_a_turn_goes_on_from_a_last_assistant_message(server, model):
+def test_a_turn_continues_from_a_last_assistant_message(server, model):
     assert server.chat("Count.", said("One, two")).content == "Done."
     assert model.requests[0].blocks("text", "assistant")[0]["text"] == "One, two"
 
@@ -66,7 +66,7 @@ def test_an_images_address_is_passed_on_and_not_fetched(server, model):
     assert model.connections == before + 1
 
 
-def test_a_useless_image_is_refused_once_and_spoils_nothing_later(server, model):
+def test_an_invalid_image_is_refused_once_and_skipped_later(server, model):
     too_big = base64.b64encode(b"\x89PNG\r\n\x1a\n".ljust(3_750_001)).decode()
     for data in ("AAAA", "A", "é", too_big):
         bad = picture(f"data:image/png;base64,{data}")

@@ -78,7 +78,7 @@ def drop_roots_privileges():
         assert ctypes.CDLL(None).prctl(set_securebits, no_root, 0, 0, 0) == 0
 
 
-def test_an_inline_skill_is_spelled_out_now_and_in_the_history(server, program, model):
+def test_an_inline_skill_is_expanded_in_the_prompt_and_the_history(server, program, model):
     program.write(".amplifier/skills/greet/SKILL.md", GREET)
     echoed = {"role": "assistant", "content": "!amplifier:skill greet nobody"}
 

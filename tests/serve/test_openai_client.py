@@ -53,7 +53,7 @@ def test_a_turn_with_a_built_in_tool(client, program, model, complete):
 
 
 @pytest.mark.parametrize("complete", [whole, streamed])
-def test_the_clients_own_tools_go_there_and_back(client, model, complete):
+def test_the_clients_own_tools_make_a_round_trip(client, model, complete):
     model.script(calls("weather", city="Oslo") + calls("weather", city="Rome"), says("Mixed."))
 
     (choice,) = complete(client, messages=QUESTION, tools=[WEATHER]).choices

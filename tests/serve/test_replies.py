@@ -40,7 +40,7 @@ def test_the_stream_field_decides_and_else_the_accept_header(server, model):
     assert server.chat(stream=False, headers=accept).content == "Hi."
 
 
-def test_usage_sums_every_call_and_sub_agents_stay_unheard(server, program, model):
+def test_usage_sums_every_call_and_sub_agent_text_is_not_sent(server, program, model):
     prices = {"claude-sonnet-5-5": {"input": 1000, "output": 1000}}
     program.write(program.agent_home / "prices.json", json.dumps({"prices": prices}))
     cached = {"cache_read_input_tokens": 100, "cache_creation_input_tokens": 20}

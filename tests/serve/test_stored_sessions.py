@@ -37,7 +37,7 @@ def test_a_session_header_stores_the_conversation_and_run_resumes_it(serve, agen
     assert model.requests[-1].user_texts == ["A", "B", "C"]
 
 
-def test_the_clients_view_wins_and_the_stored_one_is_kept_aside(server, agent, model):
+def test_the_clients_history_takes_precedence_and_the_stored_one_is_kept(server, agent, model):
     server.chat("A", headers=SESSION)
     server.chat("Edited", said("Fine."), "B", headers=SESSION)
 
@@ -47,7 +47,7 @@ def test_the_clients_view_wins_and_the_stored_one_is_kept_aside(server, agent, m
     assert texts(folder / "superseded.jsonl") == ["A", "Done."]
 
 
-def test_a_namesake_in_another_workspace_is_left_alone(serve, agent):
+def test_the_same_id_in_another_workspace_is_left_alone(serve, agent):
     agent.run("--session-id", "http-one", "--workspace", "other", prompt="Theirs")
 
     serve("--workspace", "shop").chat("Ours", headers=SESSION)
@@ -120,7 +120,7 @@ def test_a_long_session_keeps_every_message_and_grows_linearly(server, agent, mo
         assert len(model.requests[-1].results) == 8
 
 
-def test_a_reply_that_was_cut_off_or_called_the_client_stays_as_stored(server, agent, model):
+def test_a_truncated_reply_or_a_client_tool_call_stays_as_stored(server, agent, model):
     tools = [{"type": "function", "function": {"name": "ask"}}]
     both = calls("write_file", file_path="b", content="") + calls("ask", what="x")
     model.script(says("One ", stop="max_tokens"), says("two.") + both)

@@ -2,14 +2,14 @@
 
 from amplifier_agent.awm.errors import INVALID_INPUT, AwmError
 from amplifier_agent.awm.paths import normalize_path
-from amplifier_agent.awm.progress import Progress, receipt_id_in
+from amplifier_agent.awm.progress import ReceiptProgress, receipt_id_in
 from amplifier_agent.awm.project import Project
 from amplifier_agent.awm.values import omit_empty
 from amplifier_agent.core.jsonio import Json
 
 
 def perform(project: Project, payload: Json) -> Json:
-    progress = Progress(project, receipt_id_in(payload))
+    progress = ReceiptProgress(project, receipt_id_in(payload))
     changes, declared = progress.changes, payload.get("files_changed", [])
     if payload.get("no_file_changes") and (files := changes.paths or declared):
         how = "has changed since `context`" if changes.files else "is in files_changed"
@@ -35,7 +35,7 @@ def perform(project: Project, payload: Json) -> Json:
         return {"accepted": True, **findings, "run_id": store.add_run(run)}
 
 
-def _violations(progress: Progress, declared: set[str]) -> list[Json]:
+def _violations(progress: ReceiptProgress, declared: set[str]) -> list[Json]:
     # Declared paths are normalized, so a name with a backslash is compared in that form too.
     changed = {normalize_path(path): path for path in progress.changes.files}
     paths_by_reason = {

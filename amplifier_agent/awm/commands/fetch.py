@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from amplifier_agent.awm import plans
 from amplifier_agent.awm.errors import AwmError
-from amplifier_agent.awm.progress import Progress
+from amplifier_agent.awm.progress import ReceiptProgress
 from amplifier_agent.awm.project import Project
 from amplifier_agent.awm.tree import DELETED
 from amplifier_agent.awm.values import digest, omit_empty, readable_json
@@ -60,7 +60,7 @@ class _KeyReader:
         task = plans.find_task(plan, plans.VERIFY_TASK) if plan else {}
         if plan and unfinished and task.get("status") == "complete":
             with suppress(AwmError):  # An error from git or a YAML file must not hide the plan.
-                progress = Progress(self.project, receipt_id)
+                progress = ReceiptProgress(self.project, receipt_id)
                 if problem := progress.verification_problem(progress.verification):
                     stale = {"status": "pending", "outcome": f"The verification {problem}"}
                     plan = plans.merge(plan, {}, [task | stale])

@@ -4,9 +4,9 @@ from amplifier_agent.awm import plans
 from amplifier_agent.awm.definitions import GateDefinition
 from amplifier_agent.awm.errors import INVALID_INPUT, AwmError
 from amplifier_agent.awm.paths import in_scope
-from amplifier_agent.awm.progress import Progress, abbreviate_paths, receipt_id_in
+from amplifier_agent.awm.progress import ReceiptProgress, abbreviate_paths, receipt_id_in
 from amplifier_agent.awm.project import Project
-from amplifier_agent.awm.runner import Invocation, Outcome
+from amplifier_agent.awm.runner import Invocation, InvocationResult
 from amplifier_agent.awm.store import Store
 from amplifier_agent.awm.values import now, omit_empty
 from amplifier_agent.core.jsonio import Json
@@ -18,7 +18,7 @@ _NOTHING_IN_SCOPE = (
 
 
 def perform(project: Project, payload: Json) -> Json:
-    progress = Progress(project, receipt_id_in(payload))
+    progress = ReceiptProgress(project, receipt_id_in(payload))
     key = payload["key"]
     # Where a key is declared twice, the entry that `done` will ask for comes first.
     declared = [*progress.required_gates(), *project.definitions.gates]
@@ -35,7 +35,9 @@ def perform(project: Project, payload: Json) -> Json:
 
 
 class _Review:
-    def __init__(self, progress: Progress, gate: GateDefinition, summary: str, actor: Json) -> None:
+    def __init__(
+        self, progress: ReceiptProgress, gate: GateDefinition, summary: str, actor: Json
+    ) -> None:
         self.progress = progress
         self.project = progress.project
         self.receipt_id = progress.receipt_id
@@ -89,7 +91,7 @@ class _Review:
 
     def _stale_warnings(self) -> list[str]:
         """A reviewer that writes into the project makes its own result stale on every run."""
-        after = Progress(self.project, self.receipt_id)
+        after = ReceiptProgress(self.project, self.receipt_id)
         if not (changed := after.changed_since(dict(self.progress.changes.files))):
             return []
         return [
@@ -151,7 +153,7 @@ class _Review:
         )
 
 
-def _task_fields(outcome: Outcome) -> Json:
+def _task_fields(outcome: InvocationResult) -> Json:
     if outcome.exit_code is not None:
         ending = f"exited with status {outcome.exit_code}"
     else:

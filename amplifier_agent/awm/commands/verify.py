@@ -6,7 +6,7 @@ import time
 from amplifier_agent.awm import plans
 from amplifier_agent.awm.definitions import CheckDefinition, SelectionContext
 from amplifier_agent.awm.errors import INVALID_INPUT, NOT_FOUND, AwmError
-from amplifier_agent.awm.progress import Progress, receipt_id_in
+from amplifier_agent.awm.progress import ReceiptProgress, receipt_id_in
 from amplifier_agent.awm.project import Project
 from amplifier_agent.awm.values import now, omit_empty
 from amplifier_agent.core.clock import Stopwatch
@@ -15,7 +15,7 @@ from amplifier_agent.core.jsonio import Json
 
 def perform(project: Project, payload: Json) -> Json:
     receipt_id = receipt_id_in(payload)
-    progress = Progress(project, receipt_id) if receipt_id else None
+    progress = ReceiptProgress(project, receipt_id) if receipt_id else None
     declared = SelectionContext("", [], sorted(set(payload.get("files_changed", ()))))
     selection_context = progress.selection_context if progress else declared
     selection_context = selection_context._replace(
@@ -90,7 +90,11 @@ def _run(project: Project, check: CheckDefinition, variables: Json) -> Json:
 
 def _record(project: Project, receipt_id: str, verification: Json) -> str:
     """Store the batch and set the receipt's task. Returns why that is not complete, if so."""
-    problem = Progress(project, receipt_id).verification_problem(verification) if receipt_id else ""
+    problem = (
+        ReceiptProgress(project, receipt_id).verification_problem(verification)
+        if receipt_id
+        else ""
+    )
     batch, results = f"verifyrun:{verification['batch_run_id']}", verification["results"]
     passed = sum(result["status"] == "passed" for result in results)
     with project.store(write=True) as store:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from amplifier_agent.awm.settings import Settings
+from amplifier_agent.awm.settings import AwmSettings
 from amplifier_agent.awm.templates.targets import (
     HookSettings,
     TemplateConflict,
@@ -36,7 +36,7 @@ class Template(NamedTuple):
     files: Sequence[TemplateTarget]
     next_step: str = ""
 
-    def targets(self, settings: Settings) -> dict[str, bool]:
+    def targets(self, settings: AwmSettings) -> dict[str, bool]:
         """Each file, and whether the project has it."""
         found = {}
         for target in self.files:
@@ -45,7 +45,7 @@ class Template(NamedTuple):
             found[target.location({})] = text is not None and target.installed(text)
         return found
 
-    def apply(self, settings: Settings, locations: Mapping[str, str]) -> Json:
+    def apply(self, settings: AwmSettings, locations: Mapping[str, str]) -> Json:
         report: dict[str, list[Any]] = {}
         for target in self.files:
             name = target.location(locations)
@@ -57,7 +57,7 @@ class Template(NamedTuple):
         return report
 
 
-def _write(target: TemplateTarget, settings: Settings, name: str) -> str:
+def _write(target: TemplateTarget, settings: AwmSettings, name: str) -> str:
     path = os.path.join(settings.root, name)
     if not settings.may_access(path):
         raise TemplateConflict("the path leads outside the project or into .git")

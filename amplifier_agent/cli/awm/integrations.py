@@ -6,7 +6,7 @@ import sys
 
 from amplifier_agent import __version__
 from amplifier_agent.awm.project import Project
-from amplifier_agent.awm.settings import Settings
+from amplifier_agent.awm.settings import AwmSettings
 from amplifier_agent.awm.values import readable_json
 from amplifier_agent.cli.awm.flags import add_switch
 from amplifier_agent.core.errors import AgentError
@@ -34,7 +34,7 @@ def add_evidence_flags(parser: argparse.ArgumentParser) -> None:
 def evidence(options: argparse.Namespace) -> int:
     from amplifier_agent.awm.evidence import gather
 
-    settings = Settings(os.environ)
+    settings = AwmSettings(os.environ)
     found = gather(Project(settings, options.project), options.range)
     sys.stdout.write(found.as_markdown())
     enforce = (
@@ -51,7 +51,7 @@ def add_import_flags(parser: argparse.ArgumentParser) -> None:
 def import_original(options: argparse.Namespace) -> int:
     from amplifier_agent.awm.importer import import_database
 
-    print(readable_json(import_database(Settings(os.environ), options.source)))
+    print(readable_json(import_database(AwmSettings(os.environ), options.source)))
     return 0
 
 
@@ -71,6 +71,6 @@ def hook(options: argparse.Namespace) -> int:
     if not isinstance(event, dict):
         # Not a usage error: to a harness, exit status 2 means that the action is refused.
         raise AgentError("runtime", "A hook reads its event, a JSON object, from stdin.")
-    if answer := HOOKS[options.name](HarnessSession(Project(Settings(os.environ)), event)):
+    if answer := HOOKS[options.name](HarnessSession(Project(AwmSettings(os.environ)), event)):
         print(dumps(answer))
     return 0

@@ -1,6 +1,6 @@
 """A check yields findings. Whatever it raises is a failure.
 
-So a check imports its subject itself: a damaged module then fails that check alone.
+Each check imports what it tests, so that a damaged module fails only that check.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -10,7 +10,7 @@ from amplifier_agent.core.errors import AgentError
 OK, INFO, FAIL = " OK ", "INFO", "FAIL"
 
 Env = Mapping[str, str]
-Finding = tuple[str, str]  # One of the three marks, and what was found.
+Finding = tuple[str, str]  # OK, INFO or FAIL, and what was found.
 Findings = Iterator[Finding]
 Check = Callable[[Env], Findings]
 

@@ -1,4 +1,4 @@
-"""Checks of the interpreter, and of what the program is made of."""
+"""Checks of the interpreter, the executable file and the built-in modules."""
 
 import hashlib
 import sys

@@ -1,7 +1,7 @@
-"""Checks of what the user has set up, or might."""
+"""Checks of the host config, credentials, MCP servers and twin backends."""
 
 from amplifier_agent.cli.doctor.findings import FAIL, INFO, OK, Env, Findings, explain
-from amplifier_agent.cli.doctor.storage import scratch
+from amplifier_agent.cli.doctor.storage import temporary_folder
 from amplifier_agent.core.config import HostConfig, config_path, load_config
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.paths import HOME_VARIABLE, working_directory
@@ -10,7 +10,7 @@ from amplifier_agent.core.paths import HOME_VARIABLE, working_directory
 def host_config(env: Env) -> Findings:
     load_config(None, env)
     path = config_path(None, env)
-    yield (OK, f"{path} is valid") if path else (INFO, "none is named, so the defaults hold")
+    yield (OK, f"{path} is valid") if path else (INFO, "none is named, so the defaults apply")
 
 
 def credentials(env: Env) -> Findings:
@@ -51,7 +51,7 @@ def twins(env: Env) -> Findings:
     from amplifier_agent.twin.availability import check_backends
 
     try:
-        with scratch("state", env) as home:
+        with temporary_folder("state", env) as home:
             backends = check_backends({**env, HOME_VARIABLE: home})
     except AgentError as error:
         yield INFO, f"not tried. {error.message}"

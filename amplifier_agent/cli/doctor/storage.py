@@ -1,4 +1,4 @@
-"""Checks of the places that we write to."""
+"""Checks of the storage folders."""
 
 import os
 import tempfile
@@ -14,7 +14,7 @@ from amplifier_agent.core.paths import HOME_VARIABLE, agent_home
 def root(name: str, env: Env) -> Findings:
     from amplifier_agent.core.files import write_atomic
 
-    with scratch(name, env) as folder:
+    with temporary_folder(name, env) as folder:
         write_atomic(f"{folder}/trial", b"trial")
     yield OK, f"{agent_home(env)}/{name} is writable"
 
@@ -25,7 +25,7 @@ def sessions(env: Env) -> Findings:
     from amplifier_agent.store.session import StoredSession
 
     message = user_message("Is this kept?")
-    with scratch("state", env) as folder:
+    with temporary_folder("state", env) as folder:
         written, read = StoredSession(folder, "new"), StoredSession(folder, "resume")
         with written.opened(lambda warning: None):
             written.append(LogEntry(MessageAdded(message), 1))
@@ -45,13 +45,13 @@ def cache(required: bool, env: Env) -> Findings:
 
 
 @contextmanager
-def scratch(name: str, env: Env) -> Iterator[str]:
+def temporary_folder(name: str, env: Env) -> Iterator[str]:
     """A temporary folder in that root, or where it would be made: `migrate` needs it absent."""
-    wanted = place = f"{agent_home(env)}/{name}"
-    while not os.path.lexists(place):
-        place = os.path.dirname(place)
+    wanted = parent = f"{agent_home(env)}/{name}"
+    while not os.path.lexists(parent):
+        parent = os.path.dirname(parent)
     try:
-        with tempfile.TemporaryDirectory(prefix=".amplifier-doctor-", dir=place) as folder:
+        with tempfile.TemporaryDirectory(prefix=".amplifier-doctor-", dir=parent) as folder:
             yield folder
     except OSError as error:
         remedy = f"Point {HOME_VARIABLE} at a writable folder with free space."

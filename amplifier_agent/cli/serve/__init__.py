@@ -1,4 +1,4 @@
-"""`serve`: start the HTTP server, and look after one that is running."""
+"""`serve`: start the HTTP server, or manage one that is running."""
 
 import os
 

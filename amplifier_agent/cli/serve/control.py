@@ -16,8 +16,8 @@ from amplifier_agent.core.jsonio import dumps
 from amplifier_agent.core.paths import HOME_VARIABLE, agent_home
 from amplifier_agent.core.program import helper_command
 from amplifier_agent.core.text import printable
-from amplifier_agent.server.settings import KEY_VARIABLE, Settings
-from amplifier_agent.server.state import State, StateFile
+from amplifier_agent.server.settings import KEY_VARIABLE, ServerSettings
+from amplifier_agent.server.state import ServerState, StateFile
 from amplifier_agent.store.workspaces import workspace_name
 
 PROBE_SECONDS = 5
@@ -43,10 +43,10 @@ def status() -> int:
     return 0
 
 
-def stop(patience: float) -> int:
+def stop(timeout: float) -> int:
     file = StateFile(os.environ)
     state = file.read()
-    if state and _end(state, file, patience):
+    if state and _terminate(state, file, timeout):
         print(f"Stopped the server (pid {state.pid}).")
         return 0
     stale = f" Removed the stale state file of pid {state.pid}." if state else ""
@@ -58,14 +58,14 @@ def restart() -> int:
     if not (old := file.read()):
         raise AgentError("runtime", "There is no server to restart.", _START_ONE)
     settings = _checked(old.settings)
-    _end(old, file, STOP_SECONDS)
+    _terminate(old, file, STOP_SECONDS)
     log_path = f"{file.folder}/serve.log"
     with open(os.open(log_path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600), "rb") as log:
         log.seek(0, os.SEEK_END)
         start = log.tell()
         child = _launch(settings, log.fileno())
 
-        def ready() -> State | None:
+        def ready() -> ServerState | None:
             state = file.read()
             return state if state and state.pid == child.pid else None
 
@@ -79,10 +79,10 @@ def restart() -> int:
         log.seek(start)
         sys.stderr.write(printable(log.read().decode(errors="replace")))
     file.write(old)  # So that the settings are there for another try.
-    raise AgentError("runtime", f"The new server {problem}.", "Mend the cause and restart again.")
+    raise AgentError("runtime", f"The new server {problem}.", "Fix the cause and restart again.")
 
 
-def _describe(state: State) -> None:
+def _describe(state: ServerState) -> None:
     models = ", ".join(f"{count} of {name}" for name, count in state.providers_summary.items())
     print(printable(f"The server is running at {state.settings.url} (pid {state.pid})."))
     print(printable(f"  Started:   {state.started_at}"))
@@ -90,7 +90,7 @@ def _describe(state: State) -> None:
     print(printable(f"  Workspace: {state.settings.workspace}"))
 
 
-def _probe(settings: Settings) -> str | None:
+def _probe(settings: ServerSettings) -> str | None:
     """What is wrong, if anything."""
     import httpx
 
@@ -105,22 +105,22 @@ def _probe(settings: Settings) -> str | None:
     return None if code == 200 else f"GET /v1/models gave status {code}"
 
 
-def _end(state: State, file: StateFile, patience: float) -> bool:
-    """Whether there was a server to end. With no patience it gets SIGKILL alone."""
+def _terminate(state: ServerState, file: StateFile, timeout: float) -> bool:
+    """Returns whether a server was running. With a timeout of 0, only SIGKILL is sent."""
     was_running = state.is_running()
-    for number, seconds in ((signal.SIGTERM, patience), (signal.SIGKILL, STOP_SECONDS)):
+    for number, seconds in ((signal.SIGTERM, timeout), (signal.SIGKILL, STOP_SECONDS)):
         if seconds and state.is_running():
             with suppress(ProcessLookupError):
                 os.kill(state.pid, number)
             _wait(lambda: not state.may_be_running(), seconds)
     if state.is_running():
-        raise AgentError("runtime", f"The server (pid {state.pid}) outlived SIGKILL.")
+        raise AgentError("runtime", f"The server (pid {state.pid}) survived SIGKILL.")
     file.remove(state)
     return was_running
 
 
-def _checked(settings: Settings) -> Settings:
-    """Find what would keep a new server from starting while the old one still serves."""
+def _checked(settings: ServerSettings) -> ServerSettings:
+    """Check that a new server can start, before the old one is stopped."""
     try:
         load_config(settings.host_config_path, {})
     except AgentError as error:
@@ -131,7 +131,7 @@ def _checked(settings: Settings) -> Settings:
     return replace(settings, cwd=cwd, workspace=settings.workspace or workspace_name(None, cwd, {}))
 
 
-def _launch(settings: Settings, log: int) -> "subprocess.Popen[bytes]":
+def _launch(settings: ServerSettings, log: int) -> "subprocess.Popen[bytes]":
     env = {**os.environ, HOME_VARIABLE: agent_home(os.environ)}
     env.pop(KEY_VARIABLE, None)
     child = subprocess.Popen(

@@ -4,9 +4,9 @@ import json
 import sys
 
 from amplifier_agent.server.lifecycle import serve
-from amplifier_agent.server.settings import Settings
+from amplifier_agent.server.settings import ServerSettings
 
 
 def main(argv: list[str]) -> int:
-    serve(Settings(**json.load(sys.stdin)), show_key=False)  # Its stderr is a log file.
+    serve(ServerSettings(**json.load(sys.stdin)), show_key=False)  # Its stderr is a log file.
     return 0

@@ -1,4 +1,4 @@
-"""The flags of `serve`, and the variables that stand in for them."""
+"""The flags of `serve`, and their environment variables."""
 
 import math
 import re
@@ -19,7 +19,7 @@ from amplifier_agent.server.settings import (
     KEY_VARIABLE,
     LOG_LEVELS,
     VARIABLE_PREFIX,
-    Settings,
+    ServerSettings,
 )
 from amplifier_agent.store.workspaces import workspace_name
 
@@ -38,7 +38,7 @@ def build_parser(prog: str) -> Parser:
         ("--bind", "HOST", "BIND", f"The address to listen on ({DEFAULT_HOST})."),
         ("--port", "N", "PORT", f"The port ({DEFAULT_PORT}); 0 picks a free one."),
         ("--api-key", "KEY", "API_KEY", f"The key that clients must send ({DEFAULT_KEY})."),
-        ("--workspace", "SLUG", "WORKSPACE", "Where sessions are filed (as for run)."),
+        ("--workspace", "SLUG", "WORKSPACE", "Where sessions are stored (as for run)."),
         ("--model-id", "ID", "MODEL_ID", f"A name for the default model ({DEFAULT_MODEL_ID})."),
         ("--config", "PATH", "CONFIG_PATH", "The host config."),
     ):
@@ -51,7 +51,7 @@ def build_parser(prog: str) -> Parser:
         help=f"How much is logged on stderr ({DEFAULT_LOG_LEVEL}).",
     )
     command("status", "Report whether the server is running and answers.")
-    stop = command("stop", "End the server and its turns.")
+    stop = command("stop", "Stop the server and its turns.")
     stop.add_argument("--force", action="store_true", help="Send SIGKILL at once.")
     stop.add_argument(
         "--timeout",
@@ -64,13 +64,12 @@ def build_parser(prog: str) -> Parser:
     return parser
 
 
-def settings_from(flags: Namespace, env: Mapping[str, str]) -> Settings:
+def settings_from(flags: Namespace, env: Mapping[str, str]) -> ServerSettings:
     def given(flag: str | None, variable: str) -> str:
         return (flag or "").strip() or env.get(VARIABLE_PREFIX + variable, "").strip()
 
-    if (
-        CheckOptions().with_variables(env).is_checked
-    ):  # Whoever set them counts on their protection.
+    # Ignoring these variables would drop the protection that the user expects.
+    if CheckOptions().with_variables(env).is_checked:
         message = "serve cannot do checked runs, which a variable asks for."
         remedy = "Unset AMPLIFIER_AGENT_SANDBOX, _TWIN, _CHECK and _GATE, or use `run`."
         raise AgentError("config_invalid_type", message, remedy)
@@ -88,7 +87,7 @@ def settings_from(flags: Namespace, env: Mapping[str, str]) -> Settings:
         raise AgentError("argv_api_key_invalid", message, remedy)
     cwd = working_directory(None, env)
     config = config_path(given(flags.config, "CONFIG_PATH") or None, env)
-    return Settings(
+    return ServerSettings(
         given(flags.bind, "BIND").strip("[]") or DEFAULT_HOST,
         int(port),
         key,

@@ -52,23 +52,23 @@ def build_parser(prog: str) -> Parser:
         "--format",
         type=str.lower,
         choices=("atif", "markdown", "html"),
-        help="The default follows the ending of PATH, and is otherwise atif.",
+        help="The default follows the extension of PATH, and is otherwise atif.",
     )
 
     summary = "Print the changes of a session's latest sandboxed turn."
     command("diff", _diff, summary).add_argument("id", metavar="ID", help=_ID)
 
-    applying = command(
-        "apply", _apply, "Apply those changes, or finish an apply that was cut short."
-    )
+    applying = command("apply", _apply, "Apply those changes, or finish an interrupted apply.")
     applying.add_argument("id", metavar="ID", help=_ID)
-    either = applying.add_mutually_exclusive_group().add_argument
-    either("--undo", action="store_true", help="Take them back.")
-    either("--force", action="store_true", help="Overwrite files that were changed meanwhile.")
+    add_exclusive = applying.add_mutually_exclusive_group().add_argument
+    add_exclusive("--undo", action="store_true", help="Revert them.")
+    add_exclusive(
+        "--force", action="store_true", help="Overwrite files that were changed meanwhile."
+    )
 
     add = command("delete", _delete, "Delete sessions and their journals.").add_argument
     add("ids", nargs="+", metavar="ID", help="A session's whole id.")
-    add("--force", action="store_true", help="Even one whose apply was cut short.")
+    add("--force", action="store_true", help="Even one whose apply was interrupted.")
     return parser
 
 
@@ -111,16 +111,16 @@ def _list(flags: Namespace) -> None:
                 "updatedAt": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(stored.changed)),
                 "cwd": cwd or None,
                 "model": model or None,
-                "title": " ".join(opening.split())[:100],
+                "title": " ".join(first_message.split())[:100],
                 "path": stored.folder,
             }
-            for stored, cwd, model, opening in rows
+            for stored, cwd, model, first_message in rows
         ]
         print(json.dumps(entries))
     elif rows:
         cells = [
-            (stored.id, _local_time(stored), cwd or stored.workspace, one_line(opening, 60))
-            for stored, cwd, _, opening in rows
+            (stored.id, _local_time(stored), cwd or stored.workspace, one_line(first_message, 60))
+            for stored, cwd, _, first_message in rows
         ]
         print(table(("ID", "UPDATED", "FOLDER", "FIRST MESSAGE"), cells))
     else:
@@ -139,7 +139,7 @@ def _timeline(flags: Namespace) -> "Timeline":
 
 
 def _show(flags: Namespace) -> None:
-    from amplifier_agent.cli.sessions.prose import as_text
+    from amplifier_agent.cli.sessions.text import as_text
 
     sys.stdout.write(as_text(_timeline(flags)))
 
@@ -156,8 +156,8 @@ def _fork(flags: Namespace) -> None:
 
 def _export(flags: Namespace) -> None:
     from amplifier_agent.cli.new_file import check_destination, publish
-    from amplifier_agent.cli.sessions.page import as_html
-    from amplifier_agent.cli.sessions.prose import as_markdown
+    from amplifier_agent.cli.sessions.html_page import as_html
+    from amplifier_agent.cli.sessions.text import as_markdown
     from amplifier_agent.store.trajectory import as_atif
 
     to_stdout = flags.output in (None, "-")
@@ -186,11 +186,13 @@ def _apply(flags: Namespace) -> None:
 def _delete(flags: Namespace) -> None:
     from amplifier_agent.environments.patches.patch import refuse_half_applied
 
-    among, here = _candidates(flags), _here()
+    candidates, here = _candidates(flags), _here()
     # All are found first, so that a mistyped id deletes nothing.
-    doomed = [sessions.find_session_info(wanted, among, here, exact=True) for wanted in flags.ids]
-    for stored in () if flags.force else doomed:
+    targets = [
+        sessions.find_session_info(wanted, candidates, here, exact=True) for wanted in flags.ids
+    ]
+    for stored in () if flags.force else targets:
         refuse_half_applied(stored.folder, " `delete --force` gives up both.")
-    for stored in dict.fromkeys(doomed):
+    for stored in dict.fromkeys(targets):
         sessions.delete(stored, os.environ)
         print(printable(f"Deleted {stored.id}"), file=sys.stderr)

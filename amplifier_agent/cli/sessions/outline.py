@@ -35,15 +35,15 @@ class Section(NamedTuple):
     usage: Usage | None = None
 
     @property
-    def figures(self) -> str:
-        took = None if self.milliseconds is None else format_duration(self.milliseconds)
-        return ", ".join(filter(None, (took, self.usage and format_usage(self.usage))))
+    def stats(self) -> str:
+        duration = None if self.milliseconds is None else format_duration(self.milliseconds)
+        return ", ".join(filter(None, (duration, self.usage and format_usage(self.usage))))
 
 
-def facts(timeline: Timeline) -> dict[str, str]:
+def summary_fields(timeline: Timeline) -> dict[str, str]:
     known = {
         "Model": "/".join(filter(None, (timeline.provider, timeline.model))),
-        "Started": timeline.started[:19].replace("T", " ") + " UTC" * bool(timeline.started),
+        "Started": timeline.started[:19].replace("T", " ") + (" UTC" if timeline.started else ""),
         "State": timeline.status.replace("_", " "),
         "Usage": format_usage(timeline.usage),
     }
@@ -51,11 +51,11 @@ def facts(timeline: Timeline) -> dict[str, str]:
 
 
 def outline(timeline: Timeline) -> list[Section]:
-    untold = dict(timeline.agents)  # A sub-agent that was called again is told where it began.
-    return [_section(step, untold) for step in timeline.steps]
+    pending_agents = dict(timeline.agents)  # A resumed sub-agent is shown at its first call.
+    return [_section(step, pending_agents) for step in timeline.steps]
 
 
-def _section(step: Step, untold: dict[str, Timeline]) -> Section:
+def _section(step: Step, pending_agents: dict[str, Timeline]) -> Section:
     match what := step.what:
         case CheckFinished(_, passed, output, _, milliseconds):
             content = _blocks(Block("output", output))
@@ -68,31 +68,31 @@ def _section(step: Step, untold: dict[str, Timeline]) -> Section:
             return Section("note", headline(what), failed=True)
         case Message(role="assistant"):
             thought = [Section("thinking", "Thinking", [Block("text", what.thinking)])]
-            calls = [_call(call, step, untold) for call in what.calls]
-            children = [*thought * bool(what.thinking), *calls]
+            calls = [_call(call, step, pending_agents) for call in what.calls]
+            children = [*thought, *calls] if what.thinking else calls
             text = _blocks(Block("text", what.text))
             return Section("reply", "Agent", text, children, False, what.duration_ms, what.usage)
         case _:
-            said: list[Block | Image] = [Block("text", what.text), *what.images]
-            return Section("user", "You", said, list(_agents("", step, untold)))
+            message: list[Block | Image] = [Block("text", what.text), *what.images]
+            return Section("user", "You", message, list(_agents("", step, pending_agents)))
 
 
-def _call(call: ToolCall, step: Step, untold: dict[str, Timeline]) -> Section:
+def _call(call: ToolCall, step: Step, pending_agents: dict[str, Timeline]) -> Section:
     result = step.results.get(call.id)
     answer = Block("output", result.text if result else "(No result was recorded.)")
     return Section(
         "call",
         f"{call.name} {one_line(call_summary(call), 120)}".strip(),
         [_request(call), answer, *(result.images if result else ())],
-        list(_agents(call.id, step, untold)),
+        list(_agents(call.id, step, pending_agents)),
         not result or result.is_error,
         result.duration_ms if result else None,
     )
 
 
-def _agents(call_id: str, step: Step, untold: dict[str, Timeline]) -> Iterator[Section]:
+def _agents(call_id: str, step: Step, pending_agents: dict[str, Timeline]) -> Iterator[Section]:
     for session_id in step.agents.get(call_id, ()):
-        if agent := untold.pop(session_id, None):
+        if agent := pending_agents.pop(session_id, None):
             title, failed = f"Sub-agent {agent.agent}", agent.status != "completed"
             steps = [s._replace(title="Task") if s.kind == "user" else s for s in outline(agent)]
             yield Section("agent", title, (), steps, failed, None, agent.usage)

@@ -1,15 +1,16 @@
-"""Telling a process from a later one that was given the same pid."""
+"""Distinguishing a process from a later one that reuses its pid."""
 
 import os
-import subprocess
 from contextlib import suppress
 from pathlib import Path
+
+from amplifier_agent.core.commands import run_command
 
 _HAS_PROC = os.path.exists("/proc/self/stat")
 
 
 def process_start(pid: int) -> str | None:
-    """When the process began, in a form that no change of the clock moves. None if it has ended."""
+    """The process's start time, unaffected by clock changes. None if it has exited."""
     if not _HAS_PROC:
         state, _, start = _ps(pid, "state=,lstart=").partition(" ")
         return None if state[:1] in ("", "Z") else start.strip()
@@ -31,5 +32,7 @@ def _read(path: str) -> str:
 
 def _ps(pid: int, columns: str) -> str:
     argv = ["/bin/ps", "-ww", "-o", columns, "-p", str(pid)]
-    listing = subprocess.run(argv, capture_output=True, env={"TZ": "UTC", "LC_ALL": "C"})
-    return listing.stdout.decode(errors="replace").strip()
+    env = {"TZ": "UTC", "LC_ALL": "C"}
+    return (
+        run_command(argv, env=env, timeout=30, check=False, supervise=False).stdout.text().strip()
+    )

@@ -4,28 +4,28 @@ import html
 from collections.abc import Iterator, Sequence
 
 from amplifier_agent.cli.formatting import format_duration
-from amplifier_agent.cli.sessions.outline import Block, Section, facts, outline
+from amplifier_agent.cli.sessions.outline import Block, Section, outline, summary_fields
 from amplifier_agent.core.messages import Image
 from amplifier_agent.core.program import read_data
 from amplifier_agent.core.text import printable
 from amplifier_agent.store.timeline import Timeline
 
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
-_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_CONTENT_SECURITY_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _DIFF_CLASSES = {"+": "added", "-": "removed", "@": "quiet"}
 
 
 def as_html(timeline: Timeline) -> str:
     sections = outline(timeline)
     title = _escape(f"Session {timeline.session_id}")
-    known = facts(timeline).items()
+    known = summary_fields(timeline).items()
     steps = (f'<div id="step-{n}">{_section(s)}</div>' for n, s in enumerate(sections, 1))
     parts = [
         '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
-        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
+        f'<meta http-equiv="Content-Security-Policy" content="{_CONTENT_SECURITY_POLICY}">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<title>{title}</title>",
-        f"<style>\n{read_data('cli/sessions/page.css').decode()}</style>",
+        f"<style>\n{read_data('cli/sessions/html_page.css').decode()}</style>",
         f"<h1>{title}</h1>",
         "<dl>",
         *(f"<div><dt>{name}</dt><dd>{_escape(value)}</dd></div>" for name, value in known),
@@ -42,15 +42,19 @@ def _escape(text: str) -> str:
     return html.escape(printable(text))
 
 
+def _classes(section: Section) -> str:
+    return f"{section.kind} failed" if section.failed else section.kind
+
+
 def _section(section: Section) -> str:
-    classes = section.kind + " failed" * section.failed
-    heading = f"<b>{_escape(section.title)}</b> <small>{_escape(section.figures)}</small>"
+    classes = _classes(section)
+    heading = f"<b>{_escape(section.title)}</b> <small>{_escape(section.stats)}</small>"
     content = "".join(map(_item, section.content))
-    thoughts, rest = (
+    thinking, rest = (
         "".join(_section(c) for c in section.children if (c.kind == "thinking") == wanted)
         for wanted in (True, False)
     )
-    body = thoughts + content + rest
+    body = thinking + content + rest
     if section.kind in ("user", "reply") or not body:
         return f'<section class="{classes}"><header>{heading}</header>{body}</section>'
     return f'<details class="{classes}"><summary>{heading}</summary>{body}</details>'
@@ -58,9 +62,9 @@ def _section(section: Section) -> str:
 
 def _item(item: Block | Image) -> str:
     if not isinstance(item, Block):
-        if item.media_type not in _PICTURES:
+        if item.media_type not in _IMAGE_TYPES:
             return f"<p>{_escape(f'[{item.media_type}]')}</p>"
-        return f'<img alt="A picture in the conversation" src="{_escape(item.url)}">'
+        return f'<img alt="An image in the conversation" src="{_escape(item.url)}">'
     text = _escape(item.text.strip("\n"))
     if item.kind == "diff":
         text = "".join(
@@ -81,22 +85,22 @@ def _timeline(sections: Sequence[Section]) -> Iterator[str]:
     if not rows:
         return
     total = sum(part.milliseconds or 0 for _, part in rows)
-    most = max(part.usage.input + part.usage.output if part.usage else 0 for _, part in rows)
+    max_tokens = max(part.usage.input + part.usage.output if part.usage else 0 for _, part in rows)
     yield '<h2>Timeline</h2>\n<div class="timeline"><table><tr><th>Step'
     yield f'<th colspan="2">Time ({format_duration(total)})<th colspan="2">Tokens in + out'
     elapsed = 0
     for number, part in rows:
-        took, usage = part.milliseconds or 0, part.usage
-        classes = part.kind + " failed" * part.failed
+        duration, usage = part.milliseconds or 0, part.usage
+        classes = _classes(part)
         yield f'<tr class="{classes}"><td><a href="#step-{number}">{_escape(part.title)}</a>'
-        bars = _bar("gap", elapsed, total) + _bar("time", took, total)
-        yield f"<td>{bars}<td>{format_duration(took)}"
+        bars = _bar("gap", elapsed, total) + _bar("time", duration, total)
+        yield f"<td>{bars}<td>{format_duration(duration)}"
         if usage:
-            bars = _bar("in", usage.input, most) + _bar("out", usage.output, most)
+            bars = _bar("in", usage.input, max_tokens) + _bar("out", usage.output, max_tokens)
             yield f"<td>{bars}<td>{usage.input:,} + {usage.output:,}"
         else:
             yield "<td><td>"
-        elapsed += took
+        elapsed += duration
     yield "</table></div>"
 
 

@@ -27,7 +27,7 @@ def begin_sleeping(server, model, name, *before, **fields):
     return connection, int((server.program.project / name).read_text())
 
 
-def test_turns_run_side_by_side_up_to_the_limit(serve, model):
+def test_turns_run_in_parallel_up_to_the_limit(serve, model):
     def few_files():  # As on macOS.
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (256, hard))
@@ -46,7 +46,7 @@ def test_turns_run_side_by_side_up_to_the_limit(serve, model):
     assert server.chat("Again").content == "Again"
 
 
-def test_connections_past_the_limit_are_told_to_come_back(server):
+def test_connections_past_the_limit_get_retry_after(server):
     idle = [server.connect() for _ in range(1024)]
 
     refused = finish(server.connect())

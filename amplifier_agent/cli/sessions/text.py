@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from amplifier_agent.cli.sessions.outline import Block, Section, facts, outline
+from amplifier_agent.cli.sessions.outline import Block, Section, outline, summary_fields
 from amplifier_agent.core.text import printable, truncate_middle
 from amplifier_agent.store.timeline import Timeline
 
@@ -12,7 +12,7 @@ _SHOWN_CHARACTERS = 600  # Of a tool's output in a terminal. An export has all o
 
 def as_text(timeline: Timeline) -> str:
     lines = [f"Session {timeline.session_id}"]
-    lines += (f"{name}: {value}" for name, value in facts(timeline).items())
+    lines += (f"{name}: {value}" for name, value in summary_fields(timeline).items())
     for section in outline(timeline):
         lines += ["", *_text(section, "")]
     return printable("\n".join(lines)) + "\n"
@@ -35,7 +35,9 @@ def _text(section: Section, indent: str) -> Iterator[str]:
 
 def as_markdown(timeline: Timeline) -> str:
     parts = [f"# Session {_inline(timeline.session_id)}"]
-    parts.append("\n".join(f"- {name}: {_inline(v)}" for name, v in facts(timeline).items()))
+    parts.append(
+        "\n".join(f"- {name}: {_inline(v)}" for name, v in summary_fields(timeline).items())
+    )
     for section in outline(timeline):
         parts += _markdown(section, 2)
     return printable("\n\n".join(parts)) + "\n"
@@ -45,7 +47,7 @@ def _markdown(section: Section, level: int) -> Iterator[str]:
     yield f"{'#' * min(level, 6)} {_inline(_heading(section))}"
     for item in section.content:
         if isinstance(item, Block):
-            # Even messages are fenced, or a viewer would fetch their pictures and run their HTML.
+            # Even messages are fenced, or a viewer would fetch their images and run their HTML.
             fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", item.text))])
             language = "diff" if item.kind == "diff" else "text"
             yield "\n".join([fence + language, item.text.strip("\n"), fence])
@@ -57,7 +59,7 @@ def _markdown(section: Section, level: int) -> Iterator[str]:
 
 def _heading(section: Section) -> str:
     failed = "failed" if section.failed and section.kind in ("call", "agent") else ""
-    remarks = ", ".join(filter(None, (failed, section.figures)))
+    remarks = ", ".join(filter(None, (failed, section.stats)))
     return f"{section.title} ({remarks})" if remarks else section.title
 
 
