@@ -11,8 +11,8 @@ echo 'APT::Install-Recommends "false";' > "$APT_CONFIG"
 
 # shellcheck disable=SC2016
 mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' 'Release: bookworm' | sed -n 1p)
-apt_install avahi-daemon avahi-utils curl dbus debootstrap dnsmasq-base git iproute2 openssl \
-    python3-pip uidmap
+apt_install avahi-daemon avahi-utils curl dbus debootstrap dnsmasq-base git iproute2 keyutils \
+    openssl python3-pip uidmap
 
 if ! command -v incus > /dev/null; then
     echo "deb $mirror bookworm-backports main" > /etc/apt/sources.list.d/backports.list

@@ -42,7 +42,13 @@ class AgentError(Exception):
         """Convert any exception to an `AgentError`."""
         if isinstance(error, AgentError):
             return error
-        if isinstance(error, OSError):
+        if isinstance(error, BlockingIOError) or "can't start new thread" in str(error):
+            wrapped = AgentError(
+                "runtime",
+                f"Could not start a process or thread ({error}).",
+                "A process limit was probably reached. Raise `ulimit -u` or the container's limit.",
+            )
+        elif isinstance(error, OSError):
             full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
             remedy = "Free some disk space" if full else "Check the path and its permissions"
             wrapped = AgentError("runtime", describe_os_error(error), f"{remedy}, then try again.")

@@ -36,6 +36,10 @@ def kill_tree(job_id: str, roots: Iterable[int] = (), grace: float = GRACE_SECON
             _signal(members, signal.SIGKILL)
 
 
+def descendants(pid: int) -> set[int]:
+    return _members("", {pid}) - {pid}
+
+
 def _signal(pids: set[int], number: int) -> None:
     for pid in pids:
         with suppress(ProcessLookupError, PermissionError):
@@ -62,7 +66,8 @@ def _from_proc(job_id: bytes) -> Iterator[_Process]:
         fields = _read(f"/proc/{name}/stat").rpartition(b") ")[2].split()
         if fields and fields[0] != b"Z":
             kernel_thread = fields[20] == b"0"
-            has_job_id = not kernel_thread and job_id in _read(f"/proc/{name}/environ")
+            has_environ = bool(job_id) and not kernel_thread
+            has_job_id = has_environ and job_id in _read(f"/proc/{name}/environ")
             yield _Process(int(name), int(fields[1]), has_job_id)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.sizes import format_size, parse_size
 from amplifier_agent.core.user_yaml import MAX_BYTES, Document, KeyPath, YamlError, parse_yaml
 from amplifier_agent.core.validation import (
     Boolean,
@@ -152,6 +153,15 @@ class YamlNode:
         text = self.resolved_text().strip()
         number = int(text) if text.isdecimal() and len(text) < 12 else text
         return int(self._validated(Integer(low, high), number))
+
+    def size(self, minimum: int) -> int:
+        """In bytes, or 0 if the key is absent."""
+        size = parse_size(self.resolved_text()) if self else 0
+        if size is None or (self and size < minimum):
+            raise self.error(
+                f"must be a size such as 512M or 2G, and at least {format_size(minimum)}"
+            )
+        return size
 
     def port(self, default: int | None = None) -> int:
         return self.number(1, 65535, default)

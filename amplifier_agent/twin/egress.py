@@ -21,7 +21,7 @@ def connect_for(record: Record, host: str, port: int) -> socket.socket:
         raise PermissionError("the profile says `allow_external: false`")
     failure: OSError = PermissionError(f"{host} is the host itself")
     for *_, found in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM):
-        if not _is_local(str(found[0])):
+        if not is_local(str(found[0])):
             try:
                 return connect(str(found[0]), port)
             except OSError as error:
@@ -43,7 +43,7 @@ def connect(host: str, port: int) -> socket.socket:
     return connection
 
 
-def _is_local(text: str) -> bool:
+def is_local(text: str) -> bool:
     """Loopback and link-local addresses, which a twin must not reach through the host."""
     address = ipaddress.ip_address(text)
     address = getattr(address, "ipv4_mapped", None) or address

@@ -10,6 +10,7 @@ from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.files import write_atomic
 from amplifier_agent.twin import mdns, mocks, profiles, provision, transfer
 from amplifier_agent.twin.builds import collect_wheels
+from amplifier_agent.twin.limits import NO_LIMITS, Limits
 from amplifier_agent.twin.machine import Machine, MachineSpec
 from amplifier_agent.twin.namespaces.layout import Mount
 from amplifier_agent.twin.namespaces.machine import NamespaceMachine, require_linux
@@ -34,6 +35,7 @@ class Request(NamedTuple):
     name: str | None = None
     hostname: str | None = None
     backend: str | None = None
+    limits: Limits = NO_LIMITS  # These take precedence over the profile's.
     # Namespace twins only:
     mounts: Sequence[Mount] = ()
     tied: bool = False  # Whether it stops when the calling process ends.
@@ -116,8 +118,9 @@ class _Launch:
         """Returns the profile again, with the host's address in place of `localhost`."""
         machine, profile = self.machine, self._profile
         self._report(f"Creating {machine.record.id} from {profile.image} ({profile.backend})")
+        limits = profile.limits.overridden_by(self._request.limits)
         address, host = machine.create(
-            MachineSpec(profile.image, profile.config, self._request.mounts)
+            MachineSpec(profile.image, profile.config, self._request.mounts, limits)
         )
         if self._request.tied and isinstance(machine, NamespaceMachine):
             machine.tie_to_this_process()

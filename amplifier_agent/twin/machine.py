@@ -10,6 +10,7 @@ from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.output_buffer import OutputBuffer
 from amplifier_agent.core.pipes import InputSource, Job, communicate
+from amplifier_agent.twin.limits import NO_LIMITS, Limits
 from amplifier_agent.twin.namespaces.layout import Mount, parse_id_map
 from amplifier_agent.twin.records import Env, Record, save
 
@@ -20,6 +21,7 @@ class MachineSpec(NamedTuple):
     image: str
     config: Mapping[str, str]  # Incus only.
     mounts: Sequence[Mount] = ()  # Namespaces only.
+    limits: Limits = NO_LIMITS
 
 
 class ExecResult(NamedTuple):
@@ -89,6 +91,10 @@ class Machine(ABC):
         if ports - known:
             self.update_record(host_ports=sorted(known | ports))
             self.open_host_ports(sorted(ports - known))
+
+    def explain(self, status: int | None, output: bytes) -> list[str]:
+        """Call after a command. Says which limits were reached since the last call."""
+        return []
 
     def host_address(self) -> str:
         """As seen from inside."""

@@ -68,6 +68,7 @@ def run_commands(
                 f"timed out after {COMMAND_SECONDS} s" if status is None else f"exit code {status}"
             )
             message = f"Command failed ({how}): {command.shown.strip()}"
+            message = "\n".join([message, *machine.explain(status, stderr.data())])
             for name, output in (("stdout", stdout), ("stderr", stderr)):
                 # Redact before truncating, or half of a secret could remain.
                 if text := redact_secrets(output.text(), machine.record.secrets).strip():

@@ -40,6 +40,7 @@ class Record(NamedTuple):
     host_ports: Sequence[int] = ()  # Ports on the host's loopback that it may use.
     secrets: Sequence[str] = ()
     uses_docker: bool = False
+    cgroups: Sequence[str] = ()  # Folders that `destroy` has to remove.
 
     @property
     def job_id(self) -> str:

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from amplifier_agent.twin.allowed_hosts import AllowedHost
+from amplifier_agent.twin.limits import NO_LIMITS, Limits
 from amplifier_agent.twin.namespaces.layout import HOST, Layout, Mount, hidden_homes
 from amplifier_agent.twin.namespaces.machine import NamespaceMachine, require_linux
 from amplifier_agent.twin.records import NAMESPACES, Env, new_record
@@ -9,7 +11,13 @@ from amplifier_agent.twin.twins import launching
 
 
 def launch_sandbox(
-    env: Env, mounts: Sequence[Mount] = (), *, share_network: bool = False, label: str = "sandbox"
+    env: Env,
+    mounts: Sequence[Mount] = (),
+    *,
+    share_network: bool = False,
+    allowed_hosts: Sequence[AllowedHost] = (),
+    limits: Limits = NO_LIMITS,
+    label: str = "sandbox",
 ) -> NamespaceMachine:
     """Start a view of this machine without homes, keys or network, with `mounts` on top.
 
@@ -18,6 +26,8 @@ def launch_sandbox(
     require_linux()
     machine = NamespaceMachine(new_record(None, NAMESPACES, label, env), env)
     with launching(machine):
-        machine.boot(Layout(HOST, [*hidden_homes(env), *mounts], not share_network))
+        machine.boot(Layout(HOST, [*hidden_homes(env), *mounts], not share_network, limits, True))
         machine.tie_to_this_process()
+        if allowed_hosts:
+            machine.allow_hosts(allowed_hosts)
     return machine

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import os
+import ssl
 import subprocess
 import threading
 from contextlib import contextmanager
@@ -84,6 +85,16 @@ class Handler(SimpleHTTPRequestHandler):
             text = bytes(byte ^ start[2 + n % 4] for n, byte in enumerate(masked))
             self.wfile.write(bytes([0x81, len(text)]) + text.upper())
         self.close_connection = True
+
+
+def make_identity(folder, name):
+    key, certificate = folder / f"{name}.key", folder / f"{name}.crt"
+    words = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj"
+    words = [*words.split(), f"/CN={name}", "-addext", "subjectAltName=DNS:localhost"]
+    subprocess.run([*words, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    return context
 
 
 def publish(folder):

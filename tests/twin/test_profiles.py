@@ -43,6 +43,7 @@ def package(fields):
             "provision:\n  setup_cmds:\n  - a\n  - echo a: b",
             "line 5: provision.setup_cmds[1] must be",
         ),
+        ("limits: {memory: 512}", "must be a size such as 512M or 2G, and at least 16 MiB"),
         ('provision: {setup_cmds: ["a\\0"]}', "contains a NUL"),
         ("provision: {files: [{src: absent, dest: /a}]}", "files[0].src does not exist"),
         ("provision: {files: [{src: ., dest: /a}]}", "recursive: true"),

@@ -5,8 +5,6 @@ import hashlib
 import json
 import os
 import shlex
-import ssl
-import subprocess
 import zipfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -78,16 +76,6 @@ def make_wheel(folder, name, version):
     return Path(wheel.filename)
 
 
-def make_identity(folder, name):
-    key, certificate = folder / f"{name}.key", folder / f"{name}.crt"
-    words = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj"
-    words = [*words.split(), f"/CN={name}", "-addext", "subjectAltName=DNS:localhost"]
-    subprocess.run([*words, "-keyout", key, "-out", certificate], check=True, capture_output=True)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(certificate, key)
-    return context
-
-
 @pytest.fixture(scope="module")
 def twin(lasting_site):
     site, folder = lasting_site, lasting_site.project
@@ -103,7 +91,7 @@ def twin(lasting_site):
             variables = {"MIRROR": mirror.url, "LOGIN": "s3cret"}
             for name in ("TRUSTED", "UNTRUSTED"):
                 server = stack.enter_context(
-                    origin.serving(folder, tls=make_identity(folder, name))
+                    origin.serving(folder, tls=origin.make_identity(folder, name))
                 )
                 variables[name] = f"https://localhost:{server.server_port}"
         twin = site.launch(PROFILE, env={"SSL_CERT_FILE": folder / "TRUSTED.crt"}, **variables)

@@ -8,9 +8,10 @@ import subprocess
 import sys
 import textwrap
 
+import h11
 import pytest
 
-from tests.support.program import ROOT, wait_for
+from tests.support.program import ROOT, need, wait_for
 from tests.twin.users import ORDINARY, account, hand_over, open_folder, switch_to
 
 PRELUDE = """
@@ -32,8 +33,10 @@ def show(*values):
 class Caller:
     def __init__(self, folder, user):
         self.folder, self._user = folder, user
+        self.prefix = []  # A command that runs as root, and then the rest.
         self.home, self.project = folder / "home", folder / "home" / "project"
         shutil.copytree(ROOT / "amplifier_agent", folder / "amplifier_agent")
+        shutil.copytree(h11.__path__[0], folder / "h11")
         for path in (self.home, self.project):
             path.mkdir()
             hand_over(path, user)
@@ -44,13 +47,21 @@ class Caller:
 
     def __call__(self, code):
         env = {"PATH": "/usr/bin:/bin", "HOME": str(self.home), "PYTHONPATH": str(self.folder)}
+        argv, user = ["python3", "-c", PRELUDE + textwrap.dedent(code)], self._user
+        if self.prefix and user:
+            argv[:0] = (
+                "setpriv",
+                f"--reuid={user.pw_uid}",
+                f"--regid={user.pw_gid}",
+                "--clear-groups",
+            )
         result = subprocess.run(
-            ["python3", "-c", PRELUDE + textwrap.dedent(code)],
+            [*self.prefix, *argv],
             env=env | {"SOME_API_KEY": "key-of-the-caller"},
             cwd=self.project,
             capture_output=True,
             text=True,
-            **switch_to(self._user),
+            **switch_to(None if self.prefix else user),
         )
         assert result.returncode == 0, result.stderr
         return json.loads(result.stdout)
@@ -121,6 +132,29 @@ print(late.Socket().send())"""
 
     env = {"PYTHONPATH": f"{ROOT}:{tmp_path}"}
     assert subprocess.check_output([sys.executable, "-c", code], env=env) == b"42\n"
+
+
+def test_a_sandbox_has_no_keys_no_new_privileges_and_no_new_namespaces(caller):
+    need("keyctl")
+    key, flags, nested, shared, threads = caller("""
+        import subprocess
+        from amplifier_agent.twin.namespaces.seccomp import leave_session_keyring
+        leave_session_keyring()  # For one of this test's own.
+        subprocess.check_output(["keyctl", "add", "user", "mine", "hunter2", "@s"])
+        twin = launch_sandbox(env)
+        show(
+            sh("keyctl print %user:mine; keyctl show; cat /proc/keys")[1],
+            sh("grep -E '^(NoNewPrivs|Seccomp):' /proc/self/status")[1].split(),
+            sh("unshare --user true")[0],
+            sh("df --output=size -B1 /dev/shm")[1].split()[1],
+            sh("python3 -c 'import multiprocessing as m; print(m.Pool(2).map(abs, [-1]))'"),
+        )
+        twins.destroy(twin)
+    """)
+
+    assert "hunter2" not in key and "mine" not in key
+    assert flags == ["NoNewPrivs:", "1", "Seccomp:", "2"]
+    assert (nested, int(shared), threads) == (1, 1 << 30, [0, "[1]\n"])
 
 
 def test_the_hosts_loopback_is_reached_only_when_the_network_is_shared(caller):

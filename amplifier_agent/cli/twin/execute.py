@@ -29,6 +29,7 @@ def execute(args: Namespace) -> int:
     if args.stream:
         return _stream(machine, argv, args.timeout)
     status, stdout, stderr = machine.run(argv, stdin=_input(), limit=MAX_OUTPUT)
+    _report_limits(machine, status, stderr.data())
     if stdout.omitted or stderr.omitted:
         say(
             f"Warning: output past {MAX_OUTPUT >> 20} MiB was truncated. --stream passes all of it."
@@ -36,6 +37,11 @@ def execute(args: Namespace) -> int:
     result = {"id": args.id, "command": command, "exit_code": status}
     print(json.dumps(result | {"stdout": stdout.text(), "stderr": stderr.text()}))
     return 0
+
+
+def _report_limits(machine: Machine, status: int | None, output: bytes) -> None:
+    for note in machine.explain(status, output):
+        say(f"Warning: {note}")
 
 
 def _prompt(machine: Machine, label: str | None) -> dict[str, str]:
@@ -56,6 +62,7 @@ def _stream(machine: Machine, argv: list[str], timeout: float | None) -> int:
     else:
         job = machine.start(argv, {}, HOME)
         status = communicate(job, _input(), partial(_write, 1), partial(_write, 2), timeout)
+    _report_limits(machine, status, b"")
     if status is None:
         remedy = "Raise --timeout, or pass `--timeout none`."
         raise AgentError("twin_timeout", f"Command timed out after {timeout:g} s.", remedy)

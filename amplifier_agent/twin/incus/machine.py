@@ -38,7 +38,16 @@ class IncusMachine(Machine):
     def create(self, spec: MachineSpec) -> tuple[str, str]:
         if client.instance(self.env, self.record.id):
             raise name_taken(self.record.id)
-        config = {"security.nesting": "true", **spec.config, **tags.initial_tags(self.record)}
+        if spec.limits.disk:  # Some of Incus's storage drivers would ignore it silently.
+            remedy = "Set a size on the root device of Incus's default profile instead."
+            raise AgentError("twin_invalid", "An Incus twin cannot have a disk limit.", remedy)
+        limits = {f"limits.{name}": str(n) for name, n in spec.limits._asdict().items() if n}
+        config = {
+            "security.nesting": "true",
+            **limits,
+            **spec.config,
+            **tags.initial_tags(self.record),
+        }
         argv = ["incus", "launch", client.image_name(spec.image), self.record.id]
         private = {}  # These go through stdin, since anyone can read an argv.
         for key, value in config.items():

@@ -6,16 +6,28 @@ import socket
 from collections.abc import Callable, Sequence
 from typing import Any
 
+INIT, MONITOR = "control", "monitor"  # The sockets in a twin's folder.
 _MAX_DESCRIPTORS = 8
 
 
-def at_socket(folder: str, use: Callable[[str], None]) -> None:
+def at_socket(folder: str, use: Callable[[str], None], name: str = INIT) -> None:
     """Call `bind` or `connect` with a short name, as a socket's path may have 107 bytes at most."""
     fd = os.open(folder, os.O_RDONLY)
     try:
-        use(f"/proc/self/fd/{fd}/control")
+        use(f"/proc/self/fd/{fd}/{name}")
     finally:
         os.close(fd)
+
+
+def request(folder: str, message: dict[str, Any], name: str = INIT) -> dict[str, Any]:
+    """Send one message and return the reply. An error reply is raised."""
+    with socket.socket(socket.AF_UNIX) as connection:
+        at_socket(folder, connection.connect, name)
+        send(connection, message)
+        reply = receive(connection)[0]
+    if "errno" in reply:
+        raise OSError(reply["errno"], os.strerror(reply["errno"]))
+    return reply
 
 
 def send(connection: socket.socket, message: dict[str, Any], fds: Sequence[int] = ()) -> None:

@@ -3,6 +3,7 @@
 import socket
 import struct
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -28,23 +29,9 @@ def _start(machine: Machine, _: None) -> None:
     for port in record.ports:
         listener = listen_on_host(port["bind"], port["host"])
         accept_forever(listener, partial(_forward_in, machine, port["container"]))
-    listener = machine.listen(0)
-    try:
-        machine.call(
-            {"do": "route", "port": listener.getsockname()[1], "external": record.external}
-        )
-    except OSError as error:
-        raise AgentError(
-            "twin_unavailable",
-            f"The kernel cannot redirect the twin's connections ({error.strerror}).",
-            "Load its modules with `modprobe -a nf_tables nft_chain_nat nft_redir`.",
-        ) from error
-    accept_forever(listener, partial(_forward_out, machine))
+    redirect_outbound(machine, record.external, partial(_forward_out, machine))
     if record.external:
-        resolver = machine.socket_inside(kind=socket.SOCK_DGRAM)
-        resolver.bind((netlink.RESOLVER, 53))
-        for _number in range(_RESOLVERS):
-            threading.Thread(target=_resolve_forever, args=[resolver], daemon=True).start()
+        serve_dns(machine, dns.look_up_on_host)
 
 
 def _forward_in(machine: Machine, port: int, client: socket.socket) -> None:
@@ -53,20 +40,51 @@ def _forward_in(machine: Machine, port: int, client: socket.socket) -> None:
 
 
 def _forward_out(machine: Machine, client: socket.socket) -> None:
-    wanted = client.getsockopt(socket.SOL_IP, _ORIGINAL_DESTINATION, 16)
-    port, address = struct.unpack_from("!2xH4s", wanted)
     try:
-        server = egress.connect_for(machine.record, socket.inet_ntoa(address), port)
+        server = egress.connect_for(machine.record, *original_destination(client))
     except OSError:
-        # The connection is already accepted, so a reset is the nearest thing to a refusal.
-        client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        reset(client)
         return
     with server:
         splice(client, server)
 
 
-def _resolve_forever(resolver: socket.socket) -> None:
-    while True:
-        with suppress(OSError, ValueError):
-            query, client = resolver.recvfrom(512)
-            resolver.sendto(dns.answer(query), client)
+def redirect_outbound(
+    machine: NamespaceMachine, external: bool, handle: Callable[[socket.socket], object]
+) -> None:
+    """Handle the twin's connections to the host, and with `external` those to other machines."""
+    listener = machine.listen(0)
+    try:
+        machine.call({"do": "route", "port": listener.getsockname()[1], "external": external})
+    except OSError as error:
+        raise AgentError(
+            "twin_unavailable",
+            f"The kernel cannot redirect the twin's connections ({error.strerror}).",
+            "Load its modules with `modprobe -a nf_tables nft_chain_nat nft_redir`.",
+        ) from error
+    accept_forever(listener, handle)
+
+
+def original_destination(client: socket.socket) -> tuple[str, int]:
+    wanted = client.getsockopt(socket.SOL_IP, _ORIGINAL_DESTINATION, 16)
+    port, address = struct.unpack_from("!2xH4s", wanted)
+    return socket.inet_ntoa(address), port
+
+
+def reset(client: socket.socket) -> None:
+    """The connection is already accepted, so a reset on close is the nearest thing to a refusal."""
+    client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+
+def serve_dns(machine: NamespaceMachine, look_up: dns.LookUp) -> None:
+    resolver = machine.socket_inside(kind=socket.SOCK_DGRAM)
+    resolver.bind((netlink.RESOLVER, 53))
+
+    def serve() -> None:
+        while True:
+            with suppress(OSError, ValueError):
+                query, client = resolver.recvfrom(512)
+                resolver.sendto(dns.answer(query, look_up), client)
+
+    for _ in range(_RESOLVERS):
+        threading.Thread(target=serve, daemon=True).start()

@@ -10,19 +10,25 @@ from amplifier_agent.core.errors import AgentError
 from amplifier_agent.twin.namespaces import linux
 from amplifier_agent.twin.namespaces.layout import own_ids
 
-_REMEDY = (
-    "Run as root, or allow user namespaces: sysctl user.max_user_namespaces=15000, and where they "
-    "exist kernel.unprivileged_userns_clone=1 and kernel.apparmor_restrict_unprivileged_userns=0. "
-    "A container must be started with the right to make namespaces."
+_IN_A_CONTAINER = "start the container with the right to create namespaces and mounts"
+_SETTINGS = (
+    "allow user namespaces: sysctl user.max_user_namespaces=15000, and where they exist "
+    "kernel.unprivileged_userns_clone=1 and kernel.apparmor_restrict_unprivileged_userns=0"
 )
+_STARTED_AS_ROOT = os.geteuid() == 0  # In a new user namespace, anyone looks like root.
 
 
 def namespace_error(error: OSError) -> AgentError:
-    reason = (
-        "they are disabled or at their limit" if error.errno == errno.ENOSPC else error.strerror
-    )
-    message = f"This system does not let this user create namespaces ({reason})."
-    return AgentError("twin_unavailable", message, _REMEDY)
+    if error.errno == errno.ENOSPC:
+        cause = "they are disabled or at their limit"
+        remedy = "Raise the user.max_*_namespaces settings with sysctl."
+    elif _STARTED_AS_ROOT:
+        cause = "this is root without CAP_SYS_ADMIN, or a seccomp or AppArmor profile forbids it"
+        remedy = f"If this is a container, {_IN_A_CONTAINER}."
+    else:
+        cause, remedy = str(error.strerror), f"Either {_SETTINGS}; or {_IN_A_CONTAINER}."
+    message = f"This system does not let this user create namespaces ({cause})."
+    return AgentError("twin_unavailable", message, remedy)
 
 
 def become_root() -> bool:

@@ -4,25 +4,30 @@ A client connects and sends one request. For a command, the reply is its exit st
 disconnecting before that kills the command and its descendants.
 """
 
+import errno
 import fcntl
 import os
 import select
 import signal
 import socket
 import termios
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from amplifier_agent.core.process_tree import JOB_VARIABLE, kill_tree
+from amplifier_agent.core.process_tree import JOB_VARIABLE, descendants, kill_tree
 from amplifier_agent.twin.namespaces import control, linux, netlink
 
 # `os.openpty` uses paths in /dev, which the twin could have replaced.
 _UNLOCK_TERMINAL, _OPEN_PEER = 0x40045431, 0x5441
+_KILL_SECONDS = 10
 
 
 class Init:
-    def __init__(self, listener: socket.socket) -> None:
+    def __init__(self, listener: socket.socket, confine: Callable[[], object]) -> None:
+        """`confine` runs in each command's process, just before its program starts."""
+        self._confine = confine
         self._poller = select.poll()
         self._handlers: dict[int, Callable[[], object]] = {}
         self._clients: dict[int, socket.socket] = {}  # By the pid that they wait for.
@@ -67,6 +72,8 @@ class Init:
             if request["do"] == "watch":  # The client sees EOF when we exit.
                 self._drain(connection.detach())
                 return
+            if request["do"] == "kill-all":
+                self._kill_all()
             created = _create_resource(request)
             try:
                 control.send(connection, {}, created)
@@ -84,7 +91,7 @@ class Init:
         job_id = os.urandom(8).hex()
         try:
             if not (pid := os.fork()):
-                _exec(request, streams, job_id)
+                _exec(request, streams, job_id, self._confine)
         finally:
             for fd in streams:
                 os.close(fd)
@@ -121,6 +128,22 @@ class Init:
 
     def _reap(self, signals: int) -> None:
         os.read(signals, 4096)
+        self._report_exits()
+
+    def _kill_all(self) -> None:
+        """Orphans become our children, so once we have no child, no command is left."""
+        deadline = time.monotonic() + _KILL_SECONDS
+        with suppress(ChildProcessError):
+            while time.monotonic() < deadline:
+                for pid in descendants(os.getpid()):
+                    with suppress(ProcessLookupError):
+                        os.kill(pid, signal.SIGKILL)
+                self._report_exits()
+                time.sleep(0.002)
+            raise OSError(errno.EBUSY, "processes survived SIGKILL")
+
+    def _report_exits(self) -> None:
+        """Raises `ChildProcessError` if no child is left."""
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
             if connection := self._clients.pop(ended[0], None):
                 code = os.waitstatus_to_exitcode(ended[1])
@@ -158,7 +181,9 @@ def _close_all_but(kept: int) -> None:
                 os.close(fd)
 
 
-def _exec(request: dict[str, Any], streams: list[int], job_id: str) -> NoReturn:
+def _exec(
+    request: dict[str, Any], streams: list[int], job_id: str, confine: Callable[[], object]
+) -> NoReturn:
     """Exec the requested command in this child. It fails as it would in a shell."""
     argv, status = request["argv"], 126
     subject = request["cwd"]
@@ -172,6 +197,7 @@ def _exec(request: dict[str, Any], streams: list[int], job_id: str) -> NoReturn:
             signal.signal(number, signal.SIG_DFL)
         os.chdir(subject)
         subject = argv[0]
+        confine()
         os.execvpe(argv[0], argv, {**request["env"], JOB_VARIABLE: job_id})
     except (OSError, ValueError) as error:
         status = 127 if isinstance(error, FileNotFoundError) else 126

@@ -1,4 +1,4 @@
-"""The description of a namespace twin's file system."""
+"""The description of a namespace twin: its file system, network and limits."""
 
 import os
 import pwd
@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from amplifier_agent.core.paths import agent_home, user_home
+from amplifier_agent.twin.limits import NO_LIMITS, Limits
 from amplifier_agent.twin.records import Env
 
 HOST = "host"
@@ -43,6 +44,9 @@ class Layout(NamedTuple):
     image: str  # HOST, or the absolute path of a root file system or its tarball.
     mounts: Sequence[Mount] = ()
     own_network: bool = True  # Otherwise the twin shares the host's, loopback included.
+    limits: Limits = NO_LIMITS
+    # No setuid programs and no new namespaces. A profile's twin may need `sudo` or a browser.
+    restricted: bool = False
 
 
 def hidden_homes(env: Env) -> list[Mount]:

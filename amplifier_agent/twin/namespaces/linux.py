@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from collections.abc import Container
+from collections.abc import Container, Sequence
 
 NEW_MOUNTS, NEW_HOSTNAME, NEW_IPC = 0x20000, 0x4000000, 0x8000000
 NEW_USERS, NEW_PIDS, NEW_NETWORK = 0x10000000, 0x20000000, 0x40000000
@@ -10,15 +10,22 @@ READ_ONLY, NO_SETUID, NO_DEVICES, NO_EXEC = 1, 2, 4, 8
 REMOUNT, BIND, RECURSIVE, PRIVATE = 0x20, 0x1000, 0x4000, 0x40000
 
 _PARENT_DEATH_SIGNAL, _DUMPABLE, _DROP_FROM_BOUNDING_SET = 1, 4, 24
+_SET_SECCOMP, _NO_NEW_PRIVILEGES, _SECCOMP_FILTER = 22, 38, 2
 _DETACH = 2
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def _call(name: str, about: str, *arguments: object) -> None:
+def _call(name: str, about: str, *arguments: object) -> int:
     args = [os.fsencode(word) if isinstance(word, str) else word for word in arguments]
-    if getattr(_libc, name)(*args) < 0:
+    if (result := int(getattr(_libc, name)(*args))) < 0:
         number = ctypes.get_errno()
         raise OSError(number, os.strerror(number), f"{name} {about}".strip())
+    return result
+
+
+def syscall(number: int, *arguments: object) -> int:
+    longs = (ctypes.c_long(word) if isinstance(word, int) else word for word in arguments)
+    return _call("syscall", str(number), ctypes.c_long(number), *longs)
 
 
 def unshare(flags: int) -> None:
@@ -48,12 +55,26 @@ def pivot_root(new: str, old: str) -> None:
     _call("pivot_root", new, new, old)
 
 
-def _prctl(option: int, value: int) -> None:
-    _call("prctl", str(option), option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+def _prctl(option: int, value: int, address: int = 0) -> None:
+    _call("prctl", str(option), option, *map(ctypes.c_ulong, (value, address, 0, 0)))
 
 
 def set_parent_death_signal(number: int) -> None:
     _prctl(_PARENT_DEATH_SIGNAL, number)
+
+
+def forbid_new_privileges() -> None:
+    """From here on, setuid bits and file capabilities have no effect."""
+    _prctl(_NO_NEW_PRIVILEGES, 1)
+
+
+class _FilterProgram(ctypes.Structure):
+    _fields_ = (("length", ctypes.c_ushort), ("instructions", ctypes.c_char_p))
+
+
+def set_seccomp_filter(instructions: Sequence[bytes]) -> None:
+    program = _FilterProgram(len(instructions), b"".join(instructions))
+    _prctl(_SET_SECCOMP, _SECCOMP_FILTER, ctypes.addressof(program))
 
 
 def limit_child_capabilities(capabilities: Container[int]) -> None:

@@ -1,6 +1,7 @@
 """The client side of a namespace twin."""
 
 import os
+import re
 import select
 import signal
 import socket
@@ -11,6 +12,9 @@ from typing import Any
 
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.pipes import Job, ready
+from amplifier_agent.twin.allowed_hosts import AllowedHost
+from amplifier_agent.twin.limits import Limits, cgroups
+from amplifier_agent.twin.limits.cgroups import Cgroups
 from amplifier_agent.twin.machine import HOME, Machine, MachineSpec, not_running
 from amplifier_agent.twin.namespaces import control, netlink
 from amplifier_agent.twin.namespaces.layout import HOST, Layout, changes_folder, hidden_homes
@@ -22,7 +26,14 @@ _BASE_ENV = {
     "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
     "USER": "root",
 }
-_KILLED = 137
+_KILLED, _FILE_TOO_LARGE = 128 + signal.SIGKILL, 128 + signal.SIGXFSZ
+_SIGNS = {
+    "memory": rb"(?i)MemoryError|(out of|allocate) memory|bad_alloc|memory (exhausted|alloc)",
+    "processes": rb"(?i)fork: .*temporarily unavailable|can(no|')t fork|start new thread",
+    "disk": rb"(?i)File too large|File size limit exceeded",
+}
+_NETWORK_VARIABLES = ("_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR", "_CA_BUNDLE", "_CA_CERTS")
+NETWORK_LOG = "network-failures.log"
 
 
 def require_linux() -> None:
@@ -36,18 +47,60 @@ def require_linux() -> None:
 
 class NamespaceMachine(Machine):
     _layout = Layout(HOST)
+    _network_log_read = 0
     _lifeline: socket.socket | None = None
 
     def create(self, spec: MachineSpec) -> tuple[str, str]:
         hidden = hidden_homes(self.env) if spec.image == HOST else []
-        self.boot(Layout(spec.image, [*hidden, *spec.mounts]))
+        self.boot(Layout(spec.image, [*hidden, *spec.mounts], limits=spec.limits))
         return netlink.TWIN_ADDRESS, netlink.HOST_ADDRESS
 
     def boot(self, layout: Layout) -> None:
         from amplifier_agent.twin.daemons import start_helper
 
         self._layout = layout
-        start_helper(self.record, "twin.namespaces.supervisor", self.env, layout)
+        groups = self._create_cgroups(layout.limits, rlimit_counts_processes=os.geteuid() != 0)
+        start_helper(self.record, "twin.namespaces.supervisor", self.env, [*layout, groups])
+        self.explain(0, b"")  # Sets the baseline of the disk limit.
+
+    def _create_cgroups(self, limits: Limits, rlimit_counts_processes: bool) -> Cgroups:
+        if planned := cgroups.plan(limits):
+            self.update_record(cgroups=sorted(set(planned.values())))
+        groups = cgroups.create(planned, limits)
+        if limits.processes and "processes" not in groups and not rlimit_counts_processes:
+            raise AgentError(
+                "twin_unavailable",
+                "The process limit cannot be enforced: no cgroup can be created here.",
+                "Start under `systemd-run --scope -p Delegate=yes`, or in a container use "
+                "`docker run --pids-limit` instead.",
+            )
+        return groups
+
+    def explain(self, status: int | None, output: bytes) -> list[str]:
+        # An rlimit makes a call fail, and leaves no trace but the program's own message.
+        tail = output[-4000:] if status else b""
+        suspected = [name for name, sign in _SIGNS.items() if re.search(sign, tail)]
+        with suppress(OSError):  # A twin without limits has no monitor.
+            request = {"suspected": suspected + (["disk"] if status == _FILE_TOO_LARGE else [])}
+            return list(control.request(self.record.folder, request, control.MONITOR)["notes"])
+        return []
+
+    def allow_hosts(self, allowed: Sequence[AllowedHost]) -> None:
+        """Give a twin without a network access to these hosts."""
+        from amplifier_agent.twin.daemons import start_helper
+
+        env = {k: v for k, v in self.env.items() if k.upper().endswith(_NETWORK_VARIABLES)}
+        config = {"allowed": allowed, "env": env}
+        start_helper(self.record, "twin.namespaces.filtering_gateway", self.env, config)
+
+    def network_failures(self) -> list[str]:
+        """The connections that were refused or failed since the last call."""
+        with suppress(FileNotFoundError), open(self.record.path(NETWORK_LOG), "rb") as log:
+            log.seek(self._network_log_read)
+            lines = log.read()
+            self._network_log_read += len(lines)
+            return list(dict.fromkeys(lines.decode(errors="replace").splitlines()))
+        return []
 
     def tie_to_this_process(self) -> None:
         """Stop the twin when this process exits or is killed. Its files stay until `destroy`."""
@@ -132,9 +185,9 @@ class NamespaceMachine(Machine):
         if not os.path.exists(self.record.path("gateway.log")):
             start_helper(self.record, "twin.namespaces.gateway", self.env, None)
 
-    def listen(self, port: int) -> socket.socket:
+    def listen(self, port: int, address: str = "127.0.0.1") -> socket.socket:
         listener = self.socket_inside()
-        listener.bind(("127.0.0.1", port))
+        listener.bind((address, port))
         listener.listen(128)
         return listener
 
@@ -149,6 +202,7 @@ class NamespaceMachine(Machine):
         """Its mounts ended with its processes, and its files are in its folder."""
         if self._lifeline:
             self._lifeline.close()
+        cgroups.remove(self.record.cgroups)
 
     def socket_inside(
         self, family: int = socket.AF_INET, kind: int = socket.SOCK_STREAM

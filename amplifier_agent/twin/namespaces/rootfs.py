@@ -5,10 +5,11 @@ import subprocess
 from contextlib import suppress
 
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.twin.namespaces import linux
+from amplifier_agent.twin.namespaces import ids, linux
 from amplifier_agent.twin.namespaces.layout import HOST, Layout, Mount, changes_folder
 from amplifier_agent.twin.namespaces.overlays import SystemView, overlay, read_only_overlay
 
+MAX_SHARED_MEMORY = 1 << 30
 _SYSTEM_FOLDERS = ("usr", "etc", "var", "opt", "bin", "sbin", "lib", "lib32", "lib64", "nix")
 _EMPTY_FOLDERS = {"/home": 0o755, "/root": 0o700, "/run": 0o755, "/srv": 0o755, "/tmp": 0o1777}
 _DEVICES = ("full", "null", "random", "tty", "urandom", "zero")
@@ -25,7 +26,10 @@ def enter(folder: str, layout: Layout, rootless: bool, has_subids: bool) -> None
 
     Every mount is private to them, so none shows on the host and all vanish with the twin.
     """
-    linux.mount("none", "/", None, linux.RECURSIVE | linux.PRIVATE)
+    try:
+        linux.mount("none", "/", None, linux.RECURSIVE | linux.PRIVATE)
+    except PermissionError as error:  # A security profile may allow namespaces but no mounts.
+        raise ids.namespace_error(error) from error
     root = _assemble(folder, layout, rootless, has_subids)
     # From here on symlinks resolve inside the twin; the host's root is at a random name.
     host = f"/.host-{os.urandom(8).hex()}"
@@ -38,7 +42,7 @@ def enter(folder: str, layout: Layout, rootless: bool, has_subids: bool) -> None
             os.chmod(path, mode)
     if not os.access("/root", os.W_OK | os.X_OK):  # Without root, in a system that root owns.
         _hide("/root", f"{host}{folder}/layers/home")
-    _mount_kernel_folders(host)
+    _mount_kernel_folders(host, layout.limits.memory)
     for number, mount in sorted(enumerate(layout.mounts), key=lambda m: m[1].path.count("/")):
         _add_mount(mount, host, host + folder, number, layout, rootless)
     linux.detach(host)
@@ -47,7 +51,6 @@ def enter(folder: str, layout: Layout, rootless: bool, has_subids: bool) -> None
 
 def _assemble(folder: str, layout: Layout, rootless: bool, has_subids: bool) -> str:
     root = f"{folder}/root"
-    os.mkdir(root)
     if os.path.isfile(layout.image) and layout.image != HOST:
         root = _unpack(layout.image, root, has_subids)
     linux.mount(root, root, None, linux.BIND)
@@ -77,7 +80,7 @@ def _unpack(tarball: str, target: str, has_subids: bool) -> str:
     return target
 
 
-def _mount_kernel_folders(host: str) -> None:
+def _mount_kernel_folders(host: str, memory_limit: int) -> None:
     for path in ("/proc", "/sys", "/dev"):
         if os.path.islink(path):
             os.unlink(path)
@@ -87,10 +90,15 @@ def _mount_kernel_folders(host: str) -> None:
         linux.bind_read_only(path, path)
     with suppress(PermissionError):  # Only the owner of the network may mount it.
         linux.mount("sysfs", "/sys", "sysfs", _NO_SUID_DEV_EXEC | linux.READ_ONLY)
-    linux.mount("tmpfs", "/dev", "tmpfs", linux.NO_SETUID, "mode=755")
+    # It holds /dev/shm. Filling that must leave memory for the command that empties it.
+    size = min(MAX_SHARED_MEMORY, memory_limit // 2 or MAX_SHARED_MEMORY)
+    options = f"mode=755,size={size},nr_inodes={max(size >> 14, 1024)}"
+    linux.mount("tmpfs", "/dev", "tmpfs", linux.NO_SETUID, options)
     for name in _DEVICES:
         _touch(f"/dev/{name}")
         linux.bind_read_only(f"{host}/dev/{name}", f"/dev/{name}")
+    if os.path.exists("/proc/keys"):  # It lists the names of the user's keys.
+        linux.bind_read_only("/dev/null", "/proc/keys")
     for name, target in _DEVICE_LINKS.items():
         os.symlink(target, f"/dev/{name}")
     os.mkdir("/dev/pts")

@@ -8,10 +8,15 @@ import signal
 import socket
 import sys
 from contextlib import suppress
+from itertools import pairwise
 from types import FunctionType, ModuleType
+from typing import Any
 
 from amplifier_agent.twin.daemons import report_startup
-from amplifier_agent.twin.namespaces import control, ids, linux, netlink, rootfs
+from amplifier_agent.twin.limits import Limits
+from amplifier_agent.twin.limits.cgroups import Cgroups
+from amplifier_agent.twin.limits.monitor import CommandLimits, Monitor
+from amplifier_agent.twin.namespaces import control, ids, linux, netlink, rootfs, seccomp
 from amplifier_agent.twin.namespaces.init import Init
 from amplifier_agent.twin.namespaces.layout import HOST, Layout, Mount, owns_the_machine
 
@@ -19,36 +24,57 @@ from amplifier_agent.twin.namespaces.layout import HOST, Layout, Mount, owns_the
 # setuid, setpcap, net_bind_service, sys_chroot, audit_write and setfcap. Mounting is not allowed.
 _CAPABILITIES = (0, 1, 3, 4, 5, 6, 7, 8, 10, 18, 29, 31)
 _RAW_SOCKETS = 13
+_DEFAULTS: list[Any] = [(), False, {}]
 
 
 def main(argv: list[str]) -> int:
     folder = argv[0]
-    image, mounts, own_network = json.load(sys.stdin)
-    layout = Layout(image, [Mount(*mount) for mount in mounts], own_network)
+    # A launch by an earlier release sends the first three only.
+    image, mounts, own_network, limits, restricted, groups = [*json.load(sys.stdin), *_DEFAULTS][:6]
+    mounts = [Mount(*mount) for mount in mounts]
+    layout = Layout(image, mounts, own_network, Limits(*limits), restricted)
     os.umask(0o022)
     preload_late_imports(contextlib, json, json.decoder, json.encoder, os, signal, socket)
     try:
+        command_limits = CommandLimits(layout.limits, groups)
         rootless = os.geteuid() != 0
         has_subids = ids.become_root() if rootless else True
+        for name in ("root", "layers"):
+            os.mkdir(f"{folder}/{name}")
+        writable = [mount.source or mount.path for mount in mounts if mount.kind == "writable"]
         _unshare(linux.NEW_PIDS)
-        lifeline, held = os.pipe()  # Not a pidfd, which conda's builds of Python lack.
-        if child := os.fork():
-            os.dup2(2, 1)
-            os.waitpid(child, 0)
+        measured = [f"{folder}/root", f"{folder}/layers", *writable]
+        if not fork_init(folder, layout.limits, groups, measured):
             return 0
-        linux.set_parent_death_signal(signal.SIGKILL)
-        os.close(held)
-        if select.select([lifeline], [], [], 0)[0]:  # The parent died before the prctl.
-            return 1
-        os.close(lifeline)
         listener = _enter_twin(folder, layout, rootless or not owns_the_machine(), has_subids)
     except Exception as error:
         report_startup(error)
         return 1
     report_startup(None)
-    _detach_from_host(listener.fileno())
-    Init(listener).serve()
+    detach_from_host([listener.fileno(), *command_limits.fds])
+    Init(listener, command_limits.apply).serve()
     return 0
+
+
+def fork_init(folder: str, limits: Limits, groups: Cgroups, measured: list[str]) -> bool:
+    """True in the child. The parent enforces the limits, and returns once the child has exited."""
+    monitor = Monitor(folder, limits, groups, measured) if any(limits) else None
+    lifeline, held = os.pipe()  # Not a pidfd, which conda's builds of Python lack.
+    if child := os.fork():
+        os.dup2(2, 1)
+        if monitor:
+            monitor.watch(child)
+        else:
+            os.waitpid(child, 0)
+        return False
+    if monitor:
+        monitor.close()
+    linux.set_parent_death_signal(signal.SIGKILL)
+    os.close(held)
+    if select.select([lifeline], [], [], 0)[0]:  # The parent died before the prctl.
+        os._exit(1)
+    os.close(lifeline)
+    return True
 
 
 def preload_late_imports(*modules: ModuleType) -> None:
@@ -92,6 +118,11 @@ def _enter_twin(folder: str, layout: Layout, rootless: bool, has_subids: bool) -
     for path, text in files.items():
         _replace(path, text)
     linux.limit_child_capabilities((*_CAPABILITIES, _RAW_SOCKETS) if network else _CAPABILITIES)
+    if layout.restricted:
+        linux.forbid_new_privileges()
+    if seccomp.is_supported():
+        seccomp.leave_session_keyring()
+        seccomp.install(seccomp.KEYRINGS + (seccomp.NAMESPACES if layout.restricted else []))
     listener.listen(128)
     return listener
 
@@ -135,11 +166,11 @@ def _replace(path: str, text: str) -> None:
         file.write(text)
 
 
-def _detach_from_host(kept: int) -> None:
+def detach_from_host(kept: list[int]) -> None:
     """Close the host's descriptors, and never import from folders that the twin can write."""
     sys.meta_path.clear()
     null = os.open("/dev/null", os.O_RDWR)
     for fd in (0, 1, 2):
         os.dup2(null, fd)
-    os.closerange(3, kept)
-    os.closerange(kept + 1, 1024)
+    for below, above in pairwise(sorted([2, *kept, 1024])):
+        os.closerange(below + 1, above)

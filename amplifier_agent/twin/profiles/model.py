@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from amplifier_agent.twin.documents import YamlNode
+from amplifier_agent.twin.limits import Limits
 from amplifier_agent.twin.proxy.routes import RewriteRule
 from amplifier_agent.twin.transfer import TransferOptions
 
@@ -66,3 +67,4 @@ class Profile(NamedTuple):
     ports: Sequence[dict[str, Any]]
     readiness: Sequence[dict[str, Any]]
     mocks: Sequence[Mock]
+    limits: Limits

@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 from amplifier_agent.twin.documents import YamlNode
+from amplifier_agent.twin.limits import MAX_PROCESSES, MIN_DISK, MIN_MEMORY, MIN_PROCESSES, Limits
 from amplifier_agent.twin.mdns import is_valid_name
 from amplifier_agent.twin.namespaces.layout import HOST
 from amplifier_agent.twin.profiles.model import FileCopy, Profile, SetupCommand, UpdateBlock
@@ -21,7 +22,7 @@ _DAY = 86_400
 
 
 def read_profile(root: YamlNode, stem: str, folder: str, backend: str | None) -> Profile:
-    root.known_keys("name", "description", "mock_services", *_SECTIONS.split())
+    root.known_keys("name", "description", "mock_services", "limits", *_SECTIONS.split())
     base = root["base"].known_keys("image", "config")
     passthrough = root["passthrough"].known_keys("allow_external", "services")
     provision = root["provision"].known_keys("files", "setup_cmds")
@@ -43,6 +44,7 @@ def read_profile(root: YamlNode, stem: str, folder: str, backend: str | None) ->
         ports=_read_ports(access["ports"]),
         readiness=_read_checks(root["readiness"]),
         mocks=read_mocks(root),
+        limits=_read_limits(root["limits"]),
     )
 
 
@@ -70,6 +72,12 @@ def _read_image(base: YamlNode, folder: str, backend: str | None) -> tuple[str, 
         remedy = "Namespaces take `host`, or the path of a root file system or its tarball."
         raise node.error(f"names no root file system ({path})", remedy)
     return NAMESPACES, path
+
+
+def _read_limits(block: YamlNode) -> Limits:
+    block.known_keys(*Limits._fields)
+    processes = block["processes"].number(MIN_PROCESSES, MAX_PROCESSES, 0)
+    return Limits(block["memory"].size(MIN_MEMORY), processes, block["disk"].size(MIN_DISK))
 
 
 def _read_passed_names(services: YamlNode) -> list[str]:

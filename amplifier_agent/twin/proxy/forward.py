@@ -1,6 +1,6 @@
 """Forwarding one request to its server and the response back, streaming both bodies."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from urllib.parse import urlsplit
 
@@ -14,12 +14,19 @@ _MAX_REWRITTEN_BYTES = 1 << 20
 
 
 def forward(
-    request: h11.Request, client: HttpConnection, server: HttpConnection, mocked_domain: str = ""
+    request: h11.Request,
+    client: HttpConnection,
+    server: HttpConnection,
+    mocked_domain: str = "",
+    proxy_headers: Sequence[tuple[bytes, bytes]] = (),
 ) -> bool:
     """Returns whether the client's connection can take another request."""
     # Slack's clients get their WebSocket URL from this method, and the mock would name itself.
     rewrite = bool(mocked_domain) and b"/apps.connections.open" in request.target
-    sent = _send_request(request, client, server, rewrite)
+    headers = [*without(request.headers.raw_items(), *_HOP_BY_HOP), *proxy_headers]
+    if rewrite:
+        headers = without(headers, b"accept-encoding")
+    sent = _send_request(request, headers, client, server)
     try:
         response = server.read_response()
         headers, body = _response_parts(response, server, mocked_domain if rewrite else "")
@@ -46,14 +53,11 @@ def forward(
 
 
 def _send_request(
-    request: h11.Request, client: HttpConnection, server: HttpConnection, uncompressed: bool
+    request: h11.Request, headers: Headers, client: HttpConnection, server: HttpConnection
 ) -> bool:
     """False if the server stopped reading, as it may do to refuse an upload."""
-    headers = without(request.headers.raw_items(), *_HOP_BY_HOP)
     upgrade = b"upgrade" in dict(request.headers)
     headers = replacing(headers, b"Connection", "Upgrade" if upgrade else "close")
-    if uncompressed:
-        headers = without(headers, b"accept-encoding")
     if client.state.they_are_waiting_for_100_continue:
         client.send(h11.InformationalResponse(status_code=100, reason="Continue", headers=[]))
     head = h11.Request(method=request.method, target=request.target, headers=headers)

@@ -1,0 +1,36 @@
+"""Limits on the memory, processes and disk space of a twin's commands.
+
+`cgroups` enforces the first two where a group can be created, and rlimits do otherwise. `monitor`
+measures what neither can see, kills commands that are over a limit, and says why.
+"""
+
+from typing import NamedTuple
+
+from amplifier_agent.core.sizes import format_size
+
+# Below these, not even the shell scripts behind the file tools could run.
+MIN_MEMORY, MIN_PROCESSES, MIN_DISK = 16 << 20, 8, 1 << 20
+MAX_PROCESSES = 1 << 22
+
+
+class Limits(NamedTuple):
+    """Each applies to all of a twin's commands together. 0 means no limit."""
+
+    memory: int = 0
+    processes: int = 0  # Threads count too.
+    disk: int = 0  # Growth since the launch.
+
+    def describe(self) -> dict[str, str]:
+        """A phrase for each limit that is set, by its field's name."""
+        phrases = {
+            "memory": f"{format_size(self.memory)} of memory",
+            "processes": f"{self.processes} processes and threads",
+            "disk": f"{format_size(self.disk)} of new files",
+        }
+        return {name: phrase for name, phrase in phrases.items() if getattr(self, name)}
+
+    def overridden_by(self, other: "Limits") -> "Limits":
+        return Limits(*(theirs or ours for ours, theirs in zip(self, other, strict=True)))
+
+
+NO_LIMITS = Limits()
