@@ -14,6 +14,10 @@ def call_summary(call: ToolCall) -> str:
     for name in _TELLING:
         if isinstance(value := call.arguments.get(name), str):
             return value
+    if call.name == "apply_patch":
+        from amplifier_agent.tools.apply_patch import paths
+
+        return ", ".join(paths(call.arguments))
     return json.dumps(call.arguments, ensure_ascii=False) if call.arguments else ""
 
 

@@ -77,6 +77,11 @@ class ToolCompleted:
     call: ToolCall
     result: Message
     change: FileChange | None = None
+    more_changes: tuple[FileChange, ...] = ()  # Of a call that changed several files.
+
+    @property
+    def changes(self) -> tuple[FileChange, ...]:
+        return (self.change, *self.more_changes) if self.change else ()
 
 
 @dataclass(frozen=True)

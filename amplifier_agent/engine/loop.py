@@ -20,6 +20,7 @@ from amplifier_agent.providers.adapter import Prompt
 from amplifier_agent.providers.errors import ContextOverflowError
 from amplifier_agent.providers.history import HistoryCache
 from amplifier_agent.providers.model import Reply
+from amplifier_agent.tools.read_tracking import tracking_context
 
 MAX_CONTINUATIONS = 3
 
@@ -91,8 +92,9 @@ class Agent:
             for call in calls:
                 self.conversation.add(tool_message(call, f"Not run. {limit}", is_error=True))
             raise limit
-        for result in self._tools.execute(ours):
-            self.conversation.add(result)
+        with tracking_context(self._tools.memory, self.conversation.view):
+            for result in self._tools.execute(ours):
+                self.conversation.add(result)
         self.pending = list(filter(self._tools.is_for_caller, calls))
 
     def _final(self, text: str) -> str:

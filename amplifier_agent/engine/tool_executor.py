@@ -37,6 +37,7 @@ class ToolExecutor:
         memory: dict[str, Any],
     ) -> None:
         runtime, mode = turn.runtime, turn.runtime.mode
+        self.memory = memory
         self._turn = turn
         self._hooks = hooks
         self._context = ToolContext(runtime.environment, turn.cancel, runtime.env, memory)
@@ -80,7 +81,7 @@ class ToolExecutor:
         text = truncate_middle(text, MAX_RESULT_CHARACTERS)
         message = tool_message(call, text, *result.images, is_error=result.is_error)
         message = message._replace(duration_ms=duration)
-        turn.emit(ToolCompleted(call, message, result.change))
+        turn.emit(ToolCompleted(call, message, result.change, result.more_changes))
         return message
 
     def _authorize(self, call: ToolCall, context: ToolContext) -> Tool:

@@ -22,6 +22,7 @@ from amplifier_agent.engine.tool_executor import ToolExecutor
 from amplifier_agent.engine.toolset import Toolset
 from amplifier_agent.store.log import SessionState
 from amplifier_agent.tools.base import Tool
+from amplifier_agent.tools.read_tracking import storing_versions
 
 
 class TurnResult(NamedTuple):
@@ -138,6 +139,9 @@ class Turn:
             hooks.insert(0, ModeHook(mode))
         tools = self._parts.toolset.tools(self._context.cancel)
         with ExitStack() as entered:
+            if folder := self._context.folder:
+                is_new = not self._conversation.messages
+                entered.enter_context(storing_versions(self._parts.tool_memory, folder, is_new))
             for hook in hooks:
                 entered.enter_context(hook.for_turn(self._context))
             agent, skills = self._build_agent(tools, hooks)

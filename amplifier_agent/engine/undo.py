@@ -12,6 +12,7 @@ from amplifier_agent.core.messages import ToolCall
 from amplifier_agent.engine.hooks import Hook
 from amplifier_agent.engine.runtime import TurnContext
 from amplifier_agent.environments.base import Environment
+from amplifier_agent.tools import apply_patch
 from amplifier_agent.tools.base import ToolContext, ToolResult
 
 
@@ -29,12 +30,13 @@ class UndoHook(Hook):
 
     def before_tool(self, call: ToolCall, context: ToolContext) -> None:
         if call.name == "apply_patch":
-            with suppress(OSError, ValueError):
-                path = context.environment.resolve(str(call.arguments.get("path")))
-                self._modes.setdefault(path, stat.S_IMODE(os.stat(path).st_mode))
+            for path in apply_patch.paths(call.arguments):
+                with suppress(OSError, ValueError):
+                    target = context.environment.resolve(path)
+                    self._modes.setdefault(target, stat.S_IMODE(os.stat(target).st_mode))
 
     def after_tool(self, call: ToolCall, result: ToolResult) -> ToolResult:
-        if change := result.change:
+        for change in result.changes:
             earlier = self._files.get(change.path)
             if earlier and earlier.after != change.before:
                 self._interleaved.add(change.path)

@@ -15,6 +15,11 @@ class ToolResult(NamedTuple):
     is_error: bool = False
     images: tuple[Image, ...] = ()
     change: FileChange | None = None
+    more_changes: tuple[FileChange, ...] = ()  # Of a call that changed several files.
+
+    @property
+    def changes(self) -> tuple[FileChange, ...]:
+        return (self.change, *self.more_changes) if self.change else ()
 
 
 class ToolError(Exception):

@@ -5,7 +5,7 @@ import re
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.tools.arguments import boolean, define_tool, string, tool_spec
 from amplifier_agent.tools.base import Question, ToolContext, ToolError, ToolResult
-from amplifier_agent.tools.changes import MAX_EDIT_BYTES, FileEdit, apply_change, question_to_change
+from amplifier_agent.tools.changes import MAX_EDIT_BYTES, FileEdit, apply_edits, question_to_change
 from amplifier_agent.tools.nearest import describe_lines, nearest_text, occurrences
 from amplifier_agent.tools.text_file import Splice, TextFile, normalize_text, require_text
 
@@ -20,12 +20,12 @@ SPEC = tool_spec(
 
 
 def question(arguments: Json, context: ToolContext) -> Question:
-    return question_to_change("edit_file", Replacement(arguments).as_edit(), context)
+    return question_to_change("edit_file", [Replacement(arguments).as_edit()], context)
 
 
 def run(arguments: Json, context: ToolContext) -> ToolResult:
     replacement = Replacement(arguments)
-    result = apply_change(replacement.as_edit(), context)
+    result = apply_edits([replacement.as_edit()], context)
     return result._replace(text=f"{result.text} {replacement.report}".rstrip())
 
 

@@ -23,6 +23,7 @@ PAGE_CHARACTERS = 50_000
 LINE_BYTES = 2000
 MAX_NAMES = 500
 _CHUNK = 1 << 20
+_MIN_REPEAT_CHARACTERS = 500  # Less is simply shown again.
 
 SPEC = tool_spec(
     "read_file",
@@ -64,6 +65,12 @@ def run(arguments: Json, context: ToolContext) -> ToolResult:
     if start and not text:
         raise ToolError(f"{path} has fewer than {first} lines. Use a smaller offset.")
     tracker = ReadTracker(context.memory, environment.resolve(path))
+    # Asking again gets the text, in case the model cannot find it, or a hook replaced it.
+    request = path, first, limit
+    is_insisting = context.memory.pop("last unchanged read", None) == request
+    if len(text) > _MIN_REPEAT_CHARACTERS and not is_insisting and tracker.has_seen(shown):
+        context.memory["last unchanged read"] = request
+        text = _unchanged(path, shown)
     tracker.mark_seen(shown)
     data = b"".join(whole)
     # Reading one part of a changed file again says nothing about the other parts.
@@ -90,6 +97,12 @@ def _page(lines: Iterator[NumberedLine], limit: int) -> tuple[str, list[Numbered
             room -= len(rows[-1])
         shown.append((number, line))
     return "\n".join(rows), shown
+
+
+def _unchanged(path: str, shown: list[NumberedLine]) -> str:
+    (first, _), (last, line) = shown[0], shown[-1]
+    span = f"Lines {first} to the end" if line is None else f"Lines {first}-{last}"
+    return f"[{span} of {path} are unchanged since you read them above. Ask again to see them.]"
 
 
 def _chunks(path: str, start: bytes, context: ToolContext) -> Iterator[bytes]:

@@ -5,7 +5,7 @@ from amplifier_agent.core.secrets import REDACTED
 from amplifier_agent.core.text import well_formed
 from amplifier_agent.tools.arguments import define_tool, string, tool_spec
 from amplifier_agent.tools.base import Question, ToolContext, ToolError, ToolResult
-from amplifier_agent.tools.changes import FileEdit, apply_change, question_to_change
+from amplifier_agent.tools.changes import FileEdit, apply_edits, question_to_change
 from amplifier_agent.tools.text_file import BOM, Splice, TextFile, is_binary
 
 SPEC = tool_spec(
@@ -16,12 +16,12 @@ SPEC = tool_spec(
 
 
 def question(arguments: Json, context: ToolContext) -> Question:
-    return question_to_change("write_file", _edit(arguments), context)
+    return question_to_change("write_file", [_edit(arguments)], context)
 
 
 def run(arguments: Json, context: ToolContext) -> ToolResult:
     content = well_formed(arguments["content"])
-    result = apply_change(_edit(arguments), context)
+    result = apply_edits([_edit(arguments)], context)
     if result.change and result.change.after != content.encode():
         return result._replace(text=f"{result.text} It keeps its line endings and encoding.")
     return result

@@ -87,7 +87,10 @@ def test_undo_takes_back_the_last_turn_only_and_tells_the_model(program, model):
 def test_undo_refuses_each_file_that_has_changed_since(program, model):
     other = program.write("../other", "agent")
     model.script(*(write(name, "agent") for name in ("edited", "linked", "tangled", "plain")))
-    model.script(calls("bash", command="echo shell > tangled"), write("tangled", "again"))
+    model.script(
+        calls("bash", command="echo shell > tangled"),
+        calls("read_file", file_path="tangled") + write("tangled", "again"),
+    )
     model.script(says("Done."))
 
     with at_prompt(program, "-y") as person:

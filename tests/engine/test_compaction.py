@@ -32,7 +32,7 @@ def long_work(model, steps, step, summary):
 @pytest.mark.parametrize("summary", [says("So far, sheep."), fails(400, "prompt is too long")])
 def test_hundreds_of_steps_finish_on_a_server_with_a_small_window(agent, program, model, summary):
     program.write("field", "sheep " * 300)
-    read = calls("read_file", file_path="field")
+    read = calls("bash", command="cat field; echo and more")
     long_work(model, 200, says("Counting on. " * 20) + read + read, summary)
 
     result = agent.run(*RESUME, prompt=TASK)
@@ -52,7 +52,7 @@ def test_hundreds_of_steps_finish_on_a_server_with_a_small_window(agent, program
 
 def test_old_results_are_shortened_first_and_stay_so_on_resuming(agent, program, model):
     program.write("field", "sheep\n" * 1500)
-    long_work(model, 12, calls("read_file", file_path="field"), None)
+    long_work(model, 12, calls("bash", command="cat -n field", full_output=True), None)
     config = {"provider": {"config": {"context_window": 30_000}}}
 
     assert agent.run(*RESUME, config=config).error is None

@@ -55,10 +55,11 @@ def patch(data):
     """A patch is applied or refused, and one that only adds loses no byte."""
     file, diff = fields(data, 2)
     with suppress(ToolError):
-        apply_patch.create("a", text(diff), None)
+        apply_patch.file_edits({"type": "create_file", "path": "a", "diff": text(diff)})
     with suppress(ToolError):
-        result = iter(apply_patch.update("a", text(diff), file))
-        if b"-" not in diff and b"\\" not in diff:
+        edits = apply_patch.file_edits({"type": "update_file", "path": "a", "diff": text(diff)})
+        result = iter(edits[0].rewrite(file) or b"")
+        if len(edits) == 1 and b"-" not in diff and b"\\" not in diff:
             assert all(byte in result for byte in file)
 
 

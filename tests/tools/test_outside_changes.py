@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.support.model import calls
+from tests.support.program import ROOT
 
 READ = calls("read_file", file_path="f")
 WRITE = calls("write_file", file_path="f", content="new\n")
@@ -73,6 +74,25 @@ def test_the_models_own_changes_are_not_in_its_way(agent, user_saves):
     results = agent.results(READ + EDIT + WRITE + patch("-new\n+newer") + WRITE + remove + WRITE)
 
     assert (results[2], results[4], results[6]) == ("Updated f.", "Updated f.", "Created f.")
+
+
+def test_a_change_between_two_runs_of_a_session_is_noticed(agent, program, user_saves):
+    resume = ("--session-id", "s", "--resume")
+    agent.results(READ, flags=resume)
+
+    assert REFUSED in agent.results(user_saves("mine", WRITE), flags=resume)[-1]
+    assert agent.results(WRITE, flags=resume[:2]) == ["Updated f."]  # A new conversation.
+
+
+def test_versions_that_this_release_stored_are_read(agent, program, user_saves):
+    resume = ("--session-id", "s", "--resume")
+    agent.results(flags=resume)
+    sample = (ROOT / "tests/formats/samples/file-versions-1.json").read_text()
+    stored = sample.replace("/project", str(program.project))
+    program.write(agent.session("s") / "file-versions.json", stored)
+
+    assert REFUSED in agent.results(user_saves("mine", WRITE), flags=resume)[-1]
+    assert agent.results(user_saves("one\ntwo\n", WRITE), flags=resume)[-1] == "Updated f."
 
 
 def acl(user):

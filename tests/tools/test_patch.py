@@ -47,8 +47,9 @@ REFUSED = {
     "after @@ that is not": "@@ class C:\n-    pass\n+    x",
     "Line 2 of the diff": "@@\nclass A:\n+x",
     "changes nothing": "@@\n class A:",
-    "more than one file": "--- a\n+++ a\n@@ -1 +1 @@\n-class A:\n+x\n--- b\n+++ b\n@@\n+y",
-    "one call for each": "*** Update File: a\n-class A:\n+x\n*** Delete File: b",
+    "no file b.": "--- a\n+++ a\n@@ -1 +1 @@\n-class A:\n+x\n--- b\n+++ b\n@@\n+y",
+    "no file c.": "*** Update File: a\n-class A:\n+x\n*** Delete File: c",
+    "a: Nothing was changed. Hunk 1": "*** Add File: b\n+x\n*** Update File: a\n-absent\n+x",
     "does not move": "*** Update File: a\n*** Move to: b\n-class A:\n+x",
     "the same lines": "@@\n-class A:\n+x\n@@\n-class A:\n+y",
     "over 1,000 hunks": "@@\n+x\n" * 1001,
@@ -69,7 +70,7 @@ def test_a_refused_patch_says_why_and_changes_nothing(program, answers):
     results = answers(*(patch("a", diff) for diff in REFUSED.values()))
     for words, answer in zip(REFUSED, results, strict=True):
         assert words in answer
-    assert path.read_bytes() == TWINS
+    assert path.read_bytes() == TWINS and list(program.project.iterdir()) == [path]
 
 
 def test_other_indentation_applies_with_a_warning(program, answers):
@@ -118,6 +119,68 @@ def test_creating_and_deleting(program, answers):
     assert "every line starts with +" in results[5]
     assert "no file link" in results[6]
     assert kept.read_text() == "a"
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file() and ".git" not in path.parts)
+    return {str(path.relative_to(folder)): path.read_text() for path in files}
+
+
+SEVERAL = """*** Begin Patch
+*** Update File: a
+-one
++two
+*** Delete File: gone
+*** Delete File: replaced
+*** Add File: replaced
++fresh
+*** Add File: new/b
++made
+*** Update File: a
+-two
++three
+*** End Patch"""
+
+
+def test_several_files_in_one_call(program, answers):
+    for name in ("a", "gone", "replaced"):
+        program.write(name, "one\n")
+
+    (result,) = answers(calls("apply_patch", diff=SEVERAL))
+
+    assert result == "Updated a.\nDeleted gone.\nUpdated replaced.\nCreated new/b."
+    assert contents(program.project) == {"a": "three\n", "replaced": "fresh\n", "new/b": "made\n"}
+
+
+def test_a_write_that_fails_rolls_back_the_others(program, answers):
+    before = dict.fromkeys(("a", "gone", "replaced", "new"), "one\n")  # `new` is not a folder.
+    for name, text in before.items():
+        program.write(name, text)
+
+    (result,) = answers(calls("apply_patch", diff=SEVERAL))
+
+    assert result.endswith("Nothing was changed.") and contents(program.project) == before
+
+
+def test_a_git_diff_of_several_files(program, answers):
+    def git(*words):
+        argv = [need("git"), "-c", "user.name=a", "-c", "user.email=a@b", *words]
+        return subprocess.check_output(argv, cwd=program.project, env=program.env, text=True)
+
+    for name in ("a/x", "café.txt", "two words", "gone"):
+        program.write(name, f"{name}\n-- old\n")
+    git("init", "-q"), git("add", "."), git("commit", "-qm.")
+    for name in ("a/x", "café.txt", "two words", "b/new"):
+        program.write(name, f"{name}\n++ new\n")
+    program.write("empty file", "")
+    (program.project / "gone").unlink()
+    git("add", ".")
+    expected, diff = contents(program.project), git("diff", "--cached", "--no-renames")
+    git("reset", "-q", "--hard")
+
+    answers(calls("apply_patch", diff=diff))
+
+    assert contents(program.project) == expected
 
 
 def test_a_long_hunk_in_a_repetitive_file_fails_quickly(program, answers):

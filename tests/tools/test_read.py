@@ -28,6 +28,32 @@ def test_pages(program, answers):
     assert "fewer than 200001 lines" in beyond
 
 
+def test_unchanged_lines_are_not_sent_twice(agent, program):
+    program.write("a", "".join(f"line {n}\n" for n in range(1, 301)))
+    edit = calls("edit_file", file_path="a", old_string="line 250\n", new_string="changed\n")
+    shorten = calls("bash", command="sed -i '$d' a")
+    start, end = read("a", limit=100), read("a", offset=201)
+
+    results = agent.results(
+        read("a"), start, start, edit, start, end, end, shorten, read("a", offset=202)
+    )
+
+    _, repeated, insisted, _, still, edited, same, _, shorter = results
+    assert repeated == still and repeated.startswith("[Lines 1-100 of a are unchanged")
+    assert insisted.startswith("1\tline 1\n") and "250\tchanged" in edited
+    assert same.startswith("[Lines 201 to the end") and shorter.endswith("299\tline 299")
+
+
+def test_lines_that_compaction_removed_are_sent_again(agent, program):
+    for name in "abcdefghijkl":
+        program.write(name, f"{name} sheep\n" * 1000)
+    config = {"provider": {"config": {"context_window": 30_000}}}
+
+    results = agent.results(*map(read, "abcdefghijkla"), config=config)
+
+    assert "left out" in results[0] and results[-1].endswith("1000\ta sheep")
+
+
 def test_whatever_is_at_the_path_gets_a_short_answer(program, answers):
     program.write("folder/empty", "")
     program.write("binary", b"\x7fELF\0")

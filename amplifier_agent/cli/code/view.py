@@ -39,12 +39,12 @@ class View:
                 self._lone_call = None if self._running else call
                 self._running.add(call.id)
                 self._say(f"● {who}{call.name} {call_summary(call)}", "cyan")
-            case events.ToolCompleted(call, result, change):
+            case events.ToolCompleted(call, result):
                 whose = f"{who}{call.name} {one_line(call_summary(call), 24)}".rstrip()
                 self._result("" if call is self._lone_call else f"{whose}: ", result)
                 self._lone_call = None
                 self._running.discard(call.id)
-                if change and self._brief:
+                for change in event.changes if self._brief else ():
                     self._change(change)
             case events.CheckFinished(_, passed, output):
                 self._out.line(headline(event), "green" if passed else "red")
