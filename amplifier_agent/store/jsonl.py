@@ -54,6 +54,11 @@ class JsonlFile:
         if durable:
             self.sync()
 
+    def extend(self, records: Iterable[Json]) -> None:
+        """Append them with one write, and sync."""
+        self._write(as_jsonl(records))
+        self.sync()
+
     def sync(self) -> None:
         _sync(self._fd)
 

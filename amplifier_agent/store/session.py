@@ -97,16 +97,18 @@ class StoredSession(SessionState):
 
     def _load(self, warn: Emit) -> None:
         self.history, self.subagents, self.last_seq = History(), {}, 0
-        for entry in read_log(self._log.path):
+        entries = list(read_log(self._log.path))
+        for entry in entries:
             self.apply(entry)
         self._log.repair_tail()
         shown, damaged = read_transcript(self.folder)
         if fragment := self._transcript.repair_tail():
             write_atomic(f"{self.folder}/transcript-fragment-{os.urandom(4).hex()}", fragment)
+        if missing := missing_entries(self.folder, entries, self, shown):
+            self._log.extend(map(encode_entry, missing))
+            for entry in missing:
+                self.apply(entry)
         logged = self.history.messages
-        if changes := outside_changes(logged, shown):
-            self._log_history(self.history.order[: changes.start], shown[changes.start :])
-            logged = shown
         if damaged > bool(fragment) or logged[: len(shown)] != shown:
             keep_under_new_name(self._transcript.path)
             self._rewrite_transcript()
@@ -135,11 +137,11 @@ class StoredSession(SessionState):
         if items[: len(before)] == before and all(
             isinstance(item, Message) for item in items[len(before) :]
         ):
-            self._log_history(before, items[len(before) :])
+            self._log_history(items)
             self._append_to_transcript(history.messages[len(before) :])
             return
         superseded = history.ever_dropped.union(item for item in items if isinstance(item, int))
-        self._log_history([], items)
+        self._log_history(items)
         with closing(JsonlFile(f"{self.folder}/{SUPERSEDED}")) as file:
             file.repair_tail()
             for seq in before:
@@ -147,12 +149,12 @@ class StoredSession(SessionState):
                     file.append(encode_message(history.by_seq[seq]), durable=False)
         self._rewrite_transcript()
 
-    def _log_history(self, order: list[int], items: Iterable[int | Message]) -> None:
+    def _log_history(self, items: Iterable[int | Message]) -> None:
         def log(event: events.Event) -> int:
             self._write(LogEntry(event, self.last_seq + 1, timestamp()), sync=False)
             return self.last_seq
 
-        order = order + [n if isinstance(n, int) else log(events.MessageAdded(n)) for n in items]
+        order = [n if isinstance(n, int) else log(events.MessageAdded(n)) for n in items]
         if order != self.history.order:
             log(events.HistoryReplaced(self.history.as_ranges(order)))
         self._log.sync()
@@ -189,16 +191,19 @@ class StoredSession(SessionState):
             self._metadata = merged
 
 
-def outside_changes(logged: Sequence[Message], shown: Sequence[Message]) -> range:
-    """The part of a transcript that another program wrote, such as an earlier release.
+def missing_entries(
+    folder: str, log: Sequence[LogEntry], state: SessionState, shown: Sequence[Message]
+) -> list[LogEntry]:
+    """What the transcript has and the log lacks: an earlier release's work, or a damaged line.
 
-    It is empty if the transcript only lacks messages, since the log can restore those.
+    `state` is derived from `log`. A transcript that only lacks messages adds nothing.
     """
-    remaining = iter(logged)
+    remaining = iter(state.history.messages)
     if all(message in remaining for message in shown):
-        return range(0)
-    pairs = enumerate(zip(logged, shown, strict=False))
-    return range(next((n for n, (a, b) in pairs if a != b), len(logged)), len(shown))
+        return []
+    from amplifier_agent.store.legacy import entries_to_catch_up
+
+    return entries_to_catch_up(folder, log, state, shown)
 
 
 def read_entries(folder: str) -> list[LogEntry]:

@@ -12,7 +12,7 @@ from amplifier_agent.store import session
 from amplifier_agent.store.log import LOG
 from amplifier_agent.store.metadata import METADATA, read_metadata, read_object
 from amplifier_agent.store.transcript import TRANSCRIPT, decode_message
-from amplifier_agent.store.workspaces import check_session_id, workspaces_folder
+from amplifier_agent.store.workspaces import check_session_id, last_changed, workspaces_folder
 
 _TITLE_LINE_BYTES = 1 << 20
 
@@ -30,11 +30,8 @@ def list_sessions(env: Mapping[str, str], workspace: str | None = None) -> list[
     for name in [workspace] if workspace else _names(root):
         for session_id in _names(f"{root}/{name}/sessions"):
             folder = f"{root}/{name}/sessions/{session_id}"
-            try:
-                changed = os.stat(f"{folder}/{TRANSCRIPT}").st_mtime
-            except (FileNotFoundError, NotADirectoryError):
-                continue
-            found.append(SessionInfo(changed, session_id, name, folder))
+            if (changed := last_changed(folder)) is not None:
+                found.append(SessionInfo(changed, session_id, name, folder))
     return sorted(found, reverse=True)
 
 

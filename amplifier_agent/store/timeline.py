@@ -9,9 +9,9 @@ from amplifier_agent.core import events
 from amplifier_agent.core.events import LogEntry
 from amplifier_agent.core.messages import Message, Usage
 from amplifier_agent.store.journal import Writer, read_journal
-from amplifier_agent.store.log import History
+from amplifier_agent.store.log import SessionState
 from amplifier_agent.store.metadata import read_metadata
-from amplifier_agent.store.session import outside_changes, read_entries
+from amplifier_agent.store.session import missing_entries, read_entries
 from amplifier_agent.store.transcript import read_transcript
 
 TimelineItem = (
@@ -113,16 +113,16 @@ def session_timeline(folder: str) -> Timeline:
 def _current_entries(folder: str) -> Iterator[LogEntry]:
     """The conversation as it is now. Other events stay with the message that they followed."""
     shown = read_transcript(folder)[0]  # Read first: a running turn writes the log first.
-    history = History()
+    entries, state = read_entries(folder), SessionState()
     groups: dict[int, list[LogEntry]] = defaultdict(list)
-    for entry in read_entries(folder):
-        if not entry.agent:
-            history.apply(entry)
-        groups[history.order[-1] if history.order else 0].append(entry)
-    changes = outside_changes(history.messages, shown)
-    for seq in (0, *history.order[: changes.start if changes else None]):
-        yield from groups[seq]
-    if changes:
-        from amplifier_agent.store.legacy import entries_for
 
-        yield from (entry for index in changes for entry in entries_for(shown[index]))
+    def add(entry: LogEntry) -> None:
+        state.apply(entry)
+        groups[state.history.order[-1] if state.history.order else 0].append(entry)
+
+    for entry in entries:
+        add(entry)
+    for entry in missing_entries(folder, entries, state, shown):
+        add(entry)
+    for seq in (0, *state.history.order):
+        yield from groups[seq]

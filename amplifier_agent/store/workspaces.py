@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.paths import agent_home
@@ -51,14 +52,20 @@ def check_session_id(session_id: str) -> None:
 def find_session(workspace: str, session_id: str, env: Mapping[str, str]) -> str | None:
     """The folder of a stored conversation: in `workspace`, else the newest in any other."""
     own = session_folder(workspace, session_id, env)
-    if os.path.exists(f"{own}/transcript.jsonl"):
+    if last_changed(own) is not None:
         return own
     root = workspaces_folder(env)
     found = []
     for name in os.listdir(root) if os.path.isdir(root) else ():
         folder = session_folder(name, session_id, env)
-        try:
-            found.append((os.stat(f"{folder}/transcript.jsonl").st_mtime_ns, folder))
-        except OSError:
-            continue
+        if (changed := last_changed(folder)) is not None:
+            found.append((changed, folder))
     return max(found)[1] if found else None
+
+
+def last_changed(folder: str) -> float | None:
+    """None if the folder holds no conversation. The log can restore a missing transcript."""
+    for name in ("transcript.jsonl", "log.ndjson"):
+        with suppress(OSError):
+            return os.stat(f"{folder}/{name}").st_mtime
+    return None
