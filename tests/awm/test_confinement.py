@@ -88,3 +88,12 @@ def test_awm_runs_no_program_from_the_repositorys_config(awm, outside):
     awm.open()
 
     assert list(outside.iterdir()) == []
+
+
+def test_a_gated_run_is_refused_before_the_model_is_asked(awm, outside, model):
+    awm.write(".env", f"AWM_SQLITE_PATH={outside}/.bash_profile\n")
+
+    ran = awm.program("run", "-y", "hi", env={"AMPLIFIER_AGENT_GATE": "1"})
+
+    assert ran.returncode and "AWM_SQLITE_PATH in .env" in ran.stdout + ran.stderr
+    assert (list(outside.iterdir()), model.requests) == ([], [])
