@@ -39,7 +39,7 @@ ROWS = {
     "One `apply_patch`": "tools MAX_HUNKS",
     "A `bash` command |": "tools MAX_COMMAND_BYTES",
     "A `bash` command's time": "tools/bash DEFAULT_SECONDS",
-    "A `bash` command's output": "tools/bash SHOWN_BYTES",
+    "A `bash` command's output": "tools/bash SHORT_BYTES FULL_BYTES",
     "A pattern for": ". MAX_PATTERN_CHARACTERS MAX_ALTERNATIVES",
     "A search's time": "tools SEARCH_SECONDS",
     "A search's answer": "tools DEFAULT_RESULTS MAX_FILES",
