@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 CONTEXT_LINES = 3
 _STEPS_PER_LINE = 20
+_MAX_EXTRA_STEPS = 300_000
 _MAX_SPLITS = 2
 
 Lines = Sequence[str]
@@ -125,10 +126,11 @@ def _common_lines(old: Lines, new: Lines, splits: int) -> Pairs:
 
 def _myers(old: Lines, new: Lines) -> Pairs | None:
     """A longest common subsequence, or None past the work limit."""
-    steps = _STEPS_PER_LINE * (len(old) + len(new) + 1)
+    size = len(old) + len(new) + 1
+    steps = size + min(_STEPS_PER_LINE * size, _MAX_EXTRA_STEPS)
     # For each diagonal: the furthest index in `old`, and the runs of equal lines on the way there.
     furthest: dict[int, tuple[int, _Run | None]] = {1: (0, None)}
-    for distance in range(len(old) + len(new) + 1):
+    for distance in range(size):
         for k in range(-distance, distance + 1, 2):
             inserts = k == -distance or (k != distance and furthest[k - 1][0] < furthest[k + 1][0])
             i, run = furthest[k + 1 if inserts else k - 1]

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.checks.desk import Desk, desk_of
+from tests.checks.sessions import sessions_at
 from tests.twin.users import ORDINARY
 
 
@@ -16,3 +17,10 @@ def desk(request):
 def plain(program, model):
     """For runs without a sandbox."""
     return Desk(program, model)
+
+
+@pytest.fixture
+def start_session(desk):
+    """For tests of a sandbox and its patches, with no model."""
+    with sessions_at(desk) as start:
+        yield start

@@ -77,7 +77,7 @@ class Tree:
                 message = f"A path is past the limit of {limit}. It starts with {path[:100]}"
                 raise AgentError("runtime", message)
             if self._unlocks:
-                self._unlock(inner, os.lstat(name, dir_fd=chain[-1][1]), 0o500)
+                self._unlock(inner, os.lstat(name, dir_fd=chain[-1][1]), stat.S_IFDIR, 0o500)
             chain.append((inner, os.open(name, _FOLDER, dir_fd=chain[-1][1])))
         return chain[-1][1]
 
@@ -139,8 +139,12 @@ class Tree:
         except PermissionError:
             if not self._unlocks:
                 raise
-        self._unlock(path, os.lstat(name, dir_fd=fd), 0o400)
+        self._unlock(path, os.lstat(name, dir_fd=fd), stat.S_IFREG, 0o400)
         return os.open(name, flags, dir_fd=fd)
+
+    def mode(self, path: str, found: os.stat_result) -> int:
+        """As it was before any unlocking."""
+        return self._locked_modes.get(path, found.st_mode) & 0o777
 
     def state(
         self, path: str, blobs: Blobs | None = None, found: os.stat_result | None = None
@@ -149,7 +153,7 @@ class Tree:
         try:
             if not (found := found or self.stat(path)):
                 return None
-            mode = self._locked_modes.get(path, found.st_mode) & 0o777
+            mode = self.mode(path, found)
             if stat.S_ISDIR(found.st_mode):
                 return State("folder", mode)
             if stat.S_ISLNK(found.st_mode):
@@ -197,9 +201,14 @@ class Tree:
             os.fchmod(fd, old & ~0o777 | mode)
 
     def set_time(self, path: str, time_ns: int) -> None:
-        with suppress(OSError):  # Only its owner may.
+        with suppress(OSError):
             fd, name = self.locate(path)
-            os.utime(name, ns=(time_ns, time_ns), dir_fd=fd, follow_symlinks=False)
+            try:
+                os.utime(name, ns=(time_ns, time_ns), dir_fd=fd, follow_symlinks=False)
+            except (
+                PermissionError
+            ):  # Only the owner may choose a time. Any writer may set it to now.
+                os.utime(name, dir_fd=fd, follow_symlinks=False)
 
     def create(self, path: str, state: State, blobs: Blobs, time_ns: int) -> None:
         """The quick way to add a file: neither atomic nor durable."""
@@ -248,9 +257,8 @@ class Tree:
         self._locked_modes.pop(path, None)
         self.set_time(path, time_ns)
 
-    def _unlock(self, path: str, found: os.stat_result, needed: int) -> None:
-        is_plain = stat.S_ISREG(found.st_mode) or stat.S_ISDIR(found.st_mode)
-        if is_plain and found.st_mode & needed != needed:
+    def _unlock(self, path: str, found: os.stat_result, kind: int, needed: int) -> None:
+        if stat.S_IFMT(found.st_mode) == kind and found.st_mode & needed != needed:
             self._chmod(path, found.st_mode | needed)
             self._locked_modes[path] = stat.S_IMODE(found.st_mode)
 

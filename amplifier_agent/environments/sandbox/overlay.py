@@ -8,7 +8,7 @@ it first, its change time shows that, and the original is unknown.
 import os
 import stat
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 
@@ -16,6 +16,7 @@ from amplifier_agent.core.errors import AgentError
 from amplifier_agent.environments.patches.blobs import Blobs
 from amplifier_agent.environments.patches.state import (
     UNKNOWN,
+    Change,
     State,
     cache_parent,
     is_folder,
@@ -37,7 +38,7 @@ class OverlayTracker(ChangeTracker):
         self._machine, self._view = machine, f"/proc/self/fd/{view}"
         self._upper = machine.changes(files.root)
         self._updated_ns = time.time_ns()
-        self._replaced: set[str] = set()  # Folders that hide their original contents.
+        self._replaced: set[str] = set()  # Paths that hide whatever the project has below them.
 
     @property
     def location(self) -> str:
@@ -94,17 +95,22 @@ class OverlayTracker(ChangeTracker):
                 return True
             return not self._original(path, project) and not complete
 
+        replaced = set()
         with Tree(self._upper, unlock=complete) as upper:
             for path, found in upper.scan(skip):
-                hides_contents = not stat.S_ISDIR(found.st_mode) or _is_opaque(upper, path)
-                if hides_contents and is_folder(self._originals[path]):
-                    self._store_originals_below(path, project)
+                if not stat.S_ISDIR(found.st_mode) or _is_opaque(upper, path):
+                    replaced.add(path)
+                    # Only once: what the user adds there later was not deleted by the model.
+                    if is_folder(self._originals[path]) and path not in self._replaced:
+                        for inner, _ in project.scan(lambda p, _: not may_come_back(p), path):
+                            self._original(inner, project)
+        self._replaced = replaced if complete else self._replaced | replaced
 
-    def _store_originals_below(self, folder: str, project: Tree) -> None:
-        if folder not in self._replaced:
-            for path, _ in project.scan(lambda path, _: not may_come_back(path), folder):
-                self._original(path, project)
-            self._replaced.add(folder)
+    def _write(self, changes: Sequence[Change], sandbox: Tree, times: Mapping[str, int]) -> None:
+        super()._write(changes, sandbox, times)
+        self._replaced.update(
+            c.path for c in changes if is_folder(c.after) and not is_folder(c.before)
+        )
 
     def _changed_since_update(self, path: str, project: Tree) -> bool:
         """Whether the user wrote this file during the turn, or moved it here with its folder."""

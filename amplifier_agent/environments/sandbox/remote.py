@@ -158,7 +158,7 @@ def _add_member(archive: tarfile.TarFile, path: str, mirror: Tree) -> None:
     if not (found := mirror.stat(path)):
         return
     member = tarfile.TarInfo(path)
-    member.mode = found.st_mode & 0o777
+    member.mode = mirror.mode(path, found)
     member.pax_headers = {"mtime": f"{Decimal(found.st_mtime_ns) / 10**9:.9f}"}
     if stat.S_ISREG(found.st_mode):
         member.size = found.st_size

@@ -1,0 +1,175 @@
+"""Checking a patch in a fresh sandbox, merging it, and applying only what was checked."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from amplifier_agent.core.errors import AgentError
+from tests.checks.desk import snapshot
+from tests.checks.sessions import OVERLAY
+from tests.support.program import need
+
+REPOSITORY = "git init -q; git add .; git commit -qm one"
+# The output sorts after its source, so writing them in order would make it the newer one.
+MAKEFILE = "out: app.c\n\tcp app.c out\ntest: out\n\tgrep good out\n"
+
+
+@pytest.fixture(params=["copy", "overlay"])
+def session(request, start_session):
+    return start_session(env=OVERLAY if request.param == "overlay" else None)
+
+
+def test_only_the_patch_reaches_the_checks(desk, session):
+    desk.sh("echo old | tee a >formatted")
+    session.work(
+        "echo new >a; touch /tmp/left; ln -s /usr/bin/true /usr/local/bin/left; "
+        "sleep 987 >/dev/null 2>&1 &"
+    )
+    look = "cat a; ls /tmp/left /usr/local/bin/left 2>&-; grep -l '98[7]' /proc/*/cmdline; "
+
+    assert session.check(look + "echo x >formatted; touch a") == [0, "new\n", ["formatted"]]
+    assert session.check("cat a", baseline=True) == [0, "old\n", []]
+    assert session.land("true") == [True, 0]
+    assert desk.sh("cat a formatted") == "new\nold\n"
+
+
+def test_with_clean_ignored_files_neither_reach_the_checks_nor_come_back(desk, session):
+    desk.sh(
+        "mkdir old out; echo 'out/\n*.log' >.gitignore; touch old/a old/a.log out/stale kept.log; "
+        f"git init -q; git add -f kept.log; {REPOSITORY}"
+    )
+    work = "touch out/new b.log b.txt; echo x >kept.log; rm -r old; echo b.txt >.gitignore"
+
+    session.work(work, clean=True)
+
+    assert session.check("ls", clean=True)[1].split() == ["b.txt", "kept.log"]
+    assert session.land("true") == [True, 0]
+    assert desk.sh("ls . out").split() == [".:", "b.txt", "kept.log", "out", "out:", "stale"]
+
+
+@pytest.mark.parametrize(
+    ("source", "work"),
+    [
+        ("good", "make; sleep 0.02; echo bad >app.c"),
+        ("bad", "echo good >app.c; make; sleep 0.02; echo bad >app.c"),
+    ],
+    ids=["edited", "reverted"],
+)
+def test_a_build_that_is_older_than_its_source_stays_older(desk, session, source, work):
+    need("make")
+    desk.write("Makefile", MAKEFILE)
+    desk.sh(f"echo {source} >app.c")
+    session.work(work)
+    session.close()
+
+    session.begin()
+
+    assert "up to date" not in session.run("make -n")
+    session.collect()
+    assert session.check("make test")[0] == 2
+    session.apply()
+    assert desk.sh("make -s test || echo failed") == "failed\n"
+
+
+def test_a_build_that_is_newer_than_its_source_stays_newer(desk, session):
+    need("make")
+    desk.write("Makefile", MAKEFILE)
+    session.work("echo good >app.c; sleep 0.02; make")
+
+    assert session.check("make -q")[0] == 0
+
+
+def test_the_checks_see_what_a_removed_submodule_leaves(desk, start_session):
+    desk.sh(
+        f"mkdir ~/lib; (cd ~/lib; touch file; {REPOSITORY}); git init -q; "
+        f"git -c protocol.file.allow=always submodule -q add ~/lib vendor/lib; {REPOSITORY}"
+    )
+    session = start_session()
+    assert "D vendor/lib/file" in session.work("git rm -q vendor/lib")
+
+    status, seen, _ = session.check("find vendor; test ! -e vendor/lib")
+    session.apply()
+
+    assert (status, seen) == (1, desk.sh("find vendor"))
+
+
+def test_a_users_edit_of_another_line_is_merged_checked_and_applied(desk, session):
+    desk.sh("seq 500 >f")
+    session.work("sed -i 1s/.*/model/ f")
+    assert session.check("true")[0] == 0
+    desk.sh("sed -i 2s/.*/user/ f; chmod +x f")
+
+    assert session.land("grep model f && grep user f") == [True, 1]
+
+    assert desk.sh("head -3 f; test -x f") == "model\nuser\n3\n"
+    session.undo()
+    assert desk.sh("head -3 f; test -x f") == "1\nuser\n3\n"
+
+
+def test_a_change_of_another_file_that_breaks_the_checks_stops_the_patch(desk, session):
+    session.work("touch new")
+    assert session.check("test ! -e other")[0] == 0
+    desk.sh("touch other")
+
+    assert session.land("test ! -e other") == [False, 1]
+    assert list(snapshot(desk.project)) == ["other"]
+
+
+def test_a_log_does_not_hold_a_patch_back_but_a_project_that_never_rests_does(desk, start_session):
+    session = start_session()
+    session.work("touch a"), session.check("true"), desk.sh("echo >>log")
+    assert session.land("true", meanwhile="echo >>log") == [True, 2]
+    assert session.warnings() == ["unchecked_files"]
+
+    session.work("touch b"), session.check("true"), desk.sh("echo >>log")
+    with pytest.raises(AgentError, match="during each of 5"):
+        session.land("true", meanwhile="mktemp XXXXXX >/dev/null")
+    assert "b" not in snapshot(desk.project)
+
+
+def test_a_conflicting_patch_is_a_small_diff_that_git_merges(desk, start_session):
+    desk.sh(f"seq 500 >f; {REPOSITORY}")
+    session = start_session()
+    session.begin()
+    desk.sh("sed -i 250s/.*/user/ f; git commit -qam two")
+    session.run("sed -i '1s/.*/model/; 250s/.*/model/' f")
+    session.collect()
+
+    with pytest.raises(AgentError, match="changed meanwhile: f"):
+        session.check("true")
+
+    assert len(desk.write(desk.home / "diff", session.diff()).read_text().splitlines()) < 25
+    assert "with conflicts" in desk.sh("git apply --3way ~/diff 2>&1 || true")
+    assert desk.sh("head -1 f; grep -A2 user f") == "model\nuser\n=======\nmodel\n"
+
+
+def test_twenty_runs_at_once_on_adjacent_lines_all_land(desk, start_session):
+    desk.sh("seq 20 >f")
+    sessions = [start_session(f"s{line}") for line in range(1, 21)]
+
+    def check(line, session):
+        session.work(f"sed -i {line}s/$/-done/ f")
+        return session.check("true")[0]
+
+    with ThreadPoolExecutor(20) as pool:
+        assert set(pool.map(check, range(1, 21), sessions)) == {0}
+        outcomes = sorted(pool.map(lambda session: session.land("true"), sessions))
+
+    assert outcomes == [[True, 0]] + [[True, 1]] * 19
+    assert desk.sh("cat f") == desk.sh("seq -f %g-done 20")
+
+
+def test_a_watcher_that_keeps_rebuilding_an_ignored_folder_fails_no_run(desk, start_session):
+    desk.sh("git init -q; echo dist >.gitignore")
+    build = "rm -rf dist; mkdir -p dist/js; for n in 1 2 3 4 5; do echo $RANDOM >dist/js/$n; done"
+    watch = f"(while [ ! -e ~/stop ]; do {build}; sleep 0.005; done; rm ~/stop) >/dev/null 2>&1 &"
+    desk.sh(watch)
+    try:
+        session = start_session()
+        for number in range(4):
+            session.work(f"touch {number}; {build}; {watch if number % 2 else ''}")
+            assert session.check(f"ls {number}")[0] == 0
+            assert session.land("true") == [True, 0]
+            session.close()
+    finally:
+        desk.sh("touch ~/stop; while [ -e ~/stop ]; do sleep 0.01; done")
