@@ -7,6 +7,7 @@ import hashlib
 import importlib.util
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -15,7 +16,9 @@ import tempfile
 import venv
 import zipfile
 from collections.abc import Callable
+from datetime import date
 from pathlib import Path
+from typing import Any
 
 if sys.version_info < (3, 10):  # noqa: UP036
     sys.exit("build.py needs Python 3.10 or later.")
@@ -29,6 +32,17 @@ WORK = ROOT / ".build"
 LOCKS = ROOT / ".locks"
 DIST = ROOT / "dist"
 EXECUTABLE = DIST / "amplifier-agent"
+CATALOG = ROOT / "amplifier_agent/providers/catalog.json"
+
+LITELLM_PROVIDERS = {name: name for name in ("anthropic", "openai", "gemini")}
+LITELLM_PROVIDERS |= {"github_copilot": "github-copilot", "chatgpt": "openai-chatgpt"}
+SUBSCRIPTIONS = ("github-copilot", "openai-chatgpt")  # A token has no price of its own there.
+LITELLM_RATES = {
+    "input": "input_cost_per_token",
+    "output": "output_cost_per_token",
+    "cache_read": "cache_read_input_token_cost",
+    "cache_write": "cache_creation_input_token_cost",
+}
 
 # What pip adds to a library, and optional C extensions, which cannot be loaded from an archive.
 NOT_SHIPPED = (".*", "bin", "__pycache__", "INSTALLER", "REQUESTED", "*.so")
@@ -183,6 +197,58 @@ def docs(_: list[str]) -> None:
     call(tools("test") / "python", "-m", "tests.admin.command_reference", "docs/commands.md")
 
 
+def models(_: list[str]) -> None:
+    """write the model catalog from the table in litellm's newest release"""
+    with tempfile.TemporaryDirectory() as folder:
+        options = ("--quiet", "--disable-pip-version-check", "--no-deps", "--only-binary=:all:")
+        call(tools("build") / "python", "-m", "pip", "download", *options, "-d", folder, "litellm")
+        (wheel,) = Path(folder).iterdir()
+        with zipfile.ZipFile(wheel) as archive:
+            table = json.loads(archive.read("litellm/model_prices_and_context_window_backup.json"))
+    source = f"litellm {wheel.name.split('-')[1]} (MIT licence, copyright Berri AI)"
+    rows = [f'    "{name}": {json.dumps(entry)}' for name, entry in catalog_entries(table).items()]
+    lines = ["{", f'  "source": "{source}",', f'  "date": "{date.today()}",', '  "models": {']
+    CATALOG.write_text("\n".join([*lines, ",\n".join(rows), "  }", "}", ""]))
+
+
+def catalog_entries(table: dict[str, Any]) -> dict[str, Any]:
+    """The models that can call tools, in the fields of `providers.catalog.CatalogEntry`."""
+    entries = {}
+    for name, row in table.items():
+        provider = LITELLM_PROVIDERS.get(row.get("litellm_provider"))
+        is_chat = row.get("mode") in ("chat", "responses") and row.get("supports_function_calling")
+        if not (provider and is_chat) or name.startswith("ft:"):
+            continue
+        thinking = "effort" if row.get("supports_reasoning") else ""
+        if thinking and "claude" in name:
+            thinking = "adaptive" if row.get("supports_adaptive_thinking") else "budget"
+            thinking = "budget_or_adaptive" if row.get("supports_legacy_thinking") else thinking
+        entry = {
+            "window": row.get("max_input_tokens"),
+            "output": row.get("max_output_tokens"),
+            "price": None if provider in SUBSCRIPTIONS else catalog_price(row),
+            "thinking": thinking,
+            "thinks_by_default": row.get("thinking_on_by_default") or row.get("thinking_always_on"),
+            "xhigh": row.get("supports_xhigh_reasoning_effort"),
+            "retires": row.get("deprecation_date"),
+        }
+        entries[f"{provider}/{name.rpartition('/')[2]}"] = {k: v for k, v in entry.items() if v}
+    return dict(sorted(entries.items()))
+
+
+def catalog_price(row: dict[str, Any]) -> dict[str, Any] | None:
+    def rates(suffix: str) -> dict[str, Any]:
+        given = {ours: row.get(theirs + suffix) for ours, theirs in LITELLM_RATES.items()}
+        return {name: round(rate * 1e6, 6) for name, rate in given.items() if rate}
+
+    price = rates("")
+    for key in row:
+        tier = re.fullmatch(r"input_cost_per_token(_above_(\d+)k_tokens)", key)
+        if tier and {"input", "output"} <= rates(tier[1]).keys():
+            price["long"] = {"above": int(tier[2]) * 1000, **rates(tier[1])}
+    return price if {"input", "output"} <= price.keys() else None
+
+
 def demo(_: list[str]) -> None:
     """build the file and have it do a turn with a small local model"""
     build([])
@@ -218,7 +284,7 @@ def lock(_: list[str]) -> None:
 
 
 def main() -> None:
-    listed = (build, demo, test, lint, pytest, faults, fuzz, bench, docs, tidy, lock)
+    listed = (build, demo, test, lint, pytest, faults, fuzz, bench, docs, models, tidy, lock)
     tasks = {task.__name__: task for task in listed}
     parser = argparse.ArgumentParser(
         description=__doc__,

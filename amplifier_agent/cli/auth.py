@@ -19,6 +19,7 @@ from amplifier_agent.providers.auth.credentials import (
     is_address,
     vendor_named,
 )
+from amplifier_agent.providers.auth.key_command import MAX_KEY_BYTES
 from amplifier_agent.providers.endpoint import check_key, full_url
 from amplifier_agent.store.credentials import (
     changing_credentials,
@@ -26,8 +27,6 @@ from amplifier_agent.store.credentials import (
     delete_credentials,
     read_credentials,
 )
-
-MAX_KEY_BYTES = 16 << 10
 
 
 class _RedactingParser(Parser):

@@ -15,7 +15,7 @@ from amplifier_agent.core.paths import HOME_VARIABLE, agent_home
 from amplifier_agent.core.secrets import REDACTED
 
 _SECRET = r"(?:key|token|secret|password|authorization|cookie|credentials?|sig)"
-_SECRET_NAME = re.compile(rf"{_SECRET}$|^(?:env|(?:\w+_)?headers)$", re.IGNORECASE)
+_SECRET_NAME = re.compile(rf"{_SECRET}$|^(?:env|api_key_command|(?:\w+_)?headers)$", re.IGNORECASE)
 _SECRET_IN_URL = re.compile(rf"(?<=://)[^/]+(?=@)|(?<=[?&])([\w-]*{_SECRET}=)[^&]+", re.IGNORECASE)
 
 

@@ -52,6 +52,14 @@ class HistoryReplaced:
 
 
 @dataclass(frozen=True)
+class HistoryRepaired:
+    """A model refused the conversation, and accepted it with these `providers.history.Repairs`."""
+
+    origin: str
+    repairs: Sequence[str]
+
+
+@dataclass(frozen=True)
 class ToolStarted:
     """Sent before the call is approved, so a declined call has this event too."""
 
@@ -163,6 +171,7 @@ Event = (
     | ModelCalled
     | MessageAdded
     | HistoryReplaced
+    | HistoryRepaired
     | ToolStarted
     | ApprovalDecided
     | ToolCompleted

@@ -6,7 +6,11 @@ from typing import Literal, NamedTuple
 
 from amplifier_agent.core.jsonio import Json
 
-# Sent as a user message when a reply is cut off. Stored sessions are matched against this text.
+# The loop sends these as user messages. Stored sessions are matched against their text.
+REAL_CALL_PROMPT = (
+    "You wrote a tool call as text, so nothing was run. Make it as a real tool call. "
+    "If you meant only to show it, answer again with it in a code block, and say so."
+)
 CONTINUE_PROMPT = (
     "Your reply was cut off by the output token limit. Go on from exactly where it stopped."
 )

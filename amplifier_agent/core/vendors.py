@@ -17,12 +17,22 @@ class Vendor(NamedTuple):
     old_variable: str = ""  # One of `key_variables` that works with a warning.
     placeholder_key: str = ""  # For servers that want the header but check nothing.
     default_port: int = 0  # If set, a bare host name will do for an address.
+    https_hosts: tuple[str, ...] = ()  # Bare names that mean HTTPS instead.
     reseller: str = ""  # Its short name, if its models are other vendors' too.
+    header_variables: Mapping[
+        str, str
+    ] = {}  # A header, and the variable that the SDK reads for it.
+    custom_headers_variable: str = ""  # It holds lines of `Name: value`.
     setting_variables: Mapping[str, str] = {}
     # A word in a model's name, and the setting that names its fallback while it is overloaded.
     fallback_settings: Mapping[str, str] = {}
     unsupported_logins: tuple[str, ...] = ()  # Settings by which other programs do without a key.
     defaults: Mapping[str, Any] = {}
+
+    @property
+    def secret_variables(self) -> list[str]:
+        names = (*self.key_variables, *self.header_variables.values(), self.custom_headers_variable)
+        return list(filter(None, names))
 
 
 # Reasoning counts as output, so a small limit would cut replies off before they begin.
@@ -38,6 +48,8 @@ VENDORS = {
             base_url="https://api.anthropic.com",
             key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
             url_variables=("ANTHROPIC_BASE_URL",),
+            header_variables={"anthropic-workspace-id": "ANTHROPIC_WORKSPACE_ID"},
+            custom_headers_variable="ANTHROPIC_CUSTOM_HEADERS",
             fallback_settings={"opus": "fallback_sonnet_model", "sonnet": "fallback_haiku_model"},
             defaults={
                 "timeout": 600,
@@ -50,10 +62,15 @@ VENDORS = {
         Vendor(
             "openai",
             adapter="openai_responses",
-            default_model="gpt-5.6-sol",
+            default_model="gpt-6.2-sol",
             base_url="https://api.openai.com/v1",
             key_variables=("OPENAI_API_KEY",),
             url_variables=("OPENAI_BASE_URL",),
+            header_variables={
+                "openai-organization": "OPENAI_ORG_ID",
+                "openai-project": "OPENAI_PROJECT_ID",
+            },
+            custom_headers_variable="OPENAI_CUSTOM_HEADERS",
             defaults=_OPENAI_DEFAULTS,
         ),
         Vendor(
@@ -77,12 +94,14 @@ VENDORS = {
             url_settings=("host", "base_url"),
             needs="url",
             default_port=11434,
+            https_hosts=("ollama.com",),
+            setting_variables={"max_context_window": "OLLAMA_CONTEXT_LENGTH"},
             defaults={"max_tokens": 4096, "temperature": 0.7},
         ),
         Vendor(
             "github-copilot",
             adapter="github_copilot",
-            default_model="claude-opus-4.5",
+            default_model="claude-opus-5.5",
             base_url="https://api.githubcopilot.com",
             key_variables=(
                 "COPILOT_AGENT_TOKEN",

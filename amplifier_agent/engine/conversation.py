@@ -38,6 +38,7 @@ class Conversation:
         self.task = -1  # The index of the message that this turn works on.
         # A caller's history may lack stored messages, and then their indexes differ.
         self._matches_store = len(self.messages) == len(stored.order)
+        self.repairs = stored.repairs
         self._emit = emit
         self.set_compaction(self._decode(stored.compaction if self._matches_store else None))
 

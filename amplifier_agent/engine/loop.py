@@ -7,6 +7,7 @@ from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.events import Warned
 from amplifier_agent.core.messages import (
     CONTINUE_PROMPT,
+    REAL_CALL_PROMPT,
     Message,
     ToolCall,
     tool_message,
@@ -20,9 +21,11 @@ from amplifier_agent.providers.adapter import Prompt
 from amplifier_agent.providers.errors import ContextOverflowError
 from amplifier_agent.providers.history import HistoryCache
 from amplifier_agent.providers.model import Reply
+from amplifier_agent.providers.text_markup import has_text_tool_call
 from amplifier_agent.tools.read_tracking import tracking_context
 
 MAX_CONTINUATIONS = 3
+MAX_CALLS_AS_TEXT = 2
 
 
 class Agent:
@@ -43,23 +46,32 @@ class Agent:
         self._system = system
         self._tools = tools
         self._inbox = deque() if inbox is None else inbox
-        self._cache = HistoryCache()
+        self._cache = HistoryCache(conversation.repairs)
 
     def run(self) -> str:
         """Loop until the model has its answer, or calls a tool that the caller has to run."""
         cut_off: list[str] = []
+        calls_as_text = 0
         while True:
             self._turn.cancel.check()
             self._turn.budget.claim_reply()
-            message, stop = self._call_model()
+            message, stop, refusal = self._call_model()
             self.conversation.add(message)
             if stop == "refused":
-                raise _unfinished("The model refused to answer.", "Reword the request.")
+                raise _unfinished(
+                    f"The model refused to answer. {refusal}".strip(),
+                    "Reword the request, or try another model.",
+                )
             if calls := message.calls:
                 cut_off.clear()
+                calls_as_text = 0
                 self._run_tools(calls)
                 if self.pending:
                     return message.text
+            elif stop == "done" and has_text_tool_call(message.text, self._tools.specs):
+                cut_off.clear()
+                calls_as_text += 1
+                self._ask_for_real_call(calls_as_text)
             elif stop == "done":
                 return self._final("".join([*cut_off, message.text]))
             elif len(cut_off) < MAX_CONTINUATIONS:
@@ -96,6 +108,15 @@ class Agent:
             for result in self._tools.execute(ours):
                 self.conversation.add(result)
         self.pending = list(filter(self._tools.is_for_caller, calls))
+
+    def _ask_for_real_call(self, calls_as_text: int) -> None:
+        if calls_as_text > MAX_CALLS_AS_TEXT:
+            raise _unfinished(
+                "The model keeps writing its tool calls as text, so none of them ran.",
+                "Turn on tool calling in the model's server (such as --jinja for llama.cpp, or "
+                "--tool-call-parser for vLLM), or use a model that supports tools.",
+            )
+        self.conversation.add(user_message(REAL_CALL_PROMPT))
 
     def _final(self, text: str) -> str:
         if not text.strip():

@@ -1,4 +1,4 @@
-"""Keeping the provider's key from the commands that a model runs."""
+"""Keeping the provider's key and secret headers from the commands that a model runs."""
 
 from collections.abc import Mapping
 
@@ -14,17 +14,18 @@ def passed_names(env: Mapping[str, str]) -> list[str]:
 def without_key(env: Mapping[str, str], endpoint: Endpoint) -> dict[str, str]:
     """`env` without the variables that hold the key, except those that the user names."""
     passed = passed_names(env)
+    secrets = [secret for secret in endpoint.secrets if len(secret) >= 12]
 
     def holds_key(name: str) -> bool:
-        copy = len(endpoint.key) >= 12 and env[name].strip() == endpoint.key
-        return copy or name in endpoint.vendor.key_variables
+        return env[name].strip() in secrets or name in endpoint.vendor.secret_variables
 
     return {name: env[name] for name in env if name in passed or not holds_key(name)}
 
 
 def keys_to_redact(child_env: Mapping[str, str], endpoint: Endpoint) -> list[str]:
     """A tool may still find the key, in a file for example. A passed key is no secret."""
-    keys = [] if endpoint.key in map(str.strip, child_env.values()) else [endpoint.key]
+    passed = set(map(str.strip, child_env.values()))
+    keys = [secret for secret in endpoint.secrets if secret not in passed]
     if endpoint.vendor.needs == "login":  # Any run may have renewed the tokens a moment ago.
         from amplifier_agent.providers.auth.chatgpt_tokens import TokenFile
 

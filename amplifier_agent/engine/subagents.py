@@ -18,7 +18,6 @@ from amplifier_agent.engine.runtime import TurnContext
 from amplifier_agent.engine.system_prompt import system_prompt
 from amplifier_agent.engine.tool_executor import ToolExecutor
 from amplifier_agent.providers.model import Model
-from amplifier_agent.providers.routing import endpoint_for_role
 from amplifier_agent.store.log import History
 from amplifier_agent.tools.arguments import fit_arguments
 from amplifier_agent.tools.base import Tool, ToolContext, ToolError, ToolResult
@@ -125,7 +124,7 @@ class Subagents:
 
     def _model(self, role: str) -> Model:
         own = self._turn.model
-        endpoint = endpoint_for_role(own.endpoint, role)
+        endpoint = own.endpoint.for_role(role)
         if endpoint.model == own.endpoint.model:
             return own
         return self._turn.runtime.open_model(endpoint) or own

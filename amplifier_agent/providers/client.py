@@ -53,6 +53,7 @@ class ReplyReader(ABC):
         self.usage: Usage | None = None
         self.cache_write_1h = 0  # Of `usage.cache_write`.
         self.stop: Stop | None = None  # None until the reply is complete.
+        self.refusal = ""  # The server's reason, if `stop` is "refused".
         self.ended = False  # Nothing of use can follow.
 
     @abstractmethod

@@ -2,36 +2,43 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
+from amplifier_agent.bundle.manifest import manifest
 from amplifier_agent.core.config import ProviderChoice
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.vendors import VENDORS, Vendor
 from amplifier_agent.providers.auth.credentials import Credential, find_credential
+from amplifier_agent.providers.auth.headers import extra_headers, header_secrets
+from amplifier_agent.providers.auth.key_command import KeyCommand
 from amplifier_agent.providers.options import ProviderOptions
 
 _COMMON_DEFAULTS = {"timeout": 300, "max_retries": 5, "min_retry_delay": 1, "max_retry_delay": 60}
 _MODEL_SETTINGS = ("default_model", "model", "default_deployment", "deployment_name")
 
 
+@dataclass(repr=False, eq=False)
 class Endpoint:
     """An adapter updates `key` when it refreshes a token, and `model` when it resolves an alias."""
 
-    def __init__(
-        self,
-        vendor: Vendor,
-        base_url: str,
-        key: str,
-        model: str,
-        options: ProviderOptions,
-        credential: Credential,
-    ) -> None:
-        self.vendor, self.base_url, self.key = vendor, base_url, key
-        self.model, self.options, self.credential = model, options, credential
+    vendor: Vendor
+    base_url: str
+    key: str
+    model: str
+    options: ProviderOptions
+    credential: Credential
+    headers: dict[str, str]  # The user's own, for every request.
+    key_command: KeyCommand | None
 
     def copy_with(self, model: str = "", options: ProviderOptions | None = None) -> "Endpoint":
         """A copy with another model, or other options."""
-        model, options = model or self.model, options or self.options
-        return Endpoint(self.vendor, self.base_url, self.key, model, options, self.credential)
+        return replace(self, model=model or self.model, options=options or self.options)
+
+    @property
+    def secrets(self) -> list[str]:
+        """What must not be shown or stored. It grows when a key is refreshed."""
+        printed = self.key_command.keys if self.key_command else ()
+        return list(filter(None, [self.key, *printed, *header_secrets(self.headers)]))
 
     @property
     def origin(self) -> str:
@@ -41,6 +48,11 @@ class Endpoint:
     @property
     def model_was_chosen(self) -> bool:
         return bool(self.options.text(*_MODEL_SETTINGS))
+
+    def for_role(self, role: str) -> "Endpoint":
+        """The model for a sub-agent's kind of work. One that the user named is used for all."""
+        model = manifest()["routing"].get(self.vendor.name, {}).get(role)
+        return self.copy_with(model) if model and not self.model_was_chosen else self
 
     @property
     def fallback(self) -> "Endpoint | None":
@@ -58,24 +70,27 @@ def resolve_endpoint(choice: ProviderChoice, env: Mapping[str, str]) -> Endpoint
     options = ProviderOptions(choice.config, {**_COMMON_DEFAULTS, **vendor.defaults, **from_env})
     credential = find_credential(vendor.name, env, options.text("token_file_path"))
     key = credential.key or ("" if vendor.needs == "login" else options.text("api_key"))
+    command = options.value("api_key_command") if vendor.needs != "login" else None
+    key_command = KeyCommand(command, env) if command else None
     urls = [options.text(*vendor.url_settings) if vendor.url_settings else "", credential.url]
     if vendor.needs == "url":
         urls.reverse()
     base_url = next(filter(None, urls), vendor.base_url)
     will_log_in = vendor.needs == "login" and options.flag("login_on_mount")
-    if not (key or vendor.needs == "url" or will_log_in):
+    if not (key or key_command or vendor.needs == "url" or will_log_in):
         if setting := next(filter(options.flag, vendor.unsupported_logins), None):
             raise AgentError(
                 "provider_not_configured",
                 f"The provider {vendor.name} has no key, and {setting} is not supported.",
-                f"{credential.remedy} An access token will do for the key.",
+                f"{credential.remedy} Or set provider.config.api_key_command to print a token.",
             )
         raise _not_configured(credential, vendor.needs)
     if not base_url:
         raise _not_configured(credential, "address")
     check_key(key, vendor)
     model = options.text(*_MODEL_SETTINGS) or vendor.default_model
-    return Endpoint(vendor, full_url(base_url, vendor), key, model, options, credential)
+    url, headers = full_url(base_url, vendor), extra_headers(vendor, options, env)
+    return Endpoint(vendor, url, key, model, options, credential, headers, key_command)
 
 
 def check_key(key: str, vendor: Vendor) -> None:
@@ -88,7 +103,9 @@ def check_key(key: str, vendor: Vendor) -> None:
 
 
 def full_url(address: str, vendor: Vendor) -> str:
-    if vendor.default_port and "://" not in address:
+    if address.partition("/")[0].lower() in vendor.https_hosts:
+        address = f"https://{address}"
+    elif vendor.default_port and "://" not in address:
         host, slash, path = address.partition("/")
         port = "" if re.search(r":\d+$", host) else f":{vendor.default_port}"
         address = f"http://{'localhost' if host.startswith(':') else ''}{host}{port}{slash}{path}"

@@ -1,5 +1,6 @@
 """Classifies the errors that providers return, and says which are worth a retry."""
 
+import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -22,6 +23,14 @@ _OVERFLOW = (
     "input token count",
     "exceeds the limit of",
     "request_too_large",
+    "prompt too long",
+    "input is too long",
+    "maximum prompt length",
+    "maximum allowed input length",
+    "prompt exceeds max length",
+    "exceeded model token limit",
+    "range of input length",
+    "reduce the length of the messages",
 )
 _QUOTA_EXHAUSTED = (
     "insufficient_quota",
@@ -48,6 +57,9 @@ _REFUSED_KEY = ("api key not valid", "api key expired", "personal access tokens 
 _STATUS_OF_KIND = {
     "invalid": 400,
     "context_length": 400,
+    "policy": 400,
+    "mismatch": 400,
+    "image": 400,
     "authentication": 401,
     "api_key": 401,
     "permission": 403,
@@ -56,6 +68,10 @@ _STATUS_OF_KIND = {
     "quota": 429,
     "overloaded": 529,
 }
+
+_STATED_WAIT = re.compile(r"(?:try again|retry) (?:in|after) ((?:[\d.]+ ?[a-z]+ ?)+)")
+_DURATION = re.compile(r"(\d+(?:\.\d+)?) ?(ms|milli|s|m|h)")
+_UNIT_SECONDS = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
 class ContextOverflowError(AgentError):
@@ -97,7 +113,15 @@ class ProviderError(Exception):
     @property
     def refuses_images(self) -> bool:
         """Local servers say so with a 500. The space keeps "provisioned" out."""
-        return self.status not in (0, 429) and self.mentions("image", "multimodal", " vision")
+        if self.status in (0, 429) or self.status > 500:
+            return False
+        too_long = self.overflow and self.mentions("token", "context")
+        return self.mentions("image", "multimodal", " vision") and not too_long
+
+    @property
+    def refuses_key(self) -> bool:
+        denied = self.status in (401, 403) and not self._is_cdn_challenge
+        return denied or self.mentions(*_REFUSED_KEY)
 
     @property
     def quota_exhausted(self) -> bool:
@@ -130,6 +154,9 @@ class ProviderError(Exception):
 
             with suppress(ValueError, OverflowError):
                 return max(parsedate_to_datetime(date).timestamp() - time.time(), 0)
+        stated = _STATED_WAIT.search(self._searchable[:2000])
+        if stated and (amounts := _DURATION.findall(stated[1])):
+            return sum(float(amount) * _UNIT_SECONDS[unit] for amount, unit in amounts)
         return None
 
     def as_error(self, who: str, key_advice: str) -> AgentError:
@@ -147,9 +174,7 @@ class ProviderError(Exception):
             return AgentError("provider_rate_limited", message, "Check the account's quota.")
         if self.status == 429:
             return AgentError("provider_rate_limited", message, "Wait, then try again.")
-        if (self.status in (401, 403) and not self._is_cdn_challenge) or self.mentions(
-            *_REFUSED_KEY
-        ):
+        if self.refuses_key:
             return AgentError("provider_auth_failed", message, key_advice)
         if self.status >= 500 or self._is_cdn_challenge:
             return AgentError("provider_error", message, "Try again later.")
@@ -163,15 +188,31 @@ def error_from_response(status: int, headers: Mapping[str, str], body: bytes) ->
     except ValueError:
         document = body.decode(errors="replace")
     message, kind = _describe(document)
+    if status >= 500 and _wrapped_error(document):  # The gateway's status hides the vendor's.
+        status = _implied_status(_describe(_wrapped_error(document))[1], status)
     return ProviderError(status, message, kind, {**headers, **_retry_advice(document)})
 
 
 def error_from_event(event: Any) -> ProviderError:
     """An error inside a stream, with the HTTP status that it corresponds to."""
     message, kind = _describe(event)
-    stated = next((int(w) for w in kind.split() if w.isdecimal() and 400 <= int(w) < 600), None)
+    status = _implied_status(kind, 500)
+    if wrapped := _wrapped_error(event):
+        status = _implied_status(_describe(wrapped)[1], status)
+    return ProviderError(status, message, kind, _retry_advice(event))
+
+
+def unfinished_reply(reason: object) -> ProviderError:
+    """For a stop reason that is not known to mean a complete reply."""
+    if reason in ("model_context_window_exceeded", "model_length"):
+        return ProviderError(400, "the reply ran into the end of the context window")
+    return ProviderError(500, f"the reply ended with {str(reason)[:100]}")
+
+
+def _implied_status(kind: str, default: int) -> int:
+    stated = next((int(w) for w in kind.split() if re.fullmatch(r"[45]\d\d", w)), None)
     implied = [status for word, status in _STATUS_OF_KIND.items() if word in kind.lower()]
-    return ProviderError(stated or max(implied, default=500), message, kind, _retry_advice(event))
+    return stated or max(implied, default=default)
 
 
 @contextmanager
@@ -204,4 +245,18 @@ def _describe(document: Any) -> tuple[str, str]:
         return " ".join(str(error).split()) or "(no message)", ""
     codes = ("type", "code", "status", "param")
     kind = " ".join(str(error[key]) for key in codes if error.get(key))
-    return str(error.get("message") or dumps(error)), kind
+    message = str(error.get("message") or dumps(error))
+    if wrapped := _wrapped_error(document):
+        cause, cause_kind = _describe(wrapped)
+        return f"{message}: {cause}", f"{kind} {cause_kind}"
+    return message, kind
+
+
+def _wrapped_error(document: Any) -> Any:
+    """OpenRouter says only "Provider returned error", and passes the vendor's own on as text."""
+    with suppress(LookupError, TypeError):
+        raw = document["error"]["metadata"]["raw"]
+        with suppress(ValueError, TypeError):
+            return loads(raw)
+        return raw
+    return None

@@ -1,10 +1,12 @@
 """History repair: makes any stored conversation valid to send to any provider."""
 
 import re
+import zlib
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
+from amplifier_agent.core.jsonio import Json, dumps
 from amplifier_agent.core.messages import (
     Image,
     Message,
@@ -22,88 +24,124 @@ INTERRUPTED = (
 )
 NO_IMAGES = "[An image was left out: this model does not accept it.]"
 
+# What one server needs beyond the repairs that all get: rules, and the results of the three
+# functions below. These strings are stored in session logs, so they must not change.
+Repairs = frozenset[str]
+REPLY_AFTER_RESULTS = "reply_after_results"  # No user message directly after a tool's result.
+SHORT_CALL_IDS = "short_call_ids"  # Nine letters and digits.
+ALWAYS_REASONING = "always_reasoning"  # Every reply has `reasoning_content`.
+NO_REASONING = "no_reasoning"  # No reply has it.
+
 _INVALID_CHARACTERS = re.compile(r"[^A-Za-z0-9_-]")
 _MAX_ID_LENGTH = 40  # OpenAI's limit, the lowest.
 
 
+def without_image(image: Image) -> str:
+    """Repairs name their target by its content, which compaction and forks do not move."""
+    return f"image:{_checksum(image.data)}"
+
+
+def without_signatures(reply: Message) -> str:
+    return f"signatures:{_checksum(repr(([c.id for c in reply.calls], vendor_data(reply))))}"
+
+
+def calls_as_text(reply: Message) -> str:
+    return f"calls:{_checksum(dumps([[c.id, c.name, c.arguments] for c in reply.calls]))}"
+
+
+def vendor_data(reply: Message) -> list[Json]:
+    return [part.vendor for part in reply.parts if not isinstance(part, Image) and part.vendor]
+
+
+def _checksum(text: str) -> str:
+    data = text.encode(errors="replace")
+    return f"{zlib.crc32(data):08x}{zlib.adler32(data):08x}"
+
+
+class Recipient(NamedTuple):
+    origin: str
+    supports_images: bool = True
+    repairs: Repairs = frozenset()
+
+
 class HistoryCache:
-    """Caches the repaired and encoded form of an append-only history between steps."""
+    """Caches the repaired and encoded form of an append-only history between steps.
 
-    def __init__(self) -> None:
-        self.source: Sequence[Message] = ()
-        self.target = ("", True)  # The origin that it is for, and whether that takes images.
-        self.unsigned_count = 0  # This many leading messages are sent without signatures.
-        self.reset()
+    `repairs` has what each origin has needed so far in this conversation, and is added to.
+    """
 
-    def reset(self) -> None:
+    def __init__(self, repairs: dict[str, Repairs] | None = None) -> None:
+        self.repairs = {} if repairs is None else repairs
+        self.reset((), Recipient(""))
+
+    def reset(self, source: Sequence[Message], recipient: Recipient) -> None:
+        self.source = source
+        self.recipient = recipient
         self.consumed = 0  # How many messages of the source are already in `repaired`.
         self.repaired: list[Message] = []
         self.used_ids: set[str] = set()
         self.encoded: list[Any] = []  # What an adapter made of the first `encoded_count` of those.
         self.encoded_count = 0
 
-    def drop_signatures(self) -> bool:
-        """Stop sending the signatures received so far. False if there are none."""
-        own = (m for m in self.source[self.unsigned_count :] if m.origin == self.target[0])
-        if not any(not isinstance(p, Image) and p.vendor for m in own for p in m.parts):
-            return False
-        self.unsigned_count = len(self.source)
-        self.reset()
-        return True
-
-    def _slice(self, start: int, end: int) -> list[Message]:
-        split = min(max(self.unsigned_count, start), end)
-        return [*(m._replace(origin="") for m in self.source[start:split]), *self.source[split:end]]
-
 
 def repair(
-    messages: Sequence[Message], origin: str, images: bool = True, cache: HistoryCache | None = None
+    messages: Sequence[Message], recipient: Recipient, cache: HistoryCache | None = None
 ) -> list[Message]:
-    """A history that starts with the user, has nothing empty, and answers each call once.
+    """A history that starts and ends with the user, has nothing empty, and answers each call once.
 
-    Only `origin` gets its thinking and vendor data back. Adding messages never changes how the
-    earlier exchanges come out, which prompt caches depend on.
+    Only the origin of a reply gets its thinking and vendor data back. Adding messages never changes
+    how the earlier exchanges come out, which prompt caches depend on.
     """
     cache = cache or HistoryCache()
-    if cache.source is not messages:
-        cache.source, cache.unsigned_count = messages, 0
-        cache.reset()
-    if cache.target != (origin, images):
-        cache.target = origin, images
-        cache.reset()
+    if cache.source is not messages or cache.recipient != recipient:
+        cache.reset(messages, recipient)
     # The last exchange stays open, since results may still join it.
     newest = range(len(messages) - 1, cache.consumed, -1)
     last = next(
         (n for n in newest if messages[n].role == "assistant" and messages[n].calls), cache.consumed
     )
-    cache.repaired += _exchanges(cache._slice(cache.consumed, last), origin, images, cache.used_ids)
+    _append_exchanges(cache.repaired, messages[cache.consumed : last], recipient, cache.used_ids)
     cache.consumed = last
-    open_end = cache._slice(last, len(messages))
-    repaired = cache.repaired + _exchanges(open_end, origin, images, set(cache.used_ids))
-    if not repaired or repaired[0].role != "user":
-        repaired.insert(0, user_message("(The conversation begins here.)"))
-    if repaired[-1].role == "assistant":
-        repaired.append(user_message("Continue."))
+    repaired = list(cache.repaired)
+    _append_exchanges(repaired, messages[last:], recipient, set(cache.used_ids))
+    _prompt_reply(repaired)
     return repaired
 
 
-def _exchanges(
-    messages: Sequence[Message], origin: str, images: bool, used_ids: set[str]
-) -> list[Message]:
-    repaired: list[Message] = []
+def _prompt_reply(repaired: list[Message]) -> None:
+    """Several vendors refuse a reply that follows nothing, or another reply."""
+    if not repaired:
+        repaired.append(user_message("(The conversation begins here.)"))
+    elif repaired[-1].role == "assistant":
+        repaired.append(user_message("Continue."))
+
+
+def _append_exchanges(
+    repaired: list[Message], messages: Sequence[Message], recipient: Recipient, used_ids: set[str]
+) -> None:
+    repairs = recipient.repairs
     waiting: list[tuple[str, ToolCall]] = []  # The id as stored, and the call as sent.
     results: dict[str, Message] = {}
     deferred: list[Message] = []
+    as_text = False
 
     def close_exchange() -> None:
-        for _, call in waiting:
-            repaired.append(results.get(call.id) or tool_message(call, INTERRUPTED, is_error=True))
-        repaired.extend(deferred)
+        answers = [
+            results.get(call.id) or tool_message(call, INTERRUPTED, is_error=True)
+            for _, call in waiting
+        ]
+        if as_text:
+            answers = [
+                user_message(f"{a.tool_name} returned:\n{a.text}", *a.images) for a in answers
+            ]
+        elif answers and REPLY_AFTER_RESULTS in repairs:
+            answers = _end_with_reply(answers, bool(deferred))
+        repaired.extend([*answers, *deferred])
         for collection in (waiting, results, deferred):
             collection.clear()
 
     for message in messages:
-        parts = _usable_parts(message, origin, images)
+        parts = _usable_parts(message, recipient)
         if message.role == "user":
             deferred.append(_with_parts(message, parts or [Text("(empty message)")]))
         elif message.role == "tool":
@@ -118,21 +156,41 @@ def _exchanges(
                     break
         elif parts:
             close_exchange()
+            _prompt_reply(repaired)
+            as_text = bool(repairs) and calls_as_text(message) in repairs
             for index, part in enumerate(parts):
                 if isinstance(part, ToolCall):
-                    parts[index] = legal = _valid_call(part, used_ids)
-                    waiting.append((part.id, legal))
+                    call = _valid_call(part, used_ids, SHORT_CALL_IDS in repairs)
+                    waiting.append((part.id, call))
+                    parts[index] = _described(call) if as_text else call
             repaired.append(_with_parts(message, parts))
     close_exchange()
-    return repaired
 
 
-def _usable_parts(message: Message, origin: str, images: bool) -> list[Part]:
-    foreign = message.origin != origin
+def _described(call: ToolCall) -> Text:
+    return Text(f"\n(I called {call.name} with {dumps(call.arguments)}.)")
+
+
+def _end_with_reply(results: list[Message], user_follows: bool) -> list[Message]:
+    """Put a reply between the results and what the user sends, which includes their images."""
+    images = [image for result in results for image in result.images]
+    if not (images or user_follows):
+        return results
+    texts = [result._replace(parts=(Text(result.text),)) for result in results]
+    shown = [user_message("The images from those results:", *images)] if images else []
+    return [*texts, Message("assistant", (Text("(Results received.)"),)), *shown]
+
+
+def _usable_parts(message: Message, recipient: Recipient) -> list[Part]:
+    origin, supports_images, repairs = recipient
+    foreign = message.origin != origin or bool(
+        repairs and {without_signatures(message), calls_as_text(message)} & repairs
+    )
     parts: list[Part] = []
     for part in message.parts:
         if isinstance(part, Image):
-            parts.append(part if images else Text(NO_IMAGES))
+            is_sent = supports_images and not (repairs and without_image(part) in repairs)
+            parts.append(part if is_sent else Text(NO_IMAGES))
             continue
         if foreign and isinstance(part, Thinking):
             continue
@@ -140,7 +198,8 @@ def _usable_parts(message: Message, origin: str, images: bool) -> list[Part]:
             part = replace(part, vendor=None)
         if not isinstance(part, Text) or part.vendor or (part.text and not part.text.isspace()):
             parts.append(part)
-    if all(isinstance(part, Text | Thinking) for part in parts) and not message.text.strip():
+    has_text = any(isinstance(part, Text) and part.text.strip() for part in parts)
+    if all(isinstance(part, Text | Thinking) for part in parts) and not has_text:
         return []
     while parts and isinstance(parts[-1], Thinking):  # Vendors refuse thinking that led to nothing.
         parts.pop()
@@ -151,11 +210,11 @@ def _with_parts(message: Message, parts: Sequence[Part]) -> Message:
     return message if message.parts == tuple(parts) else message._replace(parts=tuple(parts))
 
 
-def _valid_call(call: ToolCall, used_ids: set[str]) -> ToolCall:
+def _valid_call(call: ToolCall, used_ids: set[str], short_id: bool) -> ToolCall:
     call_id = stem = _INVALID_CHARACTERS.sub("_", call.id)[:_MAX_ID_LENGTH] or "call"
     number = len(used_ids)
-    while call_id in used_ids:
-        call_id = f"{stem[: _MAX_ID_LENGTH - 10]}_{number}"
+    while call_id in used_ids or (short_id and not (len(call_id) == 9 and call_id.isalnum())):
+        call_id = f"c{number:08}" if short_id else f"{stem[: _MAX_ID_LENGTH - 10]}_{number}"
         number += 1
     used_ids.add(call_id)
     name = _INVALID_CHARACTERS.sub("_", call.name)[:64] or "unnamed"

@@ -14,16 +14,15 @@ from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.network import Network
 from amplifier_agent.core.vendors import VENDORS
 from amplifier_agent.providers.adapter import ApiAdapter, ModelInfo, load_adapter
+from amplifier_agent.providers.catalog import family_of, version_of
 from amplifier_agent.providers.endpoint import resolve_endpoint
 from amplifier_agent.providers.errors import ProviderError, parsing
-from amplifier_agent.providers.prices import undated
 
 DEFAULT_SECONDS = 15.0
 
 _NOT_FOR_CHAT = re.compile(
     r"embed|whisper|dall-e|moderation|transcribe|realtime|rerank|\b(tts|image|audio|sora)\b"
 )
-_VERSION = re.compile(r"(?<![a-z])\d+(?![a-z\d])")
 
 
 class Listing(NamedTuple):
@@ -60,14 +59,9 @@ def list_models(
 
 def latest(models: Sequence[ModelInfo]) -> list[ModelInfo]:
     """Of models whose names differ only in their version or date, the newest."""
-
-    def version(info: ModelInfo) -> list[int]:
-        return [int(number) for number in _VERSION.findall(undated(info.id))]
-
     newest: dict[str, ModelInfo] = {}
-    for info in models:
-        family = "-".join(re.findall(r"[^\W_]+", _VERSION.sub("", info.id)))
-        newest[family] = max(newest.get(family, info), info, key=version)
+    for info in sorted(models, key=lambda info: version_of(info.id), reverse=True):
+        newest.setdefault(family_of(info.id), info)
     return [info for info in models if info in newest.values()]
 
 
@@ -99,12 +93,13 @@ def _listing(
 
 
 def _chat_models(adapter: ApiAdapter, cancel: CancelToken) -> list[ModelInfo]:
+    refused_key = ""
     while True:
         try:
             with parsing("a list of models"):
-                return [
-                    info for info in adapter.models(cancel) if not _NOT_FOR_CHAT.search(info.id)
-                ]
+                adapter.authenticate(refused_key, lambda event: None, cancel)
+                return [m for m in adapter.models(cancel) if not _NOT_FOR_CHAT.search(m.id)]
         except ProviderError as failure:
-            if failure.status != 401 or not adapter.adapt(failure):
+            if refused_key or not (failure.refuses_key and adapter.can_refresh_key):
                 raise adapter.error(failure) from None
+            refused_key = adapter.endpoint.key

@@ -12,6 +12,7 @@ from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.clock import Stopwatch
 from amplifier_agent.core.events import (
     Emit,
+    HistoryRepaired,
     ModelCalled,
     RawPayload,
     TextDelta,
@@ -27,8 +28,10 @@ from amplifier_agent.providers.adapter import Prompt, load_adapter
 from amplifier_agent.providers.client import HttpRequest, ReplyReader, Stop, stream_reply
 from amplifier_agent.providers.endpoint import Endpoint
 from amplifier_agent.providers.errors import ProviderError, parsing
-from amplifier_agent.providers.history import HistoryCache, repair
+from amplifier_agent.providers.history import HistoryCache, Recipient, Repairs, repair
 from amplifier_agent.providers.prices import find_price
+from amplifier_agent.providers.refusals import RepairSearch
+from amplifier_agent.providers.text_markup import ThinkTagStream, split_think_tags
 
 # A server that asks for a longer wait than this, and than `max_retry_delay`, is not retried.
 MAX_RETRY_AFTER = 120
@@ -37,6 +40,7 @@ MAX_RETRY_AFTER = 120
 class Reply(NamedTuple):
     message: Message
     stop: Stop
+    refusal: str = ""  # The server's reason, if `stop` is "refused".
 
 
 class Model:
@@ -73,82 +77,66 @@ class Model:
 
     def complete(self, prompt: Prompt, emit: Emit, cancel: CancelToken) -> Reply:
         """Raises `ContextOverflowError` if the prompt is too long, else `AgentError`."""
-        prompt = prompt if prompt.cache else prompt._replace(cache=HistoryCache())
-        return self._complete(prompt, _DeltaFilter(emit), emit, cancel)
+        return self._complete(_Call(prompt, emit, cancel))
 
-    def _complete(
-        self, prompt: Prompt, deltas: "_DeltaFilter", emit: Emit, cancel: CancelToken
-    ) -> Reply:
+    def _complete(self, call: "_Call") -> Reply:
         retries = 0
-        while not (self._overloaded_turn is cancel and self._fallback_model):
+        while not (self._overloaded_turn is call.cancel and self._fallback_model):
             adaptations = self._adaptations
             try:
-                with _holding(self._slots, cancel):
-                    return self._attempt(
-                        self._build_request(prompt, emit, cancel), deltas, emit, cancel
-                    )
+                with _holding(self._slots, call.cancel):
+                    reply = self._attempt(self._build_request(call), call)
             except ProviderError as failure:
-                cancel.check()
-                deltas.restart()
-                if failure.refuses_signatures and prompt.cache and prompt.cache.drop_signatures():
-                    continue
-                with _holding(self._adapter_lock, cancel):
-                    self._adaptations += self._adapt(failure, prompt, emit)
-                if self._adaptations != adaptations:  # Another thread's change may help too.
-                    continue
-                error = self._adapter.error(failure)
-                if (
-                    self._fallback_model
-                    and failure.status == 529
-                    and retries >= self._retries_before_fallback
-                ):
-                    self._overloaded_turn = cancel
-                    outlook = f"continuing with {self._fallback_model.endpoint.model}"
-                    emit(Warned(error.code, f"{error.message} ({outlook})"))
-                    continue
-                if (delay := self._delay(failure, retries)) is None:
-                    raise error from None
-                retries += 1
-                emit(Warned(error.code, f"{error.message} (trying again in {delay:.1f} s)"))
-                cancel.sleep(delay)
-        return self._fallback_model._complete(prompt, deltas, emit, cancel)
+                call.cancel.check()
+                call.deltas.restart()
+                if not self._recover(failure, call, adaptations):
+                    retries += 1
+                    self._wait_to_retry(failure, retries, call)
+                continue
+            call.keep_repairs()
+            message = reply.message
+            starved = reply.stop == "length" and not (message.text.strip() or message.calls)
+            if not (starved and self._raise_output_limit(call)):
+                return reply
+            call.deltas.restart()
+        return self._fallback_model._complete(call)
 
-    def _build_request(self, prompt: Prompt, emit: Emit, cancel: CancelToken) -> HttpRequest:
-        adapter = self._adapter
-        with _holding(self._adapter_lock, cancel):
+    def _build_request(self, call: "_Call") -> HttpRequest:
+        adapter, prompt = self._adapter, call.prompt
+        last_reply = next((m for m in reversed(prompt.messages) if m.role == "assistant"), None)
+        if last_reply and last_reply.origin == self.endpoint.origin and last_reply.thinking:
+            self._raise_output_limit(call)
+        with _holding(self._adapter_lock, call.cancel):
             if self._warning:
-                emit(Warned("credentials", self._warning))
+                call.emit(Warned("credentials", self._warning))
                 self._warning = ""
             with parsing("a response"):
-                adapter.prepare(emit, cancel)
+                adapter.authenticate(call.refused_key, call.emit, call.cancel)
+                call.key, call.refused_key = self.endpoint.key, ""
+                adapter.prepare(call.emit, call.cancel)
             if adapter.context_window != self._stated_window:
                 self.context_window = self._stated_window = adapter.context_window
-            history = repair(
-                prompt.messages, self.endpoint.origin, adapter.supports_images, prompt.cache
-            )
-            request = adapter.build_request(prompt._replace(messages=history))
+            origin = self.endpoint.origin
+            recipient = Recipient(origin, adapter.supports_images, call.repairs_for(origin))
+            history = repair(prompt.messages, recipient, call.cache)
+            request = adapter.build_request(prompt._replace(messages=history, cache=call.cache))
         _merge(request.body, self._extra)
-        return request
+        call.body = request.body
+        return request._replace(headers=adapter.with_user_headers(request.headers))
 
-    def _attempt(
-        self, request: HttpRequest, deltas: "_DeltaFilter", emit: Emit, cancel: CancelToken
-    ) -> Reply:
-        endpoint = self.endpoint
+    def _attempt(self, request: HttpRequest, call: "_Call") -> Reply:
+        endpoint, emit = self.endpoint, call.emit
+        deltas = ThinkTagStream(call.deltas)
         reader = self._adapter.reader(deltas)
         watch = Stopwatch()
 
         def record(direction: str, body: bytes) -> None:
-            emit(RawPayload(direction, redact(body.decode(errors="replace"), [endpoint.key])))
+            emit(RawPayload(direction, redact(body.decode(errors="replace"), endpoint.secrets)))
 
         try:
-            stream_reply(
-                self._network,
-                request,
-                reader,
-                self._idle_seconds,
-                cancel,
-                record if self._raw else None,
-            )
+            recorder = record if self._raw else None
+            stream_reply(self._network, request, reader, self._idle_seconds, call.cancel, recorder)
+            deltas.flush()
         finally:
             usage = self._priced(reader)
             if reader.usage or reader.stop:  # A failed attempt is paid for too.
@@ -160,7 +148,7 @@ class Model:
             usage=usage,
             duration_ms=watch.milliseconds,
         )
-        return Reply(message, reader.stop or "done")
+        return Reply(message, reader.stop or "done", reader.refusal[:1000])
 
     def _priced(self, reader: ReplyReader) -> Usage:
         if reader.usage is None:
@@ -168,17 +156,41 @@ class Model:
         cost = self.price.of(reader.usage, reader.cache_write_1h) if self.price else None
         return reader.usage._replace(cost=cost)
 
-    def _adapt(self, failure: ProviderError, prompt: Prompt, emit: Emit) -> bool:
+    def _raise_output_limit(self, call: "_Call") -> bool:
+        with _holding(self._adapter_lock, call.cancel):
+            return self._adapter.raise_output_limit()
+
+    def _recover(self, failure: ProviderError, call: "_Call", adaptations: int) -> bool:
+        """Change the history, the key or a setting so that the request can be sent again now."""
         adapter = self._adapter
-        if adapter.adapt(failure):
+        search = call.repair_search()
+        if search and search.follow(failure, call.body):
+            call.repair_cause = adapter.error(failure).message
             return True
-        # Otherwise one image would make a session unusable with this model for good.
-        sent = adapter.supports_images and any(message.images for message in prompt.messages)
-        if sent and failure.refuses_images:
-            adapter.supports_images = False
-            emit(Warned("images_left_out", adapter.error(failure).message))
+        if failure.refuses_key and adapter.can_refresh_key and not call.key_was_refreshed:
+            call.refused_key, call.key_was_refreshed = call.key, True
+            return True
+        with _holding(self._adapter_lock, call.cancel):
+            self._adaptations += adapter.restore_output_limit(failure) or adapter.adapt(failure)
+        if self._adaptations != adaptations:  # Another thread's change may help too.
+            return True
+        if search and search.guess(failure, call.body):
+            call.repair_cause = adapter.error(failure).message
             return True
         return False
+
+    def _wait_to_retry(self, failure: ProviderError, retry: int, call: "_Call") -> None:
+        """Switch to the fallback model, or sleep. Raises `AgentError` where neither applies."""
+        error, fallback = self._adapter.error(failure), self._fallback_model
+        if fallback and failure.status == 529 and retry > self._retries_before_fallback:
+            self._overloaded_turn = call.cancel
+            outlook = f"continuing with {fallback.endpoint.model}"
+            call.emit(Warned(error.code, f"{error.message} ({outlook})"))
+        elif (delay := self._delay(failure, retry - 1)) is None:
+            raise error from None
+        else:
+            call.emit(Warned(error.code, f"{error.message} (trying again in {delay:.1f} s)"))
+            call.cancel.sleep(delay)
 
     def _delay(self, failure: ProviderError, retries: int) -> float | None:
         if not failure.retryable or retries >= self._retries:
@@ -188,6 +200,42 @@ class Model:
         first = self._first_delay * (self._overload_factor if failure.status == 529 else 1)
         delay = min(first * 2.0 ** min(retries, 30), self._longest_delay)
         return delay * (1 - os.urandom(1)[0] / 1024) if self._jitter else delay
+
+
+class _Call:
+    """The state of one `Model.complete`, across its attempts."""
+
+    def __init__(self, prompt: Prompt, emit: Emit, cancel: CancelToken) -> None:
+        self.prompt, self.emit, self.cancel = prompt, emit, cancel
+        self.cache = prompt.cache or HistoryCache()
+        self.deltas = _DeltaFilter(emit)
+        self.body: Json = {}  # Of the last attempt, like `key`.
+        self.key = ""
+        self.refused_key = ""
+        self.key_was_refreshed = False
+        self.repair_cause = ""
+        self._search: RepairSearch | None = None
+
+    def repairs_for(self, origin: str) -> Repairs:
+        if self._search and self._search.origin != origin:  # A fallback model took over.
+            self._search = None
+        return self._search.repairs if self._search else self.cache.repairs.get(origin, frozenset())
+
+    def repair_search(self) -> RepairSearch | None:
+        """None until a history has been sent."""
+        if self.body and not self._search:
+            origin, _, known = self.cache.recipient
+            self._search = RepairSearch(self.prompt.messages, origin, known)
+        return self._search
+
+    def keep_repairs(self) -> None:
+        """The server accepted the history, so later requests get the same repairs."""
+        origin, _, repairs = self.cache.recipient
+        if self._search and (new := sorted(repairs - self.cache.repairs.get(origin, frozenset()))):
+            self.cache.repairs[origin] = repairs
+            self.emit(HistoryRepaired(origin, new))
+            if any(name.startswith("image:") for name in new):
+                self.emit(Warned("images_left_out", self.repair_cause))
 
 
 @contextmanager
@@ -212,7 +260,7 @@ def _merge(body: Json, extra: Json) -> None:
 
 def _finished_parts(reader: ReplyReader) -> tuple[Part, ...]:
     with parsing("a reply"):
-        parts = reader.parts()
+        parts = split_think_tags(reader.parts(), cut_off=reader.stop == "length")
     ids = set()
     for index, part in enumerate(parts):
         if isinstance(part, Text):

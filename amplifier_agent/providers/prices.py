@@ -1,4 +1,4 @@
-"""What tokens cost: a dated table, and the user's own entries over it."""
+"""What tokens cost: the user's own prices, else the catalog's."""
 
 import os
 import re
@@ -7,10 +7,10 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.jsonio import load_file, loads, normalize_keys
+from amplifier_agent.core.jsonio import load_file, normalize_keys
 from amplifier_agent.core.messages import Usage
 from amplifier_agent.core.paths import agent_home, expand_user
-from amplifier_agent.core.program import read_data
+from amplifier_agent.providers.catalog import find_model, undated
 
 PRICES_VARIABLE = "AMPLIFIER_AGENT_PRICES"
 _KEYS = ("input", "output", "cache_read", "cache_write", "long", "above")
@@ -40,10 +40,6 @@ def user_prices_path(env: Mapping[str, str]) -> str:
     return expand_user(named, env) if named else f"{agent_home(env)}/prices.json"
 
 
-def undated(model: str) -> str:
-    return re.sub(r"-\d{4}-?\d\d-?\d\d$", "", model)
-
-
 def find_price(provider: str, model: str, env: Mapping[str, str]) -> Price | None:
     names = [f"{provider}/{model}", model, f"{provider}/{undated(model)}", undated(model)]
     path = user_prices_path(env)
@@ -59,8 +55,8 @@ def find_price(provider: str, model: str, env: Mapping[str, str]) -> Price | Non
             'Write it as {"prices": {"MODEL": {"input": 3, "output": 15}}}, '
             "in US dollars for a million tokens.",
         ) from error
-    # A gateway's "openai/gpt-5.5" need not cost what OpenAI's does.
-    return _look_up(loads(read_data("providers/prices.json")), names[::2])
+    known = find_model(provider, model).price
+    return _price(known) if known else None
 
 
 def _look_up(table: Any, names: list[str]) -> Price | None:

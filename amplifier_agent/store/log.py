@@ -33,6 +33,7 @@ class History:
         self.order: list[int] = []
         self.ever_dropped: set[int] = set()
         self.compaction: Json | None = None
+        self.repairs: dict[str, frozenset[str]] = {}  # By the origin that needs them.
 
     @property
     def messages(self) -> list[Message]:
@@ -45,6 +46,8 @@ class History:
                 self.order.append(entry.seq)
             case events.Compacted(state=state) if state:
                 self.compaction = state
+            case events.HistoryRepaired(origin, repairs):
+                self.repairs[origin] = self.repairs.get(origin, frozenset()).union(repairs)
             case events.HistoryReplaced(ranges):
                 known = sorted(self.by_seq)
                 spans = (slice(bisect_left(known, a), bisect_right(known, b)) for a, b in ranges)
@@ -141,6 +144,8 @@ def decode_entry(record: Any) -> LogEntry | None:
         fields = {name: _decode(record[name], of) for name, of in declared if name in record}
         if kind is events.HistoryReplaced:
             fields["ranges"] = [(int(first), int(last)) for first, last in fields["ranges"]]
+        elif kind is events.HistoryRepaired:
+            fields["repairs"] = [str(repair) for repair in fields["repairs"]]
         return LogEntry(kind(**fields), seq, time, turn_id, agent)
     except (LookupError, TypeError, ValueError, ArithmeticError, RecursionError):
         return None

@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from amplifier_agent.core.jsonio import dumps
-from amplifier_agent.core.messages import CONTINUE_PROMPT, Message
+from amplifier_agent.core.messages import CONTINUE_PROMPT, REAL_CALL_PROMPT, Message
 from amplifier_agent.store.log import History
 
 
@@ -59,7 +59,8 @@ def _is_one_reply(earlier: Message, later: Message) -> bool:
 
 
 def _is_internal(message: Message) -> bool:
-    return message.role == "tool" or (message.role == "user" and message.text == CONTINUE_PROMPT)
+    is_ours = message.role == "user" and message.text in (CONTINUE_PROMPT, REAL_CALL_PROMPT)
+    return is_ours or message.role == "tool"
 
 
 def _fingerprint(group: Sequence[Message]) -> Hashable:

@@ -182,7 +182,7 @@ def _of_responses(body):
             yield ("call", item["call_id"], item["name"], json.loads(item["arguments"]))
         elif item["type"] == "function_call_output":
             yield from _result(item["call_id"], item["output"])
-        elif item["type"] == "message":
+        elif item["type"] == "message" and item["role"] != "developer":
             yield from _of_content(item["role"], item["content"])
 
 

@@ -9,8 +9,9 @@ from functools import cache
 from typing_extensions import NotRequired, Required, get_type_hints, is_typeddict
 
 # Fields that the SDKs lack. Anthropic's has dropped `temperature`, which older models still take;
-# the others are how servers other than OpenAI's get reasoning back.
+# the others are how servers other than OpenAI's get reasoning back, and OpenRouter its cache marks.
 BEYOND_THE_SDK = {"temperature", "reasoning_content", "reasoning_details", "extra_content"}
+BEYOND_THE_SDK |= {"reasoning_text", "reasoning_opaque", "cache_control"}
 
 
 def check(api, body):

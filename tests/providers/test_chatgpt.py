@@ -149,3 +149,20 @@ def test_a_spent_plan_is_final(host):
     result = host.turn("openai-chatgpt", fails(429, "Later", "usage_limit_reached"))
 
     assert (result.code, len(host.requests)) == ("provider_rate_limited", 1)
+
+
+def test_latest_prefers_the_cheaper_family_and_a_session_keeps_its_cache_header(host):
+    host.log_in()
+    slugs = ["gpt-7.3-astra", "gpt-7.1-sol", "gpt-7.2-sol", "gpt-7.2-sol-fast"]
+    host.routes["/models"] = document(
+        {"models": [{"slug": s, "supported_in_api": 1} for s in slugs]}
+    )
+
+    for session, prompt in (("a", "One."), ("a", "Two."), ("b", "Three.")):
+        flags = [f"--session-id={session}", "--resume"]
+        host.turn("openai-chatgpt", says("Hi."), flags=flags, prompt=prompt)
+
+    first, resumed, other = (request.headers["session-id"] for request in host.requests)
+    assert first == resumed != other
+    assert host.requests[0].body["model"] == "gpt-7.2-sol"
+    assert host.requests[0].headers["originator"] == "amplifier-agent"

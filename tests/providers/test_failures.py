@@ -1,13 +1,16 @@
 """Which failures are retried, and what a user is told of the rest."""
 
+import json
 import socket
 import time
 from email.utils import formatdate
 
 import pytest
 
-from amplifier_agent.providers.errors import ProviderError
+from amplifier_agent.providers.errors import ProviderError, error_from_event, error_from_response
+from tests.providers.dialects import as_bytes, chunk, sse
 from tests.providers.hosts import APIS, document
+from tests.providers.strict import wrapped_by_openrouter
 from tests.support.agent import Agent
 from tests.support.model import KEY, Raw, fails, says
 
@@ -147,3 +150,81 @@ def test_a_wrong_setting_is_named_before_any_request(host, api, wrong, words):
 
     assert result.error["classification"] == "engine" and words in result.error["message"]
     assert not host.visits
+
+
+@pytest.mark.parametrize(
+    ("message", "seconds"),
+    [
+        ("Rate limit reached. Please try again in 12s. Visit our site.", 12),
+        ("Please try again in 1m30.5s", 90.5),
+        ("Try again in 250ms.", 0.25),
+        ("Please retry after 20 seconds.", 20),
+        ("Please try again in a while.", None),
+    ],
+)
+def test_a_wait_may_be_stated_only_in_the_text(message, seconds):
+    assert ProviderError(429, message).retry_after == seconds
+
+
+def test_a_wait_in_the_text_is_obeyed(host):
+    result = host.turn("chat", fails(429, "Please try again in 0.3s."), says("Hi."))
+
+    assert result.reply == "Hi." and result.warnings[0].endswith("again in 0.3 s)")
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "This model's maximum prompt length is 131072 but the request contains 537812 tokens.",
+        "Please reduce the length of the messages or completion.",
+        "Your request exceeded model token limit: 262144",
+        "Prompt exceeds max length",
+        "Range of input length should be [1, 129024]",
+        "Input is too long for requested model.",
+    ],
+)
+def test_each_vendors_overflow_is_recognised_also_behind_a_gateway(message):
+    for response in (fails(400, message), wrapped_by_openrouter(400, message)):
+        assert error_from_response(400, {}, response.body).overflow
+
+
+def test_the_cause_that_a_gateway_wraps_is_shown_and_classified(host):
+    wrapped = wrapped_by_openrouter(502, "invalid x-api-key", "authentication_error")
+
+    for step in (wrapped, sse(json.loads(wrapped.body))):
+        result = host.turn("chat", step)
+
+        assert (result.code, result.warnings) == ("provider_auth_failed", [])
+        assert "Provider returned error: invalid x-api-key" in result.error["message"]
+
+
+@pytest.mark.parametrize("code", ["bio_policy", "data_residency_mismatch", "image_too_large"])
+def test_a_policy_error_inside_a_stream_is_not_retried(code):
+    assert not error_from_event({"error": {"code": code, "message": "No."}}).retryable
+
+
+def half_an_answer(reason):
+    return sse(chunk(content="Half"), chunk(reason), b"[DONE]")
+
+
+@pytest.mark.parametrize(
+    ("api", "stream"),
+    [
+        *(
+            ("chat", half_an_answer(reason))
+            for reason in ("insufficient_system_resource", "model_length", "network_error", "abort")
+        ),
+        ("chat", half_an_answer("model_context_window_exceeded")),
+        ("messages", says("Half", "a_new_reason")),
+        ("responses", document({"status": "in_progress", "output": []})),
+        (
+            "ollama",
+            [as_bytes({"message": {"content": "H"}, "done": True, "done_reason": "unload"})],
+        ),
+    ],
+)
+def test_a_reply_that_the_server_did_not_finish_is_no_success(host, api, stream):
+    result = host.turn(api, stream, max_retries=0)
+
+    assert (result.returncode, result.code) == (1, "provider_error")
+    assert "the reply " in result.error["message"]

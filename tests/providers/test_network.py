@@ -298,3 +298,15 @@ def test_cancelling_ends_the_wait_for_another_process_to_refresh_a_login(host, p
 
     with locked(f"{path}.lock"):
         assert_cancels(complete, lambda: threading.active_count() >= threads + 2)
+
+
+def test_the_next_turn_tries_an_overloaded_model_again(program, model):
+    model.script(fails(529), says("Smaller."), says("Still smaller."), says("Own."))
+    complete = completing(program.env, fallback_on_overload=True, fallback_retry_count=0)
+    turn = CancelToken()
+
+    for cancel in (turn, turn, CancelToken()):
+        complete(cancel)
+
+    asked = [request.body["model"].split("-")[1] for request in model.requests]
+    assert asked == ["sonnet", "haiku", "haiku", "sonnet"]

@@ -2,9 +2,6 @@ import json
 
 import pytest
 
-from amplifier_agent.bundle.manifest import manifest
-from amplifier_agent.core.vendors import VENDORS
-from amplifier_agent.providers.prices import find_price
 from tests.providers.dialects import STREAMS
 from tests.support.model import says
 
@@ -26,6 +23,7 @@ WRITTEN = {"cache_creation_input_tokens": 1000}
         ("anthropic", "claude-haiku-4-5-20251001", None, "0.000108"),  # 70 + 3 + 35
         ("anthropic", "claude-haiku-5-5", {"input_tokens": 200_000}, "0.100019"),  # a long prompt
         ("openai", "gpt-5.6-sol", None, "0.000575"),  # 350 + 15 + 210
+        ("openai", "gpt-6.2-sol", None, "0.000213"),
         ("gemini", "gemini-3.8-flash", None, "0.000081"),  # 52.5 + 2.25 + 26.25
         ("openai", "gpt-unheard-of", None, None),
         ("chat-completions", "openai/gpt-5.6-sol", None, None),
@@ -67,13 +65,3 @@ def test_prices_that_cannot_be_used_stop_the_turn(host, program, text):
     result = host.turn("chat", env={"AMPLIFIER_AGENT_PRICES": "mine.json"})
 
     assert result.code == "provider_init_failed" and "mine.json" in result.error["message"]
-
-
-def test_routings_cover_every_role_and_vendors_that_bill_by_token_have_prices(tmp_path):
-    routing = manifest()["routing"]
-
-    assert set(routing) <= set(VENDORS)
-    assert all(roles.keys() == routing["anthropic"].keys() for roles in routing.values() if roles)
-    for name in ("anthropic", "openai", "gemini"):
-        for model in (VENDORS[name].default_model, *routing[name].values()):
-            assert find_price(name, model, {"HOME": str(tmp_path)}), model

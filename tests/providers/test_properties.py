@@ -12,12 +12,13 @@ from amplifier_agent.providers.adapter import Prompt, load_adapter
 from amplifier_agent.providers.client import documents
 from amplifier_agent.providers.endpoint import resolve_endpoint
 from amplifier_agent.providers.errors import ProviderError, parsing
-from amplifier_agent.providers.history import INTERRUPTED, HistoryCache, repair
+from amplifier_agent.providers.history import INTERRUPTED, HistoryCache, Recipient, repair
 from tests.providers import dialects, sdk_types
 from tests.providers.hosts import APIS, check_history
 from tests.support.model import calls, says, thinks
 
 ORIGIN = "here/model"
+HERE = Recipient(ORIGIN)
 
 
 @pytest.fixture
@@ -103,7 +104,7 @@ def test_a_garbled_stream_is_a_failure_or_a_reply_that_can_be_sent_back(api, ada
             continue
         assert isinstance(reply.text + reply.thinking, str)
         assert client.encode_body(
-            adapter.build_request(Prompt("Be.", (), repair([reply], ORIGIN))).body
+            adapter.build_request(Prompt("Be.", (), repair([reply], HERE))).body
         )
 
 
@@ -128,7 +129,7 @@ def test_any_history_is_repaired_into_one_that_each_vendor_takes(api, adapter):
     for number in range(300):
         messages = [random_message(rng) for _ in range(rng.randrange(14))]
 
-        body = adapter.build_request(Prompt("Be.", (), repair(messages, ORIGIN))).body
+        body = adapter.build_request(Prompt("Be.", (), repair(messages, HERE))).body
 
         history = dialects.history(api, body)
         check_history(history)
@@ -150,7 +151,7 @@ def test_repair_keeps_each_result_with_its_own_call():
             messages += [Message("tool", (Text(c.arguments["is"]),), c.id) for c in answered]
             expected += [c.arguments["is"] if c in answered else INTERRUPTED for c in asked]
 
-        repaired = repair(messages, ORIGIN)
+        repaired = repair(messages, HERE)
 
         results = {message.call_id: message.text for message in repaired if message.role == "tool"}
         assert [results[call.id] for message in repaired for call in message.calls] == expected
@@ -159,7 +160,7 @@ def test_repair_keeps_each_result_with_its_own_call():
 def test_remembering_earlier_steps_changes_no_request(adapter):
     def body(messages, cache):
         return adapter.build_request(
-            Prompt("Be.", (), repair(messages, ORIGIN, cache=cache), cache)
+            Prompt("Be.", (), repair(messages, HERE, cache=cache), cache)
         ).body
 
     rng = random.Random(6)

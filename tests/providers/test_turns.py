@@ -63,17 +63,16 @@ def test_thinking_text_parallel_calls_images_and_usage(host, program, provider):
 def test_a_session_resumes_on_its_own_api_and_on_another(host, program, first):
     step = thinks("Private.") + says("Running.") + calls("bash", command="echo one")
     host.turn(first, step + calls("bash", command="true"), says("Ran."), flags=["--session-id=s"])
-    (stored,) = program.agent_home.glob("state/workspaces/*/sessions/s/transcript.jsonl")
-    begun = stored.read_bytes()
+    expected = ["Do it.", "Running.", "Ran.", "More?"]
 
     for second in (first, [*APIS][[*APIS].index(first) - 1]):
-        stored.write_bytes(begun)
         flags = ["--session-id=s", "--resume"]
         assert host.turn(second, says("Yes."), flags=flags, prompt="More?").reply == "Yes."
 
         request = host.requests[-1]
         texts = [entry[1] for entry in request.history if entry[0] in ("user", "assistant")]
-        assert texts == ["Do it.", "Running.", "Ran.", "More?"]
+        assert texts == expected
+        expected += ["Yes.", "More?"]
         assert request.results[0] == "one" and len(request.results) == 2
         assert ("Private." in request.raw or SIGNATURE in request.raw) == (first == second)
 

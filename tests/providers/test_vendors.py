@@ -4,7 +4,11 @@ import json
 
 import pytest
 
-from tests.providers.dialects import SIGNATURE, chunk, sse
+from amplifier_agent.core.config import ProviderChoice
+from amplifier_agent.core.vendors import VENDORS
+from amplifier_agent.providers.endpoint import full_url, resolve_endpoint
+from amplifier_agent.providers.model import Model
+from tests.providers.dialects import SIGNATURE, STREAMS, chunk, sse
 from tests.providers.hosts import copilot_model, document
 from tests.support.model import KEY, calls, fails, says, thinks
 
@@ -64,6 +68,27 @@ def test_anthropic_caches_the_tools_the_system_prompt_and_the_last_two_steps(hos
             },
         ),
         ("openai", {"model": "gpt-4.1", "temperature": "0"}, {"reasoning": None, "temperature": 0}),
+        ("openai", {"model": "gpt-4o"}, {"max_output_tokens": 16_384}),
+        (
+            "anthropic",
+            {"model": "claude-opus-4-6", "effort": "xhigh"},
+            {"output_config": {"effort": "high"}},
+        ),
+        (
+            "anthropic",
+            {"model": "claude-unheard-9", "effort": "xhigh"},
+            {"output_config": {"effort": "xhigh"}, "thinking": SHOWN},
+        ),
+        (
+            "gemini",
+            {"model": "gemini-4-neon", "effort": "max"},
+            {
+                "generationConfig": {
+                    "maxOutputTokens": 65_536,
+                    "thinkingConfig": {"includeThoughts": True, "thinkingLevel": "XHIGH"},
+                }
+            },
+        ),
         ("azure-openai", {"default_deployment": "mine"}, {"model": "mine"}),
         ("vllm", {}, {"include": None, "truncation": "disabled", "max_output_tokens": 4096}),
         ("chat-completions", {"seed": "7", "stop": ["END"]}, {"seed": 7, "stop": ["END"]}),
@@ -95,7 +120,7 @@ def test_anthropic_caches_the_tools_the_system_prompt_and_the_last_two_steps(hos
                 "truncate": False,
                 "shift": False,
                 "think": True,
-                "options": {"num_predict": 4096, "temperature": 1, "num_ctx": 32_768},
+                "options": {"num_predict": 32_000, "temperature": 1, "num_ctx": 32_768},
             },
         ),
         ("ollama", {"enable_thinking": False}, {"think": False}),
@@ -188,7 +213,7 @@ def test_responses_items_go_back_as_they_came_but_for_reasoning_that_nothing_fol
     host.turn("openai", thinks("First.") + says("So.") + STEP + thinks("Last."), says("Done."))
 
     first, second = (request.body for request in host.requests)
-    _, reasoning, message, call, _ = second["input"]
+    _, _, reasoning, message, call, _ = second["input"]
     assert reasoning["encrypted_content"] == SIGNATURE
     assert reasoning["summary"] == [{"type": "summary_text", "text": "First."}]
     assert message["phase"] == "commentary" and message["id"] and call["id"]
@@ -276,8 +301,17 @@ def test_azure_says_that_it_has_no_managed_identity(host):
     assert "use_managed_identity is not supported" in result.error["message"]
 
 
-def test_ollama_takes_a_bare_host_and_asks_for_a_window_that_fits_the_memory(host):
-    too_big = document({"error": "model requires more system memory (17 GiB)"}, 500)
+@pytest.mark.parametrize(
+    "error",
+    [
+        "model requires more system memory (17 GiB)",
+        "llama_init_from_model: failed to allocate buffer for kv cache",
+        "vk::Device::allocateMemory: ErrorOutOfDeviceMemory",
+        "llama runner process has terminated: signal: killed",
+    ],
+)
+def test_ollama_takes_a_bare_host_and_asks_for_a_window_that_fits_the_memory(host, error):
+    too_big = document({"error": error}, 500)
 
     result = host.turn("ollama", too_big, says("Hi."), env={"OLLAMA_HOST": host.address})
 
@@ -341,7 +375,7 @@ def test_copilot_names_its_models_and_the_tokens_that_work(host):
 @pytest.mark.parametrize(
     ("provider", "expected"),
     [
-        ("openai", "gpt-5.6-luna"),
+        ("openai", "gpt-6-luna"),
         ("gemini", "gemini-3.5-flash-lite"),
         ("ollama", "llama3.2:3b"),
         # These two do not list the model for the role, so their default is used.
@@ -356,3 +390,120 @@ def test_a_sub_agent_gets_the_providers_model_for_its_role(host, provider, expec
     assert host.turn(provider, delegate, says("Seen."), says("Done.")).reply == "Done."
 
     assert expected in host.requests[1].body.get("model", host.requests[1].path)
+
+
+def test_ollama_reads_its_variables_as_its_own_client_does(host):
+    host.turn("ollama", says("Hi."), env={"OLLAMA_CONTEXT_LENGTH": "9000"})
+
+    assert host.requests[0].body["options"]["num_ctx"] == 9000
+    assert full_url("ollama.com", VENDORS["ollama"]) == "https://ollama.com"
+
+
+@pytest.mark.parametrize(
+    ("provider", "settings", "window"),
+    [
+        ("anthropic", {}, 1_000_000),
+        ("anthropic", {"model": "claude-haiku-5-5"}, 200_000),  # Long prompts cost more.
+        ("anthropic", {"model": "claude-haiku-5-5", "enable_1m_context": True}, 1_000_000),
+        ("anthropic", {"model": "another-vendors"}, 200_000),
+        ("openai", {}, 272_000),
+        ("openai", {"enable_long_context": True}, 922_000),
+        ("openai", {"model": "unheard-of"}, 128_000),
+    ],
+)
+def test_the_context_window_comes_from_the_catalog(program, provider, settings, window):
+    choice = ProviderChoice(provider, {"api_key": "key", **settings})
+
+    assert Model(resolve_endpoint(choice, program.env), None, program.env).context_window == window
+
+
+@pytest.mark.parametrize(("model", "is_item"), [("gpt-6.2-sol", True), ("gpt-6.1-sol", False)])
+def test_the_system_prompt_goes_where_the_model_caches_it(host, model, is_item):
+    host.turn("openai", says("Hi."), model=model)
+
+    body = host.requests[0].body
+    assert (body["input"][0]["role"] == "developer") == is_item == ("instructions" not in body)
+
+
+def test_claude_behind_a_gateway_is_marked_for_the_cache_and_other_models_are_not(host):
+    host.turn("chat", *[STEP] * 4, says("Done."), model="anthropic/claude-sonnet-5.5")
+    host.turn("chat", says("Hi."), model="deepseek/deepseek-chat")
+
+    assert [marks(request) for request in host.requests] == [2, 3, 3, 3, 3, 0]
+    *_, earlier, last, _ = host.requests
+    assert all("cache_control" in last.body["messages"][n]["content"][-1] for n in (0, -1, -3))
+    mark = ',"cache_control":{"type":"ephemeral"}'
+    assert last.raw.replace(mark, "").startswith(earlier.raw.replace(mark, "")[:-2])
+    assert last.headers["x-session-id"] == host.requests[0].headers["x-session-id"] is not None
+
+
+def test_a_gateway_that_refuses_cache_marks_gets_none(host):
+    refusal = fails(400, "cache_control: Extra inputs are not permitted")
+
+    assert host.turn("chat", refusal, says("Hi."), model="anthropic/claude").reply == "Hi."
+
+    assert [marks(request) for request in host.requests] == [2, 0]
+
+
+def test_deepseeks_cache_hits_are_counted(host):
+    usage = {"prompt_tokens": 9, "completion_tokens": 1, "prompt_cache_hit_tokens": 8}
+
+    result = host.turn("chat", sse(chunk("stop", content="Hi."), {"choices": [], "usage": usage}))
+
+    assert result.spent["cacheReadTokens"] == 8
+
+
+def test_copilots_gemini_gets_its_opaque_reasoning_back(host):
+    thought = sse(chunk(reasoning_text="Hm."), chunk(reasoning_opaque=SIGNATURE))
+
+    result = host.turn("chat", thought + STREAMS["chat"](STEP), says("Done."))
+
+    reply = host.requests[1].body["messages"][2]
+    assert (reply["reasoning_text"], reply["reasoning_opaque"]) == ("Hm.", SIGNATURE)
+    assert result.thinking_deltas == ["Hm."]
+
+
+def test_azures_reasoning_goes_back_although_only_the_last_event_has_it(host):
+    thought = {"id": "r", "type": "reasoning", "summary": []}
+    call = {"id": "f", "type": "function_call", "call_id": "c", "name": "todo", "arguments": "{}"}
+    items = [{"type": "response.output_item.done", "item": item} for item in (thought, call)]
+    output = [thought | {"encrypted_content": SIGNATURE}, call]
+    stream = sse(*items, {"type": "response.completed", "response": {"output": output}})
+
+    host.turn("azure-openai", stream, says("Done."))
+
+    assert host.requests[1].body["input"][1] == output[0]
+
+
+def output_limits(host):
+    return [r.body.get("max_tokens") or r.body["max_output_tokens"] for r in host.requests]
+
+
+@pytest.mark.parametrize("provider", ["chat-completions", "vllm"])
+def test_a_model_that_is_cut_off_while_it_thinks_gets_more_room(host, provider):
+    cut_off = thinks("Hm")._replace(stop="max_tokens")
+
+    assert host.turn(provider, cut_off, says("Done.")).reply == "Done."
+    host.turn(provider, cut_off, says("Done."), max_tokens=4096)
+
+    assert output_limits(host) == [4096, 32_000, 4096, 4096]
+    assert host.requests[1].history == host.requests[0].history
+
+
+def test_a_model_that_thinks_gets_more_room_unless_its_server_refuses(host):
+    step = thinks("Hm.") + STEP
+    refusal = fails(400, "This model's maximum context length is 32768 tokens")
+
+    assert host.turn("chat", step, refusal, step, says("Done.")).reply == "Done."
+
+    assert output_limits(host) == [4096, 32_000, 4096, 4096]
+
+
+def test_anthropics_reason_for_a_refusal_is_shown(host):
+    details = {"type": "refusal", "category": "cyber", "explanation": "It looks like malware."}
+    delta = {"stop_reason": "refusal", "stop_details": details}
+
+    error = host.turn("anthropic", sse({"type": "message_delta", "delta": delta})).error
+
+    assert "cyber: It looks like malware." in error["message"]
+    assert "another model" in error["remediation"]

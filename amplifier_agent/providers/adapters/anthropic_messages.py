@@ -14,28 +14,39 @@ from amplifier_agent.providers.adapter import (
     token_count,
     tool_call,
 )
+from amplifier_agent.providers.catalog import CatalogEntry, find_model
 from amplifier_agent.providers.client import HttpRequest, OnDelta, ReplyReader, Stop
-from amplifier_agent.providers.errors import ProviderError, error_from_event
+from amplifier_agent.providers.errors import ProviderError, error_from_event, unfinished_reply
 from amplifier_agent.providers.options import invalid
 
+_SMALL_WINDOW = 200_000
 _EFFORT = ("reasoning_effort", "effort")
 # For models that take a budget of thinking tokens in place of an effort.
 _BUDGETS = {"low": 4096, "medium": 16_000, "high": 32_000, "xhigh": 48_000, "max": 55_000}
 
 
-def _generation(model: str) -> tuple[int, int]:
-    """(4, 5) for claude-opus-4-5 and its dated forms; (0, 0) for other vendors' models."""
+def _describe_model(model: str) -> CatalogEntry:
+    """The catalog's entry, else a guess from the generation in the name."""
+    if (known := find_model("anthropic", model.replace(".", "-"))).output:
+        return known
     found = re.search(r"claude-(?:[a-z]+-)?(\d)(?:[-.](\d)(?!\d))?", model)
-    return (int(found[1]), int(found[2] or 0)) if found else (0, 0)
+    generation = (int(found[1]), int(found[2] or 0)) if found else (0, 0)
+    if generation >= (4, 7):
+        return CatalogEntry(1_000_000, 128_000, None, "adaptive", generation >= (5, 0), xhigh=True)
+    if generation >= (4, 6):
+        return CatalogEntry(1_000_000, 128_000, None, "budget_or_adaptive")
+    return CatalogEntry(_SMALL_WINDOW, 64_000 if generation >= (4, 5) else 32_000, None, "budget")
 
 
 class AnthropicMessagesAdapter(ApiAdapter):
     def configure(self) -> None:
         options = self.options
-        self._generation = _generation(self.endpoint.model)
+        model = _describe_model(self.endpoint.model)
         self._thinking_was_chosen = bool(options.text("extended_thinking", *_EFFORT))
-        self.settings = self._model_settings()
-        self.default_window = 1_000_000 if options.flag("enable_1m_context") else 200_000
+        self.settings = self._model_settings(model)
+        self.default_window = max(model.base_price_window, _SMALL_WINDOW)
+        if options.flag("enable_1m_context"):
+            self.default_window = max(model.window, 1_000_000)
         self._message_cache_control: Json = {}
         self._prefix_cache_control: Json = {}
         if options.flag("enable_prompt_caching", True):
@@ -45,21 +56,23 @@ class AnthropicMessagesAdapter(ApiAdapter):
             if options.flag("cache_stable_region_ttl_1h"):
                 self._prefix_cache_control = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
 
-    def _model_settings(self) -> Json:
-        options, generation = self.options, self._generation
-        ceiling = 128_000 if generation >= (4, 6) else 64_000 if generation >= (4, 5) else 32_000
+    def _model_settings(self, model: CatalogEntry) -> Json:
+        options, ceiling = self.options, model.output
         settings: Json = {"max_tokens": options.integer("max_tokens") or ceiling}
         effort = options.text(*_EFFORT).lower()
         if effort not in ("", "none", *_BUDGETS):
             raise invalid("effort", f"one of {', '.join(_BUDGETS)}")
-        wants_budget = options.text("thinking_type") == "enabled"  # From 4.7 on, none takes one.
-        adaptive = generation >= ((4, 7) if wants_budget else (4, 6))
+        wants_budget = options.text("thinking_type") == "enabled"
+        adaptive = model.thinking == "adaptive" or (
+            model.thinking == "budget_or_adaptive" and not wants_budget
+        )
         if adaptive and effort in _BUDGETS:
-            settings["output_config"] = {"effort": effort}
-        # From 5 on, models think by default but hide it and their notes between calls unless asked.
-        thinks = effort in _BUDGETS or (generation >= (5, 0) and not effort)
+            level = "high" if effort == "xhigh" and not model.xhigh else effort
+            settings["output_config"] = {"effort": level}
+        # A model that thinks by default hides it, and its notes between calls, unless asked.
+        thinks = effort in _BUDGETS or (model.thinks_by_default and not effort)
         if not options.flag("extended_thinking", thinks):
-            if generation < (4, 7):  # Later models refuse it.
+            if model.thinking != "adaptive":  # Those models refuse it.
                 temperature = options.number("temperature")
                 settings["temperature"] = 0.7 if temperature is None else temperature
         elif adaptive:
@@ -78,12 +91,21 @@ class AnthropicMessagesAdapter(ApiAdapter):
         return f"{self.endpoint.base_url.removesuffix('/v1')}/v1"
 
     def headers(self) -> dict[str, str]:
-        is_key = self.endpoint.credential.variable == "ANTHROPIC_API_KEY"  # Gateways take a token.
-        headers = {"x-api-key": self.endpoint.key} if is_key else super().headers()
+        headers = self._key_headers()
         headers["anthropic-version"] = "2023-06-01"
         if betas := self.options.words("beta_headers"):
             headers["anthropic-beta"] = ",".join(betas)
         return headers
+
+    def _key_headers(self) -> dict[str, str]:
+        """Anthropic takes an API key in its own header, and gateways often a bearer token."""
+        endpoint = self.endpoint
+        as_key, as_token = {"x-api-key": endpoint.key}, super().headers()
+        if not (endpoint.key_command and endpoint.credential.variable.startswith("ANTHROPIC")):
+            return as_key if endpoint.credential.variable == "ANTHROPIC_API_KEY" else as_token
+        if endpoint.key.startswith("sk-ant-"):
+            return as_token if endpoint.key.startswith("sk-ant-oat") else as_key
+        return as_key | as_token
 
     def build_request(self, prompt: Prompt) -> HttpRequest:
         messages = encode_groups(prompt, self._message)
@@ -102,14 +124,24 @@ class AnthropicMessagesAdapter(ApiAdapter):
         return HttpRequest(f"{self.root}/messages", self.headers(), body)
 
     def _message(self, group: list[Message]) -> Json:
+        results: list[Json] = []
         content: list[Json] = []
         for message in group:
             blocks = [block for part in message.parts if (block := self._block(part))]
-            if message.role == "tool":
-                result = {"type": "tool_result", "tool_use_id": message.call_id, "content": blocks}
-                blocks = [{**result, "is_error": True} if message.is_error else result]
-            content += blocks
-        return {"role": "assistant" if group[0].role == "assistant" else "user", "content": content}
+            if message.role != "tool":
+                content += blocks
+                continue
+            result: Json = {
+                "type": "tool_result",
+                "tool_use_id": message.call_id,
+                "content": blocks,
+            }
+            if message.is_error:  # It may hold only text, so its images follow the results.
+                result |= {"content": [b for b in blocks if b["type"] == "text"], "is_error": True}
+                content += [block for block in blocks if block["type"] != "text"]
+            results.append(result)
+        role = "assistant" if group[0].role == "assistant" else "user"
+        return {"role": role, "content": results + content}
 
     def _block(self, part: Part) -> Json | None:
         if isinstance(part, Text):
@@ -166,7 +198,15 @@ def _info(entry: Json) -> ModelInfo:
     )
 
 
-_STOPS: dict[str, Stop] = {"max_tokens": "length", "refusal": "refused"}
+_STOPS: dict[str, Stop] = {
+    "end_turn": "done",
+    "tool_use": "done",
+    "stop_sequence": "done",
+    "stop": "done",
+    "max_tokens": "length",
+    "pause_turn": "length",
+    "refusal": "refused",
+}
 
 
 class _Block:
@@ -211,14 +251,14 @@ class _MessagesReader(ReplyReader):
                 self._extend(self._blocks[event["index"]], event["delta"])
             case "message_delta":
                 self._count(event)
-                self._stopped(event["delta"].get("stop_reason"))
+                self._stopped(event["delta"])
             case "message_stop":
                 self.stop, self.ended = self.stop or "done", True
             case "message":
                 for index, block in enumerate(event["content"]):
                     self._open(index, block)
                 self._count(event)
-                self._stopped(event.get("stop_reason") or "end_turn")
+                self._stopped({**event, "stop_reason": event.get("stop_reason") or "end_turn"})
             case kind if kind == "error" or event.get("error"):
                 raise error_from_event(event)
 
@@ -238,13 +278,13 @@ class _MessagesReader(ReplyReader):
         if fields.get("thinking"):
             self.on_delta(ThinkingDelta(fields["thinking"]))
 
-    def _stopped(self, reason: str | None) -> None:
-        if reason == "model_context_window_exceeded":
-            raise ProviderError(400, "the reply ran into the end of the context window")
-        if reason == "schema_enforcement_failed":
-            raise ProviderError(500, f"the reply ended with {reason}")
-        if reason:
-            self.stop = _STOPS.get(reason, "done")
+    def _stopped(self, fields: Json) -> None:
+        if reason := fields.get("stop_reason"):
+            if reason not in _STOPS:
+                raise unfinished_reply(reason)
+            self.stop = _STOPS[reason]
+        if details := fields.get("stop_details"):
+            self.refusal = ": ".join(filter(None, map(details.get, ("category", "explanation"))))
 
     def _count(self, holder: Json) -> None:
         """Counts are running totals, and each event gives only some of them."""

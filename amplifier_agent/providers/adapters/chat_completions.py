@@ -8,14 +8,18 @@ from amplifier_agent.core.messages import Image, Message, Part, Text, Thinking, 
 from amplifier_agent.providers.adapter import (
     ApiAdapter,
     Prompt,
+    conversation_key,
     encode_groups,
     openai_usage,
     tool_call,
     without_none,
 )
 from amplifier_agent.providers.client import HttpRequest, OnDelta, ReplyReader, Stop
-from amplifier_agent.providers.errors import ProviderError, error_from_event
+from amplifier_agent.providers.errors import ProviderError, error_from_event, unfinished_reply
+from amplifier_agent.providers.history import ALWAYS_REASONING, NO_REASONING, Repairs
 
+_TAKE_A_CACHE_KEY = ("api.openai.com", "api.mistral.ai")
+_REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 _OPTIONAL_SETTINGS = ("max_tokens", "temperature", "stream_options", "parallel_tool_calls")
 
 
@@ -32,6 +36,9 @@ class ChatCompletionsAdapter(ApiAdapter):
             parallel_tool_calls=options.flag("parallel_tool_calls", True),
             stream_options={"include_usage": True} if self.streaming else None,
         )
+        # Through a gateway, Claude caches only what is marked.
+        is_claude = self.endpoint.model.lstrip("~").startswith("anthropic/")
+        self._marks_cache = options.flag("enable_prompt_caching", is_claude)
 
     def build_request(self, prompt: Prompt) -> HttpRequest:
         body: Json = {"model": self.endpoint.model, **self.settings, "stream": self.streaming}
@@ -40,9 +47,28 @@ class ChatCompletionsAdapter(ApiAdapter):
         else:
             body.pop("parallel_tool_calls", None)
         body["messages"] = [{"role": "system", "content": prompt.system}]
-        for messages in encode_groups(prompt, _messages):
-            body["messages"] += messages
-        return HttpRequest(f"{self.root}/chat/completions", self.headers(), body)
+        repairs = prompt.cache.recipient.repairs if prompt.cache else frozenset()
+        groups = encode_groups(prompt, lambda group: self._messages(group, repairs))
+        if self._marks_cache:
+            inputs = [group[-1] for group in groups[-4:] if group[-1]["role"] != "assistant"]
+            for message in (body["messages"][0], *inputs[-2:]):
+                _content_blocks(message)[-1]["cache_control"] = {"type": "ephemeral"}
+        body["messages"] += [message for group in groups for message in group]
+        headers, host = self.headers(), self.root.split("/")[2]
+        if self._marks_cache or host == "openrouter.ai":
+            headers["x-session-id"] = conversation_key(prompt)
+        if host in _TAKE_A_CACHE_KEY:
+            body["prompt_cache_key"] = conversation_key(prompt)
+        return HttpRequest(f"{self.root}/chat/completions", headers, body)
+
+    def _messages(self, group: list[Message], repairs: Repairs) -> list[Json]:
+        if group[0].role == "assistant":
+            return [_reply(group[0], repairs)]
+        inputs = _inputs(group)
+        if self._marks_cache:  # Marked or not, a message keeps one shape.
+            for message in inputs:
+                _content_blocks(message)
+        return inputs
 
     def reader(self, on_delta: OnDelta) -> ReplyReader:
         return _ChatReader(on_delta)
@@ -51,6 +77,9 @@ class ChatCompletionsAdapter(ApiAdapter):
         """Drop a setting of ours that this server names in its refusal."""
         if not failure.is_bad_request:
             return False
+        if self._marks_cache and failure.mentions("cache_control"):
+            self._marks_cache = False
+            return True
         if failure.mentions("max_completion_tokens") and "max_tokens" in self.settings:
             self.settings["max_completion_tokens"] = self.settings.pop("max_tokens")
             return True
@@ -61,22 +90,29 @@ class ChatCompletionsAdapter(ApiAdapter):
         return False
 
 
-def _messages(group: list[Message]) -> list[Json]:
-    return [_reply(group[0])] if group[0].role == "assistant" else _inputs(group)
+def _content_blocks(message: Json) -> list[Json]:
+    """The message's content, which becomes a list if it was a string."""
+    if isinstance(message["content"], str):
+        message["content"] = [{"type": "text", "text": message["content"]}]
+    return list(message["content"])
 
 
-def _reply(message: Message) -> Json:
+def _reply(message: Message, repairs: Repairs) -> Json:
     reply: Json = {"role": "assistant", "content": message.text or None}
     for part in message.parts:
-        if isinstance(part, Thinking) and part.vendor:
+        if isinstance(part, Thinking) and part.vendor and NO_REASONING not in repairs:
             if field := part.vendor.get("field"):
                 reply[field] = part.text
             if details := part.vendor.get("details"):
                 reply["reasoning_details"] = details
+            if opaque := part.vendor.get("opaque"):
+                reply["reasoning_opaque"] = opaque
         elif isinstance(part, ToolCall):
             function = {"name": part.name, "arguments": dumps(part.arguments)}
             call = {"id": part.id, "type": "function", "function": function, **(part.vendor or {})}
             reply.setdefault("tool_calls", []).append(call)
+    if ALWAYS_REASONING in repairs:  # Some of these servers refuse an empty string too.
+        reply.setdefault("reasoning_content", " ")
     return reply
 
 
@@ -103,7 +139,14 @@ def _inputs(group: list[Message]) -> list[Json]:
     return encoded
 
 
-_STOPS: dict[str, Stop] = {"length": "length", "content_filter": "refused"}
+# Any other reason, such as DeepSeek's `insufficient_system_resource`, is a failure.
+_STOPS: dict[str, Stop] = {
+    **dict.fromkeys(("stop", "end", "end_turn", "eos", "eos_token", "stop_sequence"), "done"),
+    **dict.fromkeys(("tool_calls", "tool_call", "tool_use", "function_call"), "done"),
+    **dict.fromkeys(("complete", "completed", "normal", "finished"), "done"),
+    **dict.fromkeys(("length", "max_tokens"), "length"),
+    **dict.fromkeys(("content_filter", "refusal", "safety", "sensitive", "recitation"), "refused"),
+}
 
 
 class _PartialCall:
@@ -147,11 +190,12 @@ class _ChatReader(ReplyReader):
         for choice in event.get("choices") or ():
             whole = None if choice.get("delta") else choice.get("message")
             self._add(choice.get("delta") or whole or {})
-            reason = choice.get("finish_reason")
-            if reason == "error":
-                raise ProviderError(500, "the reply ended in an error")
-            if reason or whole:
-                self.stop = _STOPS.get(reason, "done")
+            if choice.get("error"):
+                raise error_from_event(choice)
+            if reason := (choice.get("finish_reason") or ("stop" if whole else "")).lower():
+                if reason not in _STOPS:
+                    raise unfinished_reply(reason)
+                self.stop = _STOPS[reason]
         # Some servers never say `[DONE]`.
         self.ended = bool(self.stop and usage and not event.get("choices"))
 
@@ -159,11 +203,13 @@ class _ChatReader(ReplyReader):
         self.stop, self.ended = self.stop or "done", True
 
     def _add(self, delta: Json) -> None:
-        field = "reasoning_content" if delta.get("reasoning_content") else "reasoning"
+        field = next(filter(delta.get, _REASONING_FIELDS), "")
         if isinstance(thought := delta.get(field), str) and thought:
             self._thinking.append(thought)
             self._thinking_vendor["field"] = field
             self.on_delta(ThinkingDelta(thought))
+        if opaque := delta.get("reasoning_opaque"):  # Copilot's signature for Gemini.
+            self._thinking_vendor["opaque"] = opaque
         for detail in delta.get("reasoning_details") or ():
             self._add_detail(detail)
         text = delta.get("content") or delta.get("refusal")

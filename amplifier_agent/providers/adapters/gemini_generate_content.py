@@ -16,8 +16,9 @@ from amplifier_agent.providers.adapter import (
     tool_call,
     without_none,
 )
+from amplifier_agent.providers.catalog import find_model
 from amplifier_agent.providers.client import HttpRequest, OnDelta, ReplyReader, Stop
-from amplifier_agent.providers.errors import ProviderError, error_from_event
+from amplifier_agent.providers.errors import ProviderError, error_from_event, unfinished_reply
 from amplifier_agent.providers.options import invalid
 
 # An effort as a level for Gemini 3 and later, and as a budget of tokens for Gemini 2.5.
@@ -43,10 +44,14 @@ class GeminiAdapter(ApiAdapter):
         options = self.options
         self._model = self.endpoint.model.removeprefix("models/")
         self._is_old = bool(re.match(r"gemini-[12]\b", self._model))
+        self._known = find_model("gemini", self._model)
+        self.default_window = self._known.window or self.default_window
         self._effort = options.text("reasoning_effort", "effort").lower()
         temperature = options.number("temperature")
         self.settings = without_none(
-            maxOutputTokens=options.integer("max_output_tokens", "max_tokens"),
+            maxOutputTokens=self.output_limit(
+                self._known.output, "max_output_tokens", "max_tokens"
+            ),
             # Below their own default, later models are known to loop.
             temperature=0.7 if temperature is None and self._is_old else temperature,
             thinkingConfig=self._thinking(),
@@ -60,6 +65,8 @@ class GeminiAdapter(ApiAdapter):
         level, budget = _EFFORTS[self._effort]
         if self._is_old:
             return {"includeThoughts": bool(budget), "thinkingBudget": budget}
+        if self._effort in ("xhigh", "max") and self._known.xhigh:
+            level = "XHIGH"
         return {"includeThoughts": True, "thinkingLevel": level}
 
     @property
@@ -184,8 +191,8 @@ class _Reader(ReplyReader):
                 + token_count(usage, "thoughtsTokenCount"),
                 token_count(usage, "cachedContentTokenCount"),
             )
-        if (event.get("promptFeedback") or {}).get("blockReason"):
-            self.stop = "refused"
+        if reason := (event.get("promptFeedback") or {}).get("blockReason"):
+            self.stop, self.refusal = "refused", str(reason)
         for candidate in (event.get("candidates") or ())[:1]:
             for part in (candidate.get("content") or {}).get("parts") or ():
                 self._add(part)
@@ -215,9 +222,9 @@ class _Reader(ReplyReader):
         if reason in _STOPS:
             self.stop = _STOPS[reason]
         elif _REFUSAL.search(reason):
-            self.stop = "refused"
+            self.stop, self.refusal = "refused", reason
         else:  # A malformed call, for one. The next try usually succeeds.
-            raise ProviderError(500, f"the reply ended with {reason}")
+            raise unfinished_reply(reason)
 
     def parts(self) -> list[Part]:
         return [

@@ -11,6 +11,7 @@ from amplifier_agent.providers.adapter import (
     load_adapter,
     token_count,
 )
+from amplifier_agent.providers.catalog import closest_model
 from amplifier_agent.providers.client import HttpRequest, OnDelta, ReplyReader
 from amplifier_agent.providers.errors import ProviderError
 
@@ -20,6 +21,7 @@ _ADAPTER_OF_PATH = {
     "/responses": "openai_responses",
     "/chat/completions": "chat_completions",
 }
+_GOOD_FOR_CODING = ("claude-sonnet", "gpt-sol")  # Families, for a plan without the default's.
 _CAPABILITIES = {"tool_calls": "tools", "streaming": "streaming", "vision": "vision"}
 
 
@@ -87,11 +89,14 @@ class CopilotAdapter(ApiAdapter):
         }
 
     def _model_entry(self, cancel: CancelToken) -> Json:
-        """Falls back to the default where the plan lacks the model that routing asked for."""
+        """Unless the user named the model, the closest one in the account's list."""
         endpoint, entries = self.endpoint, self._entries(cancel)
         name = endpoint.model.removeprefix(f"{endpoint.vendor.name}/")
-        if name not in entries and not endpoint.model_was_chosen:
-            name = endpoint.vendor.default_model
+        if not endpoint.model_was_chosen:
+            usable = [key for key, entry in entries.items() if "tools" in _info(entry).capabilities]
+            own_default = [key for key in usable if entries[key].get("is_chat_default")]
+            wanted = [name, endpoint.vendor.default_model, *_GOOD_FOR_CODING, *own_default, *usable]
+            name = closest_model(wanted, usable) or name
         if name not in entries:
             raise AgentError(
                 "provider_error",

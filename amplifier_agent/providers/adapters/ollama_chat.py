@@ -9,6 +9,7 @@ from amplifier_agent.core.events import Emit, Progress, TextDelta, ThinkingDelta
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.messages import Message, Part, Text, Thinking, Usage
 from amplifier_agent.providers.adapter import (
+    REASONING_OUTPUT_LIMIT,
     ApiAdapter,
     ModelInfo,
     Prompt,
@@ -18,10 +19,16 @@ from amplifier_agent.providers.adapter import (
     without_none,
 )
 from amplifier_agent.providers.client import HttpRequest, OnDelta, ReplyReader
-from amplifier_agent.providers.errors import ProviderError, error_from_event
+from amplifier_agent.providers.errors import ProviderError, error_from_event, unfinished_reply
 
 _SMALL_WINDOW = 8192
 _PULL_SECONDS = 3600
+# Ollama passes on the wording of whichever backend failed. The last is the kernel's doing.
+_OUT_OF_MEMORY = re.compile(
+    r"out.?of.?(device.?)?memory|(more system|not enough|insufficient) memory|malloc failed"
+    r"|failed to (allocate|reserve)|allocation failed|cannot be allocated|signal: killed",
+    re.IGNORECASE,
+)
 
 
 class OllamaAdapter(ApiAdapter):
@@ -52,13 +59,17 @@ class OllamaAdapter(ApiAdapter):
         if self._is_prepared:
             return
         info = self._model_info(emit, cancel)
-        self.default_window = info.context_window or _SMALL_WINDOW
+        allowed = self.options.integer("max_context_window")
+        windows = filter(None, (info.context_window, allowed))
+        self.default_window = min(windows, default=_SMALL_WINDOW)
         self.supports_images = "vision" in info.capabilities or not info.capabilities
         if "thinking" in info.capabilities:
             effort = self.options.text("reasoning_effort", "effort").lower()
             wanted = self.options.flag("enable_thinking", True) and effort != "none"
             takes_level = "gpt-oss" in info.id and effort in ("low", "medium", "high")
             self.settings["think"] = effort if wanted and takes_level else wanted
+            if wanted and "max_tokens" not in self.options.given:
+                self._sampling["num_predict"] = REASONING_OUTPUT_LIMIT
         self._is_prepared = True
 
     def _model_info(self, emit: Emit, cancel: CancelToken) -> ModelInfo:
@@ -108,7 +119,7 @@ class OllamaAdapter(ApiAdapter):
     def adapt(self, failure: ProviderError) -> bool:
         """A model's whole window may need more memory than the machine has."""
         can_shrink = not self._chosen_window and self.default_window > _SMALL_WINDOW
-        if can_shrink and failure.mentions("more system memory", "out of memory"):
+        if can_shrink and _OUT_OF_MEMORY.search(failure.message):
             self.default_window = max(self.default_window // 2, _SMALL_WINDOW)
             return True
         return False
@@ -165,7 +176,9 @@ class _Reader(ReplyReader):
             self.usage = Usage(
                 token_count(event, "prompt_eval_count"), token_count(event, "eval_count")
             )
-            self.stop = "length" if event.get("done_reason") == "length" else "done"
+            if (reason := event.get("done_reason") or "stop") not in ("stop", "length"):
+                raise unfinished_reply(reason)
+            self.stop = "length" if reason == "length" else "done"
             self.ended = True
 
     def parts(self) -> list[Part]:

@@ -15,8 +15,9 @@ from amplifier_agent.providers.adapter import (
     tool_call,
     without_none,
 )
+from amplifier_agent.providers.catalog import CatalogEntry, find_model, version_of
 from amplifier_agent.providers.client import HttpRequest, OnDelta, ReplyReader
-from amplifier_agent.providers.errors import ProviderError, error_from_event
+from amplifier_agent.providers.errors import ProviderError, error_from_event, unfinished_reply
 
 _REASONING_MODEL = re.compile(r"gpt-([5-9]|oss)|^o\d|codex|^latest$")
 # Settings that we add by default, and how a server's error names each.
@@ -31,10 +32,12 @@ _OPTIONAL_SETTINGS = {
 class ResponsesAdapter(ApiAdapter):
     def configure(self) -> None:
         options = self.options
+        model = find_model("openai", self.endpoint.model)
+        limit = self.output_limit(model.output, "max_output_tokens", "max_tokens")
         self.settings = without_none(
-            max_output_tokens=options.integer("max_output_tokens", "max_tokens") or None,
+            max_output_tokens=limit or None,
             temperature=options.number("temperature"),
-            reasoning=self._reasoning() or None,
+            reasoning=self._reasoning(model) or None,
             truncation=options.text("truncation") or None,
             store=options.flag("enable_state"),
             include=["reasoning.encrypted_content"],
@@ -42,18 +45,20 @@ class ResponsesAdapter(ApiAdapter):
             prompt_cache_retention=options.text("prompt_cache_retention") or None,
             safety_identifier=options.text("safety_identifier") or None,
         )
-        if re.match(r"gpt-[5-9]|latest$", self.endpoint.model):
-            # Beyond this, every token of the request costs double.
-            self.default_window = 1_000_000 if options.flag("enable_long_context") else 272_000
+        long = options.flag("enable_long_context")  # Then a long prompt costs double.
+        if model.window:
+            self.default_window = model.window if long else model.base_price_window
+        elif re.match(r"gpt-[5-9]|latest$", self.endpoint.model):
+            self.default_window = 1_000_000 if long else 272_000
 
-    def _reasoning(self) -> Json:
+    def _reasoning(self, model: CatalogEntry) -> Json:
         options = self.options
         if isinstance(given := options.value("reasoning"), dict):
             reasoning = dict(given)
         else:
             effort = options.text("reasoning_effort", "effort", "reasoning").lower()
             reasoning = {"effort": effort} if effort else {}
-        reasons = reasoning or _REASONING_MODEL.search(self.endpoint.model)
+        reasons = reasoning or model.thinking or _REASONING_MODEL.search(self.endpoint.model)
         if reasons and reasoning.get("effort") != "none":
             reasoning.setdefault("summary", options.text("reasoning_summary") or "detailed")
         return reasoning
@@ -62,12 +67,18 @@ class ResponsesAdapter(ApiAdapter):
         body: Json = {"model": self.endpoint.model, **self.settings, "stream": self.streaming}
         if body.get("prompt_cache_key") == "":  # Requests that start alike go to the same cache.
             body["prompt_cache_key"] = f"{zlib.crc32(dumps(prompt.system).encode()):08x}"
-        body["instructions"] = prompt.system
+        items: list[Json] = []
+        if self.endpoint.model.startswith("gpt-") and version_of(self.endpoint.model) >= [6, 2]:
+            # These put `instructions` after the input, where it is never cached.
+            content = [_content(Text(prompt.system))]
+            items.append({"type": "message", "role": "developer", "content": content})
+        else:
+            body["instructions"] = prompt.system
         if prompt.tools:
             body["tools"] = [
                 {"type": "function", **tool._asdict(), "strict": False} for tool in prompt.tools
             ]
-        body["input"] = [item for items in encode_groups(prompt, self._group) for item in items]
+        body["input"] = items + [i for group in encode_groups(prompt, self._group) for i in group]
         return HttpRequest(f"{self.root}/responses", self.headers(), body)
 
     def _group(self, group: list[Message]) -> list[Json]:
@@ -221,6 +232,13 @@ class _ResponsesReader(ReplyReader):
             self.usage = openai_usage(usage, "input_tokens", "output_tokens")
         if response.get("error") or response.get("status") in ("failed", "cancelled"):
             raise error_from_event({"error": response.get("error") or "the response failed"})
+        if response.get("status") not in (None, "completed", "incomplete"):
+            raise unfinished_reply(response["status"])
+        # Azure may give the encrypted reasoning only here.
+        final = {fields.get("id"): fields for fields in response.get("output") or ()}
+        for item in self._items:
+            if content := final.get(item.fields.get("id"), {}).get("encrypted_content"):
+                item.fields["encrypted_content"] = item.fields.get("encrypted_content") or content
         if not self._items:
             for fields in response.get("output") or ():
                 self._close(self._open(fields, (fields["type"], None)), fields)
