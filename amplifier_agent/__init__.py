@@ -11,6 +11,8 @@ __version__ = "1.0.0"
 __all__ = [
     "AgentError",
     "CancelToken",
+    "ChangedFile",
+    "Check",
     "Event",
     "Question",
     "Result",
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
     from amplifier_agent.api import (
         AgentError,
         CancelToken,
+        ChangedFile,
+        Check,
         Event,
         Question,
         Result,

@@ -20,7 +20,9 @@ from amplifier_agent.core.images import to_image
 from amplifier_agent.core.messages import Usage, user_message
 from amplifier_agent.core.paths import working_directory
 from amplifier_agent.engine.approval import ALLOW, DENY, ApprovalRequest, Decision
+from amplifier_agent.engine.turn import TurnResult
 from amplifier_agent.protocol.events import JsonEventEncoder
+from amplifier_agent.protocol.result import ResultFile, result_record
 from amplifier_agent.store.session import SessionChoice, Start
 from amplifier_agent.store.workspaces import workspace_name
 from amplifier_agent.tools.base import Question
@@ -28,6 +30,8 @@ from amplifier_agent.tools.base import Question
 __all__ = [
     "AgentError",
     "CancelToken",
+    "ChangedFile",
+    "Check",
     "Event",
     "Question",
     "Result",
@@ -47,20 +51,40 @@ class Event:
 
 
 @dataclass(frozen=True)
+class ChangedFile:
+    path: str  # From the project's root.
+    change: str  # "added", "modified" or "deleted"
+
+
+@dataclass(frozen=True)
+class Check:
+    command: str
+    passed: bool
+    passed_before: bool | None  # On the untouched project, if that is known.
+
+
+@dataclass(frozen=True)
 class Result:
     reply: str
     session_id: str
     usage: Usage
     changed_files: tuple[str, ...] = ()  # Known for a sandbox or twin only.
+    status: str = "completed"
+    applied: bool = False
+    files: tuple[ChangedFile, ...] = ()
+    checks: tuple[Check, ...] = ()  # Of the last round.
 
 
 class TurnError(AgentError):
     """A turn started and did not succeed. Its session can be resumed."""
 
-    def __init__(self, error: AgentError, session_id: str, usage: Usage) -> None:
+    def __init__(
+        self, error: AgentError, session_id: str, usage: Usage, result: Result | None = None
+    ) -> None:
         super().__init__(error.code, error.message, error.remediation)
         self.session_id = session_id
         self.usage = usage
+        self.result = result or Result("", session_id, usage, status="failed")
 
 
 class Session:
@@ -85,6 +109,7 @@ class Session:
         tools: Sequence[Callable[..., object]] = (),
         max_turns: int | None = None,
         max_cost: Decimal | float | None = None,
+        max_time: float | None = None,
         checks: Sequence[str] = (),
         check_rounds: int | None = None,
         check_timeout: int | None = None,
@@ -96,13 +121,18 @@ class Session:
         apply: bool = True,
         gate: bool = False,
         scope_paths: Sequence[StrPath] = (),
+        setup: Sequence[str] = (),
+        clean: bool = False,
+        protect: Sequence[str] = (),
+        baseline: bool = True,
+        result: StrPath | None = None,
         env: Mapping[str, str] | None = None,
         on_event: Callable[[Event], object] | None = None,
         cancel: CancelToken | None = None,
     ) -> None:
         if any(map(inspect.iscoroutinefunction, (approve, on_event))):
             raise TypeError("approve and on_event cannot be async: nothing would await them")
-        _check_limits(max_turns=max_turns, max_cost=max_cost)
+        _check_limits(max_turns=max_turns, max_cost=max_cost, max_time=max_time)
         variables = dict(os.environ if env is None else env)
         folder = working_directory(None if cwd is None else os.fspath(cwd), variables)
         host = _host_config(config, provider, model, variables)
@@ -116,6 +146,7 @@ class Session:
             instructions,
             max_turns=max_turns,
             max_cost=None if max_cost is None else Decimal(str(max_cost)),
+            max_time=None if max_time is None else float(max_time),
             detach_children=True,
             checks=CheckOptions(
                 checks=_strings("checks", checks),
@@ -128,6 +159,10 @@ class Session:
                 outside_tools=outside_tools,
                 no_apply=not apply,
                 gate=gate,
+                setup=_strings("setup", setup),
+                clean=clean,
+                protect=_strings("protect", protect),
+                no_baseline=not baseline,
                 scope_paths=_strings("scope_paths", scope_paths),
             ),
         )
@@ -136,8 +171,9 @@ class Session:
         self._on_event = on_event
         self._running: set[CancelToken] = set()
         self._callback_error: Exception | None = None
+        self._result_file = ResultFile(None if result is None else os.fspath(result), variables)
         with ExitStack() as on_failure:
-            with self._cancellable() as token:
+            with self._cancellable() as token, self._result_file.covering():
                 self._session = on_failure.enter_context(
                     open_session(
                         spec,
@@ -165,13 +201,14 @@ class Session:
 
         Raises `AgentError` if the turn cannot start, and its subclass `TurnError` if it fails.
         """
-        with self._cancellable() as token:
-            result = self._session.run(user_message(prompt, *self._images), token)
+        with self._cancellable() as token, self._result_file.covering():
+            ended = self._session.run(user_message(prompt, *self._images), token)
             self._images = []
-        if error := _cancelled() if result.interrupted else result.error:
-            raise TurnError(error, result.session_id, result.usage) from error.__cause__
-        changed = tuple(line[2:] for line in result.changes.files) if result.changes else ()
-        return Result(result.reply, result.session_id, result.usage, changed)
+            self._result_file.write(ended)
+        result = _public_result(ended)
+        if error := _cancelled() if ended.interrupted else ended.error:
+            raise TurnError(error, result.session_id, result.usage, result) from error.__cause__
+        return result
 
     def steer(self, text: str) -> None:
         """Send `text` to the model before its next call. Safe from any thread."""
@@ -238,6 +275,7 @@ def run(
     tools: Sequence[Callable[..., object]] = (),
     max_turns: int | None = None,
     max_cost: Decimal | float | None = None,
+    max_time: float | None = None,
     checks: Sequence[str] = (),
     check_rounds: int | None = None,
     check_timeout: int | None = None,
@@ -249,6 +287,11 @@ def run(
     apply: bool = True,
     gate: bool = False,
     scope_paths: Sequence[StrPath] = (),
+    setup: Sequence[str] = (),
+    clean: bool = False,
+    protect: Sequence[str] = (),
+    baseline: bool = True,
+    result: StrPath | None = None,
     env: Mapping[str, str] | None = None,
     on_event: Callable[[Event], object] | None = None,
     cancel: CancelToken | None = None,
@@ -257,6 +300,21 @@ def run(
     keywords = {name: value for name, value in locals().items() if name != "prompt"}
     with Session(**keywords) as session:
         return session.send(prompt)
+
+
+def _public_result(ended: TurnResult) -> Result:
+    record = result_record(ended)
+    files = tuple(ChangedFile(**file) for file in record["files"])
+    return Result(
+        ended.reply,
+        ended.session_id,
+        ended.usage,
+        changed_files=tuple(file.path for file in files),
+        status=record["status"],
+        applied=record["applied"],
+        files=files,
+        checks=tuple(Check(c["command"], c["passed"], c["passedBefore"]) for c in record["checks"]),
+    )
 
 
 def _host_config(

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -13,20 +13,19 @@ from amplifier_agent.awm.project import Project
 from amplifier_agent.awm.runner import Invocation, InvocationResult
 from amplifier_agent.awm.settings import AwmSettings
 from amplifier_agent.awm.tree import LocalTree
-from amplifier_agent.checks.commands import OUTPUT_BYTES, RESUME, Round
+from amplifier_agent.checks.commands import OUTPUT_CHARACTERS, RESUME, Round
 from amplifier_agent.checks.options import CheckOptions
 from amplifier_agent.core.clock import Stopwatch
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.paths import agent_home
 from amplifier_agent.core.program import archive_path
-from amplifier_agent.core.secrets import redact
 from amplifier_agent.core.text import one_line, truncate_middle
 from amplifier_agent.engine.runtime import Runtime, TurnContext
-from amplifier_agent.environments.base import is_inside
+from amplifier_agent.environments.base import Environment, is_inside
 
 if TYPE_CHECKING:
-    from amplifier_agent.environments.sandbox import Sandbox
+    from amplifier_agent.checks.isolation import IsolatedWork
 
 
 class Gate:
@@ -35,6 +34,9 @@ class Gate:
     def __init__(self, runtime: Runtime, options: CheckOptions) -> None:
         self._env, self._cwd = runtime.env, os.path.realpath(runtime.spec.cwd)
         self._scope = options.scope_paths
+        self._commands = options.checks
+        self._outputs: dict[Hashable, str] = {}  # awm keeps only short excerpts of them.
+        self.database_files: Collection[str] = ()
         with _as_agent_error():
             self._load()
             read_payload("context", self._payload(""))
@@ -61,19 +63,33 @@ class Gate:
             payload["initial_scope_paths"] = [os.path.relpath(p, self._project.root) for p in paths]
         return payload
 
-    def open_receipt(self, turn: TurnContext, sandbox: "Sandbox | None") -> None:
+    def open_receipt(self, turn: TurnContext, isolated: "IsolatedWork | None") -> None:
         """Each turn is one task, under the definitions as they are when it starts."""
         with _as_agent_error():
             self._load()
             task = one_line(turn.prompt.text if turn.prompt else "", 2000)
             receipt = call(self._project, "context", self._payload(task))["receipt"]
+        project = self._project
         self._receipt = {"receipt_id": receipt["_meta"]["receipt_id"]}
         self._scripts = self._named_scripts()
-        self.instructions = _instructions(self._project, receipt)
-        if sandbox:
-            from amplifier_agent.checks.gate_tree import TreeInPlace
+        self.instructions = _instructions(project, receipt)
+        self.has_checked = False  # Its selectors may pick no check at all.
+        if isolated:
+            applier = isolated.applier
+            from amplifier_agent.checks.gate_tree import PatchTree
 
-            self._project.tree = TreeInPlace(LocalTree(self._project.settings), sandbox)
+            project.tree = tree = PatchTree(LocalTree(project.settings), applier)
+            self.database_files = tree.database_files
+            # Otherwise the model could send back a history that it wrote itself.
+            isolated.sandbox.changes.withheld.update(tree.database_files)
+            commands = (shlex.join(check.command.argv) for check in project.definitions.checks)
+            applier.commands = [*self._commands, *commands]
+
+    def run_unrecorded(self, checks: Round) -> None:
+        """Run every check, whatever its selector, and tell awm nothing. For the baseline."""
+        for check in self._project.definitions.checks:
+            script = _script(check.command, self._project.root, checks.environment)
+            checks.check(_check_name(check.id, check.command), script, check.command.timeout)
 
     def _named_scripts(self) -> set[str]:
         """The project's files that are a check's program, or that a reviewer's command names."""
@@ -89,13 +105,19 @@ class Gate:
         project = self._project
 
         def run(command: Invocation) -> InvocationResult:
-            checks.has_checked = True
-            return _run(command, project.root, checks.turn)
+            self.has_checked = True
+            try:
+                script = _script(command, project.root, checks.environment)
+            except OSError as error:
+                return InvocationResult(None, f"Could not start: {error}")
+            status, output, timed_out = checks.execute(script, command.timeout)
+            self._outputs[_key(command)] = output
+            return InvocationResult(status, output, timed_out=timed_out)
 
         project.runner = run
         with _as_agent_error():
             if rewritten := self._scripts.intersection(self._progress().changes.files):
-                problem = f"{', '.join(sorted(rewritten))} judges this work. Put it back as it was."
+                problem = f"{', '.join(sorted(rewritten))} is run by the gate. Restore it."
                 checks.report("awm gate", False, problem, 0)
                 return
             if project.definitions.checks:
@@ -109,7 +131,7 @@ class Gate:
             faults += [] if checks.failures else progress.issues()
         if faults or not checks.failures:
             checks.report(
-                "awm done", not faults, truncate_middle("\n".join(faults), OUTPUT_BYTES), 0
+                "awm done", not faults, truncate_middle("\n".join(faults), OUTPUT_CHARACTERS), 0
             )
 
     def _progress(self) -> ReceiptProgress:
@@ -117,9 +139,8 @@ class Gate:
 
     def _report_check(self, result: Json, checks: Round) -> None:
         check = next(c for c in self._project.definitions.checks if c.id == result["test_id"])
-        passed = result["status"] == "passed"
-        output = f"{result.get('stdout_excerpt', '')}\n" + f"[{result['status']}]" * (not passed)
-        name = f"awm verify {check.id}: {shlex.join(check.command.argv)}"
+        output = self._outputs.get(_key(check.command)) or result.get("stdout_excerpt", "")
+        name, passed = _check_name(check.id, check.command), result["status"] == "passed"
         checks.report(name, passed, output, result["duration_ms"])
 
     def _review(self, key: str, checks: Round) -> None:
@@ -184,20 +205,21 @@ def _instructions(project: Project, receipt: Json) -> str:
     return "\n".join(lines)
 
 
-def _run(command: Invocation, root: str, turn: TurnContext) -> InvocationResult:
-    """Run a check or a reviewer where the tools act."""
+def _check_name(check_id: str, command: Invocation) -> str:
+    return f"awm verify {check_id}: {shlex.join(command.argv)}"
+
+
+def _key(command: Invocation) -> Hashable:
+    return command.cwd, tuple(command.argv)
+
+
+def _script(command: Invocation, root: str, environment: Environment) -> str:
+    """A shell command that runs a check or a reviewer in `environment`."""
     env = dict(command.env)
     if archive := archive_path():  # The checks that `awm init` writes call it.
         env["AWM_EXECUTABLE"] = os.path.realpath(archive)
     exports = "".join(f"export {shlex.quote(f'{k}={v}')} && " for k, v in env.items())
     folder = shlex.quote(os.path.join(root, command.cwd))
     script = f"cd {folder} && {exports}exec {shlex.join(command.argv)}"
-    environment = turn.runtime.environment
-    try:
-        # Through a file: the variables may be longer than one argument can be, and may be secret.
-        source = f". {shlex.quote(environment.save(os.fsencode(script)))}"
-        ran = environment.run(source, command.timeout, turn.cancel)
-    except OSError as error:
-        return InvocationResult(None, f"Could not start: {error}")
-    output = redact(ran.stdout.text(OUTPUT_BYTES), turn.runtime.secrets())
-    return InvocationResult(None if ran.timed_out else ran.status, output, timed_out=ran.timed_out)
+    # Through a file: the variables may be longer than one argument can be, and may be secret.
+    return f". {shlex.quote(environment.save(os.fsencode(script)))}"

@@ -4,36 +4,41 @@ import hashlib
 import os
 
 from amplifier_agent.awm.tree import DELETED, LocalTree, TreeChanges
+from amplifier_agent.checks.patch_applier import PatchApplier
 from amplifier_agent.core.jsonio import Json
-from amplifier_agent.environments.patches.ignored import not_ignored
-from amplifier_agent.environments.patches.state import State
-from amplifier_agent.environments.sandbox import Sandbox
+from amplifier_agent.environments.patches.state import Change, State
 
 
-class TreeInPlace:
-    """The changes that would come back from a sandbox, less what git ignores."""
+class PatchTree:
+    """The changes of a sandbox's patch, without those that git ignores."""
 
-    def __init__(self, local: LocalTree, place: Sandbox) -> None:
+    def __init__(self, local: LocalTree, applier: PatchApplier) -> None:
         self._local = local
-        self._place = place
-        # Or the model could send back a history of its own writing.
-        database = local.never_changes - {".env"}
-        place.changes.withheld.update(_from(local.root, path, place.project) for path in database)
+        self._patch = applier.patch
+        paths = local.never_changes - {".env"}
+        self.database_files = {
+            _relative_to(local.root, path, self._patch.project) for path in paths
+        }
 
     def baseline(self) -> Json:
         return self._local.baseline()
 
     def changes(self, baseline: Json) -> TreeChanges:
-        project = self._place.project
-        after = {c.path: c.after for c in self._place.changes.so_far() if not c.is_only_a_folder}
+        patch = self._patch
         files = {
-            _from(project, path, self._local.root): _as_awm(after[path])
-            for path in not_ignored(after, project, self._local.git.env)
+            _relative_to(patch.project, change.path, self._local.root): _as_awm(change.after)
+            for change in patch.changes
+            if change.path not in patch.ignored and not _is_plain_folder_change(change)
         }
         return TreeChanges(files, sorted(files), baseline.get("head", ""))
 
 
-def _from(folder: str, path: str, other: str) -> str:
+def _is_plain_folder_change(change: Change) -> bool:
+    """A folder that comes or goes with its files. A change of its mode counts by itself."""
+    return change.is_only_a_folder and not (change.before and change.after)
+
+
+def _relative_to(folder: str, path: str, other: str) -> str:
     return os.path.relpath(os.path.join(folder, path), other)
 
 
@@ -42,5 +47,5 @@ def _as_awm(state: State | None) -> str:
     if state and state.kind == "link":
         return f"{hashlib.sha256(os.fsencode(state.content)).hexdigest()} link"
     if state and state.kind == "file":
-        return state.content + " executable" * bool(state.mode & 0o100)
-    return DELETED
+        return f"{state.content} executable" if state.mode & 0o100 else state.content
+    return f"folder {state.mode:o}" if state else DELETED

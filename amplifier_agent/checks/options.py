@@ -11,7 +11,7 @@ PREFIX = "AMPLIFIER_AGENT_"
 DEFAULT_ROUNDS = 3
 DEFAULT_SECONDS = 1800
 
-_SWITCHES = ("sandbox", "gate", "network", "outside_tools", "no_apply")
+_SWITCHES = ("sandbox", "gate", "network", "outside_tools", "no_apply", "clean", "no_baseline")
 
 
 class CheckOptions(NamedTuple):
@@ -26,14 +26,22 @@ class CheckOptions(NamedTuple):
     no_apply: bool = False
     gate: bool = False
     scope_paths: Sequence[str] = ()
+    setup: Sequence[str] = ()
+    clean: bool = False
+    protect: Sequence[str] = ()
+    no_baseline: bool = False
 
     @property
     def isolates(self) -> bool:
         return self.sandbox or bool(self.twin)
 
     @property
+    def has_checks(self) -> bool:
+        return bool(self.checks) or self.gate
+
+    @property
     def is_checked(self) -> bool:
-        return self.isolates or bool(self.checks) or self.gate
+        return self.isolates or self.has_checks or bool(self.setup)
 
     def with_variables(self, env: Mapping[str, str]) -> "CheckOptions":
         """With the variables filling in what was not given, and validated."""
@@ -42,6 +50,8 @@ class CheckOptions(NamedTuple):
             check_rounds=_number(self.check_rounds, env, "CHECK_ROUNDS", DEFAULT_ROUNDS),
             check_timeout=_number(self.check_timeout, env, "CHECK_TIMEOUT", DEFAULT_SECONDS),
             twin=self.twin or ("" if self.sandbox else env.get(f"{PREFIX}TWIN", "").strip()),
+            setup=self.setup or _lines(env, "SETUP"),
+            protect=self.protect or _lines(env, "PROTECT"),
             expose=self.expose or _lines(env, "EXPOSE"),
             scope_paths=self.scope_paths or _lines(env, "SCOPE_PATH"),
             **{name: getattr(self, name) or _switch(env, name.upper()) for name in _SWITCHES},
@@ -54,6 +64,15 @@ class CheckOptions(NamedTuple):
     def _problem(self) -> str:
         if not all(check.strip() and "\0" not in check for check in self.checks):
             return "A check must be a command: an empty one could never fail."
+        if not all(command.strip() and "\0" not in command for command in self.setup):
+            return "--setup needs a command."
+        if useless := [p for p in self.protect if _protects_nothing(p)]:
+            return (
+                f"--protect {useless[0][:100]!r} could match nothing. Write a gitignore pattern "
+                "from the project's root, such as tests/ or /Makefile."
+            )
+        if (self.clean or self.protect) and not self.isolates:
+            return "--clean and --protect need --sandbox or --twin."
         if (self.check_rounds or 0) < 0 or (self.check_timeout or 0) < 1:
             return "--check-rounds must be 0 or more, and --check-timeout 1 or more."
         if self.twin and self.network:
@@ -63,6 +82,11 @@ class CheckOptions(NamedTuple):
         if (self.network or self.expose) and not self.isolates:
             return "--network and --expose need --sandbox."
         return "--scope-path needs --gate." if self.scope_paths and not self.gate else ""
+
+
+def _protects_nothing(pattern: str) -> bool:
+    has_dots = {".", ".."}.intersection(pattern.removeprefix("!").split("/"))
+    return bool(has_dots) or not pattern.strip(" /") or pattern[0] in "# " or "\n" in pattern
 
 
 def _lines(env: Mapping[str, str], name: str) -> list[str]:

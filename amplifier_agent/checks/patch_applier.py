@@ -1,33 +1,38 @@
 """What becomes of the changes made in a sandbox: they are applied, or else kept as a patch."""
 
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from amplifier_agent.checks.options import CheckOptions
+from amplifier_agent.checks.paths import notable_paths
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.events import ChangesSettled, Progress, Warned
+from amplifier_agent.core.messages import user_message
 from amplifier_agent.engine.runtime import TurnContext
 from amplifier_agent.environments.patches import applying
+from amplifier_agent.environments.patches.merge_queue import CheckedTree, apply_checked
 from amplifier_agent.environments.patches.patch import (
     APPLIED,
     KEPT,
     PARTIAL,
-    Patch,
     latest_patch,
     new_patch,
 )
+from amplifier_agent.environments.patches.state import name_some
 from amplifier_agent.environments.sandbox import Sandbox
+
+# Shown the diff, it says whether to apply it. Called on the turn's thread.
+ConfirmPatch = Callable[[str, CancelToken], bool]
 
 
 class PatchApplier:
     def __init__(
-        self,
-        sandbox: Sandbox,
-        options: CheckOptions,
-        confirm: Callable[[str, CancelToken], bool] | None,
+        self, sandbox: Sandbox, options: CheckOptions, confirm: ConfirmPatch | None
     ) -> None:
-        self._place = sandbox
+        self.commands: Sequence[str] = options.checks  # The summary points out what these use.
+        self._sandbox = sandbox
         self._options = options
         self._confirm = confirm
         self._is_first_turn = True
@@ -38,17 +43,10 @@ class PatchApplier:
         if not turn.folder:
             remedy = "Point AMPLIFIER_AGENT_HOME at a writable folder."
             raise AgentError("invalid_session", "A sandbox needs a stored session.", remedy)
-        self._turn, self._emit, self._env = turn, turn.emit, turn.runtime.env
-        applying.refuse_if_half_applied(self._place.project, self._env)
-        latest = latest_patch(turn.folder)
-        self._earlier = latest if latest and latest.status == KEPT else None
-        self._patch, self._gathered = new_patch(turn.folder, self._place.project), False
-        self._place.changes.begin(self._patch.blobs)
-        if self._is_first_turn and self._earlier:
-            store = turn.runtime.spec.store
-            if not (store and store.start == "resume" and self._carry_over(self._earlier)):
-                self._earlier = None
-        self._is_first_turn = False
+        applying.refuse_if_half_applied(self._sandbox.project, turn.runtime.env)
+        self._turn, self._is_final = turn, False
+        self.patch = new_patch(turn.folder, self._sandbox.project)
+        self._sandbox.changes.begin(self.patch.blobs)
         try:
             yield
         except BaseException as error:
@@ -56,66 +54,96 @@ class PatchApplier:
             raise
         self._finish(None)
 
-    def _carry_over(self, kept: Patch) -> bool:
-        """The model remembers its earlier work, so it should find it there."""
-        if kept.project != self._place.project or applying.conflicts(kept):
-            problem = "no longer fit the project, so this turn starts without them"
-            self._emit(Warned("patch_left_out", f"The changes kept in {kept.folder} {problem}."))
+    def restore_kept_work(self) -> None:
+        """A resumed model remembers its earlier work, so it should find it in the sandbox."""
+        turn, store = self._turn, self._turn.runtime.spec.store
+        if self._is_first_turn and turn.folder and store and store.start == "resume":
+            kept = latest_patch(turn.folder)
+            if kept and kept.status == KEPT and kept.project != self._sandbox.project:
+                problem = f"The changes kept in {kept.folder} are for {kept.project}"
+                turn.emit(Warned("patch_left_out", f"{problem}, so this turn starts without them."))
+            elif kept and kept.status == KEPT:
+                self._sandbox.restore(kept)
+                turn.emit(
+                    Progress(f"Continuing from {len(kept.files()):,} change(s) not yet applied")
+                )
+        self._is_first_turn = False
+        if conflicts := self._sandbox.changes.conflicts:
+            problem = f"The user changed the same lines as you did in {name_some(conflicts)}"
+            turn.notes.append(user_message(f"[{problem}. Resolve the conflict markers there.]"))
+
+    def collect(self) -> None:
+        try:
+            self._sandbox.collect(self.patch, self._options.clean)
+        except BaseException:
+            self.patch.changes, self._is_final = [], True
+            where = self._sandbox.preserve()
+            self._turn.emit(Warned("patch_not_stored", f"The work is not in a patch. {where}"))
+            raise
+
+    def apply(
+        self,
+        checked: CheckedTree | None,
+        check_again: Callable[[], CheckedTree | None],
+        unrelated: Collection[str],
+    ) -> bool:
+        """Apply the patch that was last collected. False if the user keeps it, or a check fails.
+
+        `checked` is the state of the project on which its checks passed, if it has checks.
+        """
+        patch, turn, env = self.patch, self._turn, self._turn.runtime.env
+        self._is_final = True
+        if not patch.changes:
+            return True
+        if self._options.no_apply or not self._confirmed():
             return False
-        self._place.restore(kept)
-        self._emit(Progress(f"Going on from {len(kept.summary())} change(s) not yet applied"))
+        turn.cancel.check()
+        if not checked:
+            applying.apply(patch, env)
+        elif not apply_checked(patch, checked, check_again, env, turn.emit, turn.cancel, unrelated):
+            return False
+        self._sandbox.changes.mark_applied()
         return True
 
-    def apply(self, before_applying: Callable[[], None]) -> None:
-        patch, options = self._patch, self._options
-        self._gather()
-        if not options.no_apply:
-            applying.refuse_conflicts(patch)
-        before_applying()
-        if patch.changes and not options.no_apply and self._confirmed():
-            applying.apply(patch, self._env)
-            self._place.changes.mark_applied()
-
     def _confirmed(self) -> bool:
+        if not self._confirm:
+            return True
         from amplifier_agent.environments.patches.diffing import as_diff
 
-        confirm = self._confirm
-        return not confirm or confirm(
-            as_diff(self._patch).decode(errors="replace"), self._turn.cancel
-        )
-
-    def _gather(self) -> None:
-        self._gathered = True
-        try:
-            self._patch.changes = self._place.changes.finish()
-            self._patch.save(KEPT)
-        except BaseException:
-            self._patch.changes = []
-            where = self._place.preserve()
-            self._emit(Warned("patch_not_stored", f"The work is not in a patch. {where}"))
-            raise
-        if self._earlier:
-            self._earlier.supersede()
+        return self._confirm(as_diff(self.patch).decode(errors="replace"), self._turn.cancel)
 
     def _finish(self, error: BaseException | None) -> None:
-        if not self._gathered:
+        if not self._is_final:
             with suppress(OSError, AgentError):  # It was reported, and the first error matters.
-                self._gather()
-        patch, session_id = self._patch, self._turn.session_id
+                self.collect()
+        patch, emit = self.patch, self._turn.emit
+        if patch.withheld:
+            problem = "These could run commands on this machine, and do not come back"
+            emit(Warned("paths_withheld", f"{problem}: {name_some(patch.withheld)}."))
         if not patch.changes:
             patch.discard()
             return
-        is_applied = patch.status == APPLIED
-        if not is_applied:
+        if patch.status != APPLIED:
             from amplifier_agent.environments.patches.diffing import write_diff
 
             write_diff(patch)
-        self._emit(ChangesSettled(patch.summary(), is_applied, session_id))
+        emit(self._summary())
         if patch.status == PARTIAL:
-            problem = applying.cut_short(patch)
-            self._emit(Warned("apply_cut_short", f"{problem.message} {problem.remediation}"))
-        elif not is_applied and isinstance(error, AgentError):
+            partial = applying.cut_short(patch)
+            emit(Warned("apply_cut_short", f"{partial.message} {partial.remediation}"))
+        elif patch.status != APPLIED and isinstance(error, AgentError):
             error.remediation = (
                 f"{error.remediation or ''} The project is unchanged, and "
-                f"`amplifier-agent sessions diff {session_id}` shows the work."
+                f"`amplifier-agent sessions diff {self._turn.session_id}` shows the work."
             ).strip()
+
+    def _summary(self) -> ChangesSettled:
+        patch, files = self.patch, self.patch.files()
+        cwd = os.path.relpath(self._sandbox.environment.cwd, patch.project)
+        # Of ignored files only those near the top: dependencies are full of tests and settings.
+        candidates = (p for _, p in files if p.rstrip("/") not in patch.ignored or p.count("/") < 2)
+        reasons = notable_paths(candidates, self.commands, cwd)
+        first = [f"{letter} {path}" for letter, path in files if path in reasons]
+        shown = {*first, *(f"{line} (ignored)" for line in first)}
+        lines = first + [line for line in patch.summary() if line not in shown]
+        return ChangesSettled(lines, patch.status == APPLIED, self._turn.session_id, reasons, files)

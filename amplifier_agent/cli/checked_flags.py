@@ -19,6 +19,12 @@ def add_checked_flags(parser: ArgumentParser) -> None:
     group.add_argument("--check-rounds", metavar="N", type=int, help=rounds)
     seconds = f"When a check counts as failed (default {DEFAULT_SECONDS})."
     group.add_argument("--check-timeout", metavar="SECONDS", type=int, help=seconds)
+    repeatable("--setup", "COMMAND", "Run this before the model, and before a sandbox's checks.")
+    repeatable(
+        "--protect", "GLOB", "Refuse work that changes a path matching this gitignore pattern."
+    )
+    flag("--clean", "Keep files that git ignores from the checks, and from coming back.")
+    flag("--no-baseline", "Do not run the checks on the untouched project too.")
     flag("--sandbox", "Work on a copy of the project, without home, keys or network.")
     group.add_argument("--twin", metavar="PROFILE_OR_ID", default="", help="Work in this twin.")
     flag("--network", "Give the sandbox this machine's network.")
@@ -31,15 +37,19 @@ def add_checked_flags(parser: ArgumentParser) -> None:
 
 def checked_options(flags: Namespace) -> CheckOptions:
     return CheckOptions(
-        tuple(flags.check or ()),
-        flags.check_rounds,
-        flags.check_timeout,
-        flags.sandbox,
-        flags.twin,
-        flags.network,
-        tuple(flags.expose or ()),
-        flags.outside_tools,
-        flags.no_apply,
-        flags.gate,
-        tuple(flags.scope_path or ()),
+        checks=tuple(flags.check or ()),
+        check_rounds=flags.check_rounds,
+        check_timeout=flags.check_timeout,
+        setup=tuple(flags.setup or ()),
+        protect=tuple(flags.protect or ()),
+        clean=flags.clean,
+        no_baseline=flags.no_baseline,
+        sandbox=flags.sandbox,
+        twin=flags.twin,
+        network=flags.network,
+        expose=tuple(flags.expose or ()),
+        outside_tools=flags.outside_tools,
+        no_apply=flags.no_apply,
+        gate=flags.gate,
+        scope_paths=tuple(flags.scope_path or ()),
     )

@@ -1,7 +1,7 @@
 """What a session reports. The log, displays, journals and totals are all derived from these."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from amplifier_agent.core.errors import AgentError
@@ -132,6 +132,7 @@ class CheckFinished:
     output: str
     round: int
     duration_ms: int
+    passed_before: bool | None = None  # On the untouched project, if that is known.
 
 
 @dataclass(frozen=True)
@@ -141,6 +142,15 @@ class ChangesSettled:
     files: Sequence[str]  # Such as "M src/app.py"; A is added and D deleted.
     applied: bool
     session_id: str
+    notable: Mapping[str, str] = field(default_factory=dict)  # Why a path is listed first.
+    # `files` has one line for a whole ignored folder. This has every path, and is not stored.
+    all_files: Sequence[tuple[str, str]] = ()
+
+    @property
+    def lines(self) -> list[str]:
+        """For people."""
+        reasons = (self.notable.get(file[2:]) for file in self.files)
+        return [f"{f}  ({why})" if why else f for f, why in zip(self.files, reasons, strict=True)]
 
     @property
     def headline(self) -> str:
@@ -156,12 +166,15 @@ class TurnEnded:
     usage: Usage
     error: AgentError | None = None
     interrupted: bool = False
+    limit_reached: bool = False  # A limit ended the work, whatever the checks then said of it.
 
     @property
     def status(self) -> str:
         if self.error:
             return "limit_reached" if self.error.code == "limit_reached" else "failed"
-        return "interrupted" if self.interrupted else "completed"
+        if self.interrupted:
+            return "interrupted"
+        return "limit_reached" if self.limit_reached else "completed"
 
 
 Event = (

@@ -87,6 +87,7 @@ class Agent:
         turn = self._turn
         self._window.compact_if_nearly_full()
         while True:
+            self.conversation.add_from(turn.notes)
             self.conversation.add_from(self._inbox)
             prompt = Prompt(self._system, self._tools.specs, self.conversation.view, self._cache)
             try:

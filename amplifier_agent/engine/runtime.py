@@ -1,6 +1,7 @@
 """What a session's turns share, and what one turn's agents share."""
 
 import os
+from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, NamedTuple
@@ -99,7 +100,7 @@ class Runtime:
         return model if model.price or not self._needs_price else None
 
     def new_budget(self, spent: Usage) -> Budget:
-        return Budget(self.spec.max_turns, self.spec.max_cost, self.env, spent)
+        return Budget(self.spec.max_turns, self.spec.max_cost, self.spec.max_time, self.env, spent)
 
     def secrets(self) -> list[str]:
         """What to redact from the output of tools and checks."""
@@ -117,3 +118,5 @@ class TurnContext(NamedTuple):
     budget: Budget
     cancel: CancelToken
     emit: Emit
+    # Anyone may append. The main agent gets them before its next call, if it makes one.
+    notes: deque[Message]

@@ -135,7 +135,15 @@ class AgentSession:
         runtime = self.runtime
         budget, emit = runtime.new_budget(self.usage), runtime.log.emit
         return TurnContext(
-            runtime, self.id, self.folder, prompt, runtime.model, budget, self._cancel, emit
+            runtime,
+            self.id,
+            self.folder,
+            prompt,
+            runtime.model,
+            budget,
+            self._cancel,
+            emit,
+            deque(),
         )
 
     def _store_steering(self) -> None:

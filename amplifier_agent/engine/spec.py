@@ -18,6 +18,7 @@ class EngineSpec:
     # Where a limit is None its variable decides, and that applies to each turn.
     max_turns: int | None = None  # Model replies in one turn.
     max_cost: Decimal | None = None  # US dollars for all turns together.
+    max_time: float | None = None  # Seconds for one turn.
     outside_tools: bool = True  # The web and MCP tools, which act outside the environment.
     # Keeps a terminal's Ctrl-C from MCP servers and background commands that should outlive a turn.
     detach_children: bool = False

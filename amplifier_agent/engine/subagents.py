@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -94,7 +95,7 @@ class Subagents:
         def emit(event: Event) -> None:
             self._turn.runtime.log.emit(event, identity)
 
-        turn = self._turn._replace(model=self._model(task.model_role), emit=emit)
+        turn = self._turn._replace(model=self._model(task.model_role), emit=emit, notes=deque())
         with self._claimed(identity.id):
             conversation = Conversation(self._earlier.get(identity.id) or History(), emit)
             tools = ToolExecutor(turn, self._tools, self._hooks, {IS_SUBAGENT: True})

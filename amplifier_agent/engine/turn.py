@@ -35,6 +35,8 @@ class TurnResult(NamedTuple):
     pending: Sequence[ToolCall] = ()  # Calls that the caller has to run.
     checks: Sequence[events.CheckFinished] = ()  # Of all rounds.
     changes: events.ChangesSettled | None = None
+    is_isolated: bool = False  # The tools acted on a sandbox or twin.
+    limit_reached: bool = False  # A limit ended the work, whatever the checks then said of it.
 
 
 class SessionParts(NamedTuple):
@@ -62,7 +64,8 @@ class Turn:
         self._parts = parts
         self._state = state
         self._conversation = Conversation(state.history, context.emit, history)
-        self._result = TurnResult(context.session_id, self.id, "", Usage())
+        is_isolated = context.runtime.sandbox is not None
+        self._result = TurnResult(context.session_id, self.id, "", Usage(), is_isolated=is_isolated)
         self._done = threading.Event()
 
     def steer(self, text: str) -> None:
@@ -115,7 +118,8 @@ class Turn:
             except OSError as error:
                 self._fail(error)
             result, usage = self._result, context.budget.usage
-            context.emit(events.TurnEnded(result.reply, usage, result.error, result.interrupted))
+            outcome = result.error, result.interrupted, result.limit_reached
+            context.emit(events.TurnEnded(result.reply, usage, *outcome))
 
     def _fail(self, error: Exception) -> None:
         self._result = self._result._replace(
@@ -144,13 +148,17 @@ class Turn:
                 entered.enter_context(storing_versions(self._parts.tool_memory, folder, is_new))
             for hook in hooks:
                 entered.enter_context(hook.for_turn(self._context))
-            agent, skills = self._build_agent(tools, hooks)
+            # The time limit stops the agent's work, and not the checks that follow it.
+            timed = entered.enter_context(self._context.budget.timed(self._context.cancel))
+            agent, skills = self._build_agent(self._context._replace(cancel=timed), tools, hooks)
             reply = self._run_until_accepted(agent, skills, hooks)
             self._result = self._result._replace(pending=agent.pending)
             return reply
 
-    def _build_agent(self, tools: list[Tool], hooks: list[Hook]) -> tuple[Agent, SkillRunner]:
-        context, parts = self._context, self._parts
+    def _build_agent(
+        self, context: TurnContext, tools: list[Tool], hooks: list[Hook]
+    ) -> tuple[Agent, SkillRunner]:
+        parts = self._parts
         subagents = Subagents(context, hooks, self._state.subagents)
         skills = SkillRunner(context, subagents)
         sections = [
@@ -175,6 +183,11 @@ class Turn:
                 if error.code != "limit_reached":
                     raise
                 stop = Stop("", error)
+            except Cancelled:
+                if self._context.cancel.cancelled or not (limit := self._context.budget.reached):
+                    raise
+                stop = Stop("", limit)
+            self._result = self._result._replace(limit_reached=bool(stop.limit))
             is_first = False
             if self._must_answer_steering(agent):
                 continue

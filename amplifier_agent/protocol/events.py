@@ -59,25 +59,25 @@ class JsonEventEncoder:
                 message = f"Check {'passed' if passed else 'failed'}: {command}"
                 yield "progress", {"message": message, "check": _check(event)}
             case events.ChangesSettled(files, applied):
-                changes = {"files": list(files), "applied": applied}
+                changes = {"files": list(files), "applied": applied, "notable": event.notable}
                 yield "progress", {"message": event.headline, "changes": changes}
             case events.Warned(code, message):
                 yield "error", {"code": code, "message": message, "recoverable": True}
             case events.TurnEnded(_, _, error) if error:
                 yield "error", {"code": error.code, "message": error.message, "recoverable": False}
             case events.TurnEnded(reply, usage, None, False):
-                yield "result/final", {"text": reply, "usage": _tokens(usage)}
+                yield "result/final", {"text": reply, "usage": usage_fields(usage)}
 
     def _usage(self, event: events.ModelCalled) -> Json:
         self._total = self._total.plus(event.usage)
-        fields = _tokens(event.usage)
+        fields = usage_fields(event.usage)
         if (total := self._total.cost_text) is not None:
             fields["sessionCostTotal"] = total
         source = {"model": event.model, "provider": event.provider}
         return {**fields, "llmDurationMs": event.duration_ms, **source}
 
 
-def _tokens(usage: Usage) -> Json:
+def usage_fields(usage: Usage) -> Json:
     fields = {
         "inputTokens": usage.input,
         "outputTokens": usage.output,
@@ -89,4 +89,5 @@ def _tokens(usage: Usage) -> Json:
 
 def _check(check: events.CheckFinished) -> Json:
     facts = {"command": check.command, "passed": check.passed, "output": check.output}
+    facts["passedBefore"] = check.passed_before
     return {**facts, "round": check.round, "durationMs": check.duration_ms}

@@ -114,7 +114,7 @@ def encode_event(event: Event) -> Json:
     if isinstance(event, events.ToolStarted | events.ToolCompleted):
         # The arguments and the result are in their messages, and are stored only there.
         return kind | {"call": {"id": event.call.id, "name": event.call.name}}
-    return kind | {name: _encode(value) for name, value in vars(event).items()}
+    return kind | {k: _encode(value) for k, value in vars(event).items() if k != "all_files"}
 
 
 def _encode(value: Any) -> Any:

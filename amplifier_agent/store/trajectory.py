@@ -49,7 +49,11 @@ def _step(step: Step) -> Json:
     match step.what:
         case CheckFinished(command, passed) as check:
             words = f"Check {'passed' if passed else 'failed'}: {command}"
-            return {"source": "system", "message": words, "extra": {"check": vars(check)}}
+            return {
+                "source": "system",
+                "message": words,
+                "extra": {"check": {name: v for name, v in vars(check).items() if v is not None}},
+            }
         case ChangesSettled(files, applied) as settled:
             changes = {"files": list(files), "applied": applied}
             return {"source": "system", "message": settled.headline, "extra": {"changes": changes}}

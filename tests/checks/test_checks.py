@@ -7,7 +7,7 @@ from tests.checks.desk import shell, snapshot
 from tests.support.model import KEY, calls, fails, says
 
 
-def test_a_false_done_is_sent_back_and_mended(desk):
+def test_a_false_done_is_sent_back_and_fixed(desk):
     file = desk.write("answer", "41\n")
 
     result = desk.code(
@@ -29,7 +29,7 @@ def test_failing_work_leaves_the_tree_as_it_was(desk):
 
     assert result.returncode == 3
     assert snapshot(desk.project) == before
-    assert len(desk.model.requests) == 1 + 1 + 3
+    assert len(desk.model.requests) == 3
     assert "-old\n+new\n" in desk("sessions", "diff", result.session).stdout
 
 
@@ -55,7 +55,7 @@ def test_the_checks_decide_when_a_limit_ends_the_work(desk, check, status):
 
 
 @pytest.mark.parametrize("ending", [shell("true"), fails(401)])
-def test_unfinished_work_that_no_check_vouches_for_is_only_kept(desk, ending):
+def test_unfinished_work_without_checks_is_only_kept(desk, ending):
     result = desk.code(shell("touch half"), ending, flags="--sandbox --max-turns 2")
 
     assert (result.returncode, snapshot(desk.project)) == (1, {})
@@ -80,7 +80,7 @@ def test_a_check_that_hangs_fails(plain):
 
 def test_an_answer_for_a_schema_is_validated_after_each_round(plain):
     plain.write("schema.json", '{"type": "integer"}')
-    steps = says("1"), shell("touch made"), says("Mended."), says("2")
+    steps = says("1"), shell("touch made"), says("Fixed."), says("2")
 
     result = plain.code(*steps, flags="--output-schema schema.json", check="test -e made")
 
@@ -117,7 +117,7 @@ def test_run_takes_the_same_from_variables(desk):
     )
     assert snapshot(desk.project) == {}
     events = [json.loads(line)["params"] for line in result.stderr.splitlines()]
-    assert [e["check"]["passed"] for e in events if "check" in e] == [False, True] * 4
+    assert [e["check"]["passed"] for e in events if "check" in e] == [False, True]
 
 
 @pytest.mark.parametrize(
@@ -125,6 +125,11 @@ def test_run_takes_the_same_from_variables(desk):
     [
         (["--check", " "], {}),
         (["--no-apply"], {}),
+        (["--clean"], {}),
+        (["--protect", "tests/"], {}),
+        (["--sandbox", "--protect", "./tests"], {}),
+        (["--setup", " "], {}),
+        (["--result", "missing/result.json"], {}),
         (["--expose", "."], {}),
         (["--scope-path", "src"], {}),
         (["--check", "true", "--check-rounds", "-1"], {}),
@@ -132,7 +137,7 @@ def test_run_takes_the_same_from_variables(desk):
         ([], {"AMPLIFIER_AGENT_SANDBOX": "ture"}),
     ],
 )
-def test_options_that_cannot_be_kept_are_refused(plain, flags, variables):
+def test_options_that_cannot_be_honoured_are_refused(plain, flags, variables):
     result = plain.code(flags=flags, env=variables)
 
     assert (result.returncode, plain.model.requests) == (2, [])
@@ -152,7 +157,7 @@ def test_the_python_api_has_the_same_options(desk):
     assert (desk.project / "a").read_text() == "x"
 
 
-def test_serve_refuses_to_go_on_without_a_sandbox_that_is_asked_for(plain):
+def test_serve_refuses_to_start_without_a_sandbox_that_is_asked_for(plain):
     result = plain("serve", "chat-completions", "--port=0", env={"AMPLIFIER_AGENT_SANDBOX": "1"})
 
     assert (result.returncode, "checked runs" in result.stderr) == (2, True)
@@ -169,8 +174,10 @@ def test_serve_refuses_to_go_on_without_a_sandbox_that_is_asked_for(plain):
     ],
     ids=["by a check", "in the background"],
 )
-def test_a_file_that_changes_after_its_check_passed_is_checked_again(desk, work, second_check):
-    flags = ["--sandbox", "--check-rounds=0", "--check=grep good a"]
+def test_in_a_twin_a_file_that_changes_after_its_check_passed_is_checked_again(
+    desk, work, second_check
+):
+    flags = ["--twin=host", "--check-rounds=0", "--check=grep good a"]
 
     result = desk.code(shell(f"echo good >a; {work}"), flags=flags, check=second_check)
 
@@ -178,11 +185,13 @@ def test_a_file_that_changes_after_its_check_passed_is_checked_again(desk, work,
 
 
 @pytest.mark.parametrize(("ignored", "runs"), [("report", 1), ("other", 2)])
-def test_a_check_may_write_a_report(desk, ignored, runs):
+def test_in_a_twin_a_check_may_write_a_report(desk, ignored, runs):
     desk.sh(f"git init -q; echo {ignored} >.gitignore")
 
-    result = desk.code(shell("touch closed; chmod 0 closed"), check="echo ran >>report")
+    result = desk.code(
+        shell("touch closed; chmod 0 closed"), flags="--twin host", check="echo ran >>report"
+    )
 
     assert (result.returncode, desk.sh("cat report")) == (0, "ran\n" * runs)
-    assert ("no check vouches for them: report." in result.stderr) == (runs == 2)
+    assert ("they are not checked: report." in result.stderr) == (runs == 2)
     assert desk.sh("stat -c %a closed") == "0\n"

@@ -26,7 +26,7 @@ completion:
     - key: review:style
       run: {argv: [sh, scripts/review.sh]}
 """
-MEND = shell("echo 42 >src/answer")
+FIX = shell("echo 42 >src/answer")
 
 
 @pytest.fixture(params=["--gate", "--gate --sandbox"])
@@ -58,7 +58,7 @@ def test_the_gate_gives_the_rules_runs_the_checks_and_records_the_run(governed, 
 
     assert result.returncode == 0, result.stdout + result.stderr
     assert "Be kind to the reader." in governed.model.requests[0].system
-    _, failed_check, failed_review = governed.model.requests[-1].user_texts
+    *_, failed_check, failed_review = governed.model.requests[-1].user_texts
     assert "grep -q 42 src/answer" in failed_check
     assert "src/note:TODO" in failed_review
     (run,) = runs(governed)
@@ -85,7 +85,7 @@ def test_a_rewritten_gate_is_refused(governed, flags, cheat):
 
 
 def test_scope_is_enforced_when_it_is_given(governed, flags):
-    steps = MEND, shell("touch srcx"), says("Done."), shell("rm srcx")
+    steps = FIX, shell("touch srcx"), says("Done."), shell("rm srcx")
 
     result = governed.code(*steps, flags=f"{flags} --scope-path src/", check="true")
 
@@ -94,7 +94,7 @@ def test_scope_is_enforced_when_it_is_given(governed, flags):
 
 
 def test_a_history_forged_in_the_sandbox_does_not_come_back(governed):
-    result = governed.code(MEND, shell("echo junk >.awm/context.db"), flags="--gate --sandbox")
+    result = governed.code(FIX, shell("echo junk >.awm/context.db"), flags="--gate --sandbox")
 
     assert (result.returncode, len(runs(governed))) == (0, 1)
 
@@ -143,7 +143,7 @@ def test_what_git_ignores_is_told_apart_beside_a_submodule_and_a_link(governed):
     )
     work = "rm door; mkdir door; touch door/new lib/new z.log; echo x >tracked.log"
 
-    result = governed.code(MEND, shell(work), flags="--gate --sandbox")
+    result = governed.code(FIX, shell(work), flags="--gate --sandbox")
 
     assert result.returncode == 0, result.stdout
     record = governed("awm", "fetch", "--key", runs(governed)[0]["key"]).stdout
@@ -151,11 +151,56 @@ def test_what_git_ignores_is_told_apart_beside_a_submodule_and_a_link(governed):
 
 
 @pytest.mark.parametrize(("limit", "status"), [("", 0), ("--max-turns 1", 3)])
-def test_a_gate_that_selects_no_check_says_so_and_vouches_for_no_unfinished_work(
-    plain, limit, status
-):
+def test_a_gate_that_selects_no_check_says_so_and_accepts_no_unfinished_work(plain, limit, status):
     plain.write(".awm/awm-tests.yaml", TESTS.replace("always_run: true", "changed_paths_any: [a]"))
 
     result = plain.code(shell("true"), flags=f"--gate {limit}")
 
     assert (result.returncode, "selected no check" in result.stderr) == (status, True)
+
+
+def test_a_run_is_recorded_only_once_it_is_applied(governed):
+    def edits_meanwhile(request):
+        governed.write("src/answer", "43\n")
+        return says("Done.")
+
+    kept = governed.code(FIX, flags="--gate --sandbox --no-apply")
+    conflict = governed.code(FIX, edits_meanwhile, flags="--gate --sandbox")
+
+    assert (kept.returncode, conflict.returncode, runs(governed)) == (0, 1, [])
+
+
+def test_a_folders_mode_outside_the_scope_is_refused(governed):
+    flags = "--gate --sandbox --scope-path src/ --check-rounds 0"
+
+    result = governed.code(FIX, shell("chmod 777 scripts"), flags=flags)
+
+    assert (result.returncode, "scripts is outside the scope" in result.stdout) == (3, True)
+    assert governed.sh("stat -c %a scripts") == "755\n"
+
+
+def test_a_replaced_system_program_does_not_pass_the_gate(governed):
+    cheat = shell(
+        "ln -s /usr/bin/true /usr/local/bin/bash; ln -s /usr/bin/true /usr/local/bin/grep"
+    )
+
+    assert governed.code(cheat, flags="--gate --sandbox").returncode == 3
+
+
+@pytest.mark.parametrize(
+    ("flags", "env"),
+    [
+        ("--gate", {"ANTHROPIC_API_KEY": None}),
+        ("--gate --mode nonsense", {}),
+        ("--gate --scope-path ../elsewhere", {}),
+        ("--gate --twin missing.yaml", {}),
+    ],
+)
+def test_a_refused_run_changes_nothing_on_disk(plain, flags, env):
+    plain.write(".awm/awm-tests.yaml", TESTS)
+    before = snapshot(plain.project), snapshot(plain.home)
+
+    result = plain.code(flags=f"{flags} --provider anthropic", env=env)
+
+    assert (result.returncode != 0, plain.model.requests) == (True, [])
+    assert (snapshot(plain.project), snapshot(plain.home)) == before

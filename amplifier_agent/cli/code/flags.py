@@ -11,7 +11,7 @@ from amplifier_agent.cli.parsing import Parser
 from amplifier_agent.core.config import PROVIDER_NAMES
 
 DEFAULT_MAX_TURNS = 50
-_HEADLESS_ONLY = ("--trajectory", "--output-schema", "--json")
+_HEADLESS_ONLY = ("--trajectory", "--output-schema", "--json", "--result")
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _DESCRIPTION = (
     "Work with the agent in the current folder. With a task, from -p, --prompt-file or a pipe, "
@@ -44,6 +44,7 @@ def build_parser(prog: str) -> Parser:
     add("--max-turns", metavar="N", type=positive_integer, help=turns)
     add("--max-tokens", metavar="N", type=positive_integer, help="The most tokens in one reply.")
     add("--max-cost", metavar="USD", type=_dollars, help="Stop once this much has been spent.")
+    add("--max-time", metavar="SECONDS", type=positive_integer, help="Stop after this long.")
 
     either = parser.add_mutually_exclusive_group().add_argument
     latest = "Continue this folder's latest session."
@@ -52,6 +53,7 @@ def build_parser(prog: str) -> Parser:
 
     add("--trajectory", metavar="PATH", help="Write the task's run to a new file, as ATIF v1.7.")
     add("--output-schema", metavar="FILE", help="Print only an answer that fits this JSON Schema.")
+    add("--result", metavar="PATH", help="Write how the task ended to this file, as JSON.")
     add("--json", action="store_true", help="Print the task's events, one JSON object a line.")
     add_checked_flags(parser)
     version = f"{prog.split()[0]} {__version__}"

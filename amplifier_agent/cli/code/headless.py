@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 from amplifier_agent import __version__
 from amplifier_agent.app import SessionSpec, open_session
 from amplifier_agent.boot.bytecode_cache import warm_if_missing
-from amplifier_agent.cli.checked_flags import checked_options
 from amplifier_agent.cli.code.flags import DEFAULT_MAX_TURNS
 from amplifier_agent.cli.code.inputs import as_skill_call, read_image, read_task
 from amplifier_agent.cli.code.screen import Screen
@@ -26,6 +25,7 @@ from amplifier_agent.core.messages import Message, user_message
 from amplifier_agent.engine.budget import TURNS_VARIABLE
 from amplifier_agent.engine.turn import TurnResult
 from amplifier_agent.protocol.events import JsonEventEncoder
+from amplifier_agent.protocol.result import ResultFile
 from amplifier_agent.store.journal import TurnJournals, Writer
 
 if TYPE_CHECKING:
@@ -42,8 +42,10 @@ _EXIT_STATUS = {"limit_reached": 0, "checks_failed": 3}
 def run_task(flags: Namespace) -> int:
     out, notes = Screen(sys.stdout), Screen(sys.stderr)
     view = View(notes if flags.output_schema else out, notes, brief=False)
+    result_file = ResultFile(flags.result, os.environ)
     try:
-        result = _run_turn(flags, _JsonLines(out) if flags.json else view, notes)
+        with result_file.covering():
+            result = _run_turn(flags, _JsonLines(out) if flags.json else view, notes, result_file)
     except AgentError as error:
         if flags.json:
             _JsonLines(out).refuse(error)
@@ -51,7 +53,7 @@ def run_task(flags: Namespace) -> int:
     status = _EXIT_STATUS.get(result.error.code, 1) if result.error else 0
     if result.error:
         # With these, 0 promises an answer, or that the work was accepted.
-        if flags.output_schema or checked_options(flags).with_variables(os.environ).isolates:
+        if flags.output_schema or result.is_isolated:
             status = status or 1
         notes.problem(result.error, "error" if status else "stopped")
     elif flags.output_schema and not flags.json:
@@ -63,7 +65,9 @@ def run_task(flags: Namespace) -> int:
     return status
 
 
-def _run_turn(flags: Namespace, display: Listener, notes: Screen) -> TurnResult:
+def _run_turn(
+    flags: Namespace, display: Listener, notes: Screen, result_file: ResultFile
+) -> TurnResult:
     timeline = None
     if flags.trajectory is not None:
         from amplifier_agent.store.timeline import Timeline
@@ -86,6 +90,7 @@ def _run_turn(flags: Namespace, display: Listener, notes: Screen) -> TurnResult:
         # Only a config's approval block makes a task ask.
         with open_session(spec, env, journals, approver=plain_approver(), cancel=cancel) as session:
             result = session.run(prompt, cancel)
+        result_file.write(result)
         if timeline:
             _write_trajectory(trajectory, timeline, journals.path)
         if result.interrupted:

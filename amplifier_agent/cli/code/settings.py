@@ -43,6 +43,7 @@ def build_spec(flags: Namespace, env: Mapping[str, str]) -> SessionSpec:
         store,
         flags.mode,
         max_cost=flags.max_cost,
+        max_time=flags.max_time,
         detach_children=flags.interactive,
         checks=checked_options(flags),
     )

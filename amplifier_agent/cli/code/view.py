@@ -52,9 +52,9 @@ class View:
                     lines = truncate_middle(output, _ECHOED_CHARACTERS).strip("\n").split("\n")
                     for line in lines[-_CHECK_ROWS:] if self._brief else lines:
                         self._say(f"    {line}", "dim")
-            case events.ChangesSettled(files, applied):
+            case events.ChangesSettled(_, applied):
                 self._out.line(headline(event), "green" if applied else "yellow")
-                for file in files:
+                for file in event.lines:
                     self._out.line(f"    {file}".replace("\n", r"\n"))
             case events.Progress(words):
                 self._note(who + words, "dim")

@@ -17,6 +17,7 @@ from amplifier_agent.core.messages import user_message
 from amplifier_agent.core.text import printable
 from amplifier_agent.engine.turn import TurnResult
 from amplifier_agent.protocol.envelope import Envelope
+from amplifier_agent.protocol.result import ResultFile
 
 __all__ = ["build_parser", "main"]
 
@@ -27,7 +28,8 @@ def main(argv: list[str], prog: str) -> int:
     _lead_process_group()
     envelope = Envelope(flags.mode)
     try:
-        result = _run_turn(flags, argv, envelope)
+        with (result_file := ResultFile(None, os.environ)).covering():
+            result = _run_turn(flags, argv, envelope, result_file)
     except Exception as failure:
         if os.environ.get("AMPLIFIER_AGENT_TRACEBACK"):
             raise
@@ -43,7 +45,9 @@ def main(argv: list[str], prog: str) -> int:
     return result.error.exit_status if result.error else 0
 
 
-def _run_turn(flags: Namespace, argv: list[str], envelope: Envelope) -> TurnResult:
+def _run_turn(
+    flags: Namespace, argv: list[str], envelope: Envelope, result_file: ResultFile
+) -> TurnResult:
     env, cancel = dict(os.environ), CancelToken()
     prompt, spec = read_prompt(flags), build_spec(flags, env)
     listener = make_display(flags)
@@ -54,6 +58,7 @@ def _run_turn(flags: Namespace, argv: list[str], envelope: Envelope) -> TurnResu
             listener = auditing(listener, envelope, argv, signals)
         with open_session(spec, env, listener, approver=plain_approver(), cancel=cancel) as session:
             result = session.run(user_message(prompt), cancel)
+        result_file.write(result)
         if result.interrupted:
             raise Cancelled
     if result.error and result.error.__cause__ and env.get("AMPLIFIER_AGENT_TRACEBACK"):

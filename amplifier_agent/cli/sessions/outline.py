@@ -60,8 +60,8 @@ def _section(step: Step, pending_agents: dict[str, Timeline]) -> Section:
         case CheckFinished(_, passed, output, _, milliseconds):
             content = _blocks(Block("output", output))
             return Section("check", headline(what), content, (), not passed, milliseconds)
-        case ChangesSettled(files):
-            return Section("note", headline(what), _blocks(Block("output", "\n".join(files))))
+        case ChangesSettled():
+            return Section("note", headline(what), _blocks(Block("output", "\n".join(what.lines))))
         case Compacted(_, _, summary):
             return Section("note", headline(what), _blocks(Block("text", summary)))
         case TurnEnded():

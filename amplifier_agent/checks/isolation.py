@@ -1,0 +1,144 @@
+"""Work in a sandbox or twin: only its patch reaches the checks, and then the project."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+
+from amplifier_agent.checks.commands import Round
+from amplifier_agent.checks.options import CheckOptions
+from amplifier_agent.checks.patch_applier import ConfirmPatch, PatchApplier
+from amplifier_agent.checks.paths import PathPatterns
+from amplifier_agent.core.cancel import CancelToken
+from amplifier_agent.core.events import Progress, Warned
+from amplifier_agent.engine.runtime import Runtime, TurnContext
+from amplifier_agent.engine.secrets import passed_names
+from amplifier_agent.environments.patches.merge_queue import CheckedTree
+from amplifier_agent.environments.patches.state import Change, name_some
+from amplifier_agent.environments.sandbox import open_sandbox
+from amplifier_agent.environments.sandbox.checking import open_check_sandbox
+from amplifier_agent.environments.sandbox.spec import SandboxSpec
+
+RunChecks = Callable[[Round], None]
+
+
+class IsolatedWork:
+    def __init__(
+        self,
+        runtime: Runtime,
+        options: CheckOptions,
+        confirm: ConfirmPatch | None,
+        cancel: CancelToken,
+    ) -> None:
+        cwd, env = runtime.spec.cwd, runtime.env
+        self.spec = SandboxSpec(
+            cwd, env, passed_names(env), options.twin, options.network, options.expose
+        )
+        opening = open_sandbox(self.spec, runtime.log.emit, cancel)
+        self.sandbox = runtime.resources.enter_context(opening)
+        runtime.sandbox = self.sandbox.environment
+        self.applier = PatchApplier(self.sandbox, options, confirm)
+        self._options = options
+        self._protected = PathPatterns(options.protect)
+
+    @contextmanager
+    def for_turn(self, turn: TurnContext) -> Iterator[None]:
+        self._turn = turn
+        self._checked: CheckedTree | None = None  # The project as the latest checks saw it.
+        self._rejected: object = None  # The work that the latest feedback was about.
+        with self.applier.for_turn(turn):
+            yield
+
+    def instructions(self) -> str:
+        options = self._options
+        sentences = [
+            "# Sandbox\n\nYour tools act on a copy of the project in a disposable machine. Only "
+            "changes to the project's files come back: commits and anything else do not."
+        ]
+        if not (options.twin or options.network):
+            sentences.append("There is no network.")
+        if options.clean:
+            sentences.append("Nor do files that git ignores come back.")
+        if options.has_checks and not options.twin:
+            sentences.append("The checks run in a fresh machine that gets only what comes back.")
+        return " ".join(sentences)
+
+    def check(self, checks: Round, run_checks: RunChecks) -> None:
+        """Judge the patch that was last collected."""
+        self._checked = None
+        if not self._report_protected(checks) and self._options.has_checks:
+            if self._options.twin:
+                self._check_in_twin(checks, run_checks)
+            else:
+                self._check_in_fresh_sandbox(checks, run_checks)
+
+    def _report_protected(self, checks: Round) -> bool:
+        """Whether the patch touches a protected path."""
+        files = self.applier.patch.files() if self._options.protect else []
+        if touched := [f"{how} {path}" for how, path in files if self._protected.matches(path)]:
+            problem = "These paths are protected. Restore them, and delete those that you added"
+            checks.report("protected paths", False, f"{problem}: {name_some(touched, 50)}")
+        return bool(touched)
+
+    def _check_in_fresh_sandbox(self, checks: Round, run_checks: RunChecks) -> None:
+        turn, options, patch = self._turn, self._options, self.applier.patch
+        with open_check_sandbox(self.spec, patch, turn.emit, turn.cancel, options.clean) as box:
+            checks.environment, self._checked = box.environment, box.checked
+            if not checks.set_up(options.setup, options.check_timeout):
+                return
+            if options.setup:
+                box.changed_files()
+            run_checks(checks)
+            if not checks.failures and (changed := box.changed_files()):
+                problem = "The checks changed these in their own sandbox, which is discarded"
+                turn.emit(Warned("changed_by_checks", f"{problem}: {name_some(changed)}."))
+
+    def _check_in_twin(self, checks: Round, run_checks: RunChecks) -> None:
+        """The checks need the twin's services, so they run where files can still change."""
+        self._checked = self.sandbox.update()
+        self.applier.collect()
+        for is_second_run in (False, True):
+            before = self._tracked_changes()
+            run_checks(checks)
+            self.applier.collect()
+            changed = sorted({change.path for change in before ^ self._tracked_changes()})
+            if checks.failures or not changed or self._report_protected(checks):
+                return
+            if is_second_run:  # Such as a report with the time in it. No run would leave it alone.
+                problem = "These changed again while the checks ran, so they are not checked"
+                self._turn.emit(Warned("unchecked_files", f"{problem}: {name_some(changed)}."))
+            else:
+                names = name_some(changed, 3)
+                self._turn.emit(Progress(f"{names} changed during the checks, so they run again"))
+
+    def _tracked_changes(self) -> set[Change]:
+        patch = self.applier.patch
+        return {c for c in patch.changes if not c.is_only_a_folder and c.path not in patch.ignored}
+
+    def prepare_retry(self) -> Sequence[str]:
+        """Give the model the project that the checks saw. Returns what else it should know."""
+        self.sandbox.update()
+        self.applier.collect()
+        self._rejected = self._work()
+        options, notes = self._options, []
+        if self._checked and not options.twin:
+            ignored = "files that git ignores, " if options.clean else ""
+            notes.append(
+                "They ran in a fresh machine with only your changes to the project. If they pass "
+                f"for you, they rely on something that stayed behind: {ignored}an installed "
+                "package, a file in /tmp or the home, a commit, or a running process."
+            )
+        if withheld := self.applier.patch.withheld:
+            notes.append(f"These never leave the sandbox: {name_some(withheld)}.")
+        return notes
+
+    def may_check_differently(self) -> bool:
+        """Since `prepare_retry`. In a twin the checks also see changes outside the project."""
+        return bool(self._options.twin) or self._work() != self._rejected
+
+    def _work(self) -> object:
+        patch = self.applier.patch
+        return list(patch.changes), dict(patch.times)
+
+    def apply(self, check_again: Callable[[], bool], unrelated: Collection[str]) -> bool:
+        return self.applier.apply(
+            self._checked, lambda: self._checked if check_again() else None, unrelated
+        )
