@@ -40,7 +40,7 @@ class CheckedRun(Hook):
         if options.gate:
             from amplifier_agent.checks import gate
 
-            self._gate = gate.Gate(runtime, options)
+            self._gate = gate.Gate(runtime, options, cancel)
         if options.isolates:
             from amplifier_agent.checks import isolation
 

@@ -15,6 +15,7 @@ from amplifier_agent.awm.settings import AwmSettings
 from amplifier_agent.awm.tree import LocalTree
 from amplifier_agent.checks.commands import OUTPUT_CHARACTERS, RESUME, Round
 from amplifier_agent.checks.options import CheckOptions
+from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.clock import Stopwatch
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import Json
@@ -31,22 +32,22 @@ if TYPE_CHECKING:
 class Gate:
     """Reads and validates the definitions. Stores nothing until `open_receipt`."""
 
-    def __init__(self, runtime: Runtime, options: CheckOptions) -> None:
+    def __init__(self, runtime: Runtime, options: CheckOptions, cancel: CancelToken) -> None:
         self._env, self._cwd = runtime.env, os.path.realpath(runtime.spec.cwd)
         self._scope = options.scope_paths
         self._commands = options.checks
         self._outputs: dict[Hashable, str] = {}  # awm keeps only short excerpts of them.
         self.database_files: Collection[str] = ()
         with _as_agent_error():
-            self._load()
+            self._load(cancel)
             read_payload("context", self._payload(""))
             if os.path.exists(self._project.settings.database):
                 with self._project.store():
                     pass
 
-    def _load(self) -> None:
+    def _load(self, cancel: CancelToken) -> None:
         self._project = project = Project(AwmSettings(self._env, self._cwd))
-        project.tree = _TreeWithoutSessions(project.settings)
+        project.tree = _TreeWithoutSessions(project.settings, cancel)
         project.enforces_scope = bool(self._scope)
         definitions = project.definitions.load()
         if not definitions.checks and not any(gate.command for gate in definitions.gates):
@@ -66,7 +67,7 @@ class Gate:
     def open_receipt(self, turn: TurnContext, isolated: "IsolatedWork | None") -> None:
         """Each turn is one task, under the definitions as they are when it starts."""
         with _as_agent_error():
-            self._load()
+            self._load(turn.cancel)
             task = one_line(turn.prompt.text if turn.prompt else "", 2000)
             receipt = call(self._project, "context", self._payload(task))["receipt"]
         project = self._project
@@ -78,7 +79,7 @@ class Gate:
             applier = isolated.applier
             from amplifier_agent.checks.gate_tree import PatchTree
 
-            project.tree = tree = PatchTree(LocalTree(project.settings), applier)
+            project.tree = tree = PatchTree(LocalTree(project.settings, turn.cancel), applier)
             self.database_files = tree.database_files
             # Otherwise the model could send back a history that it wrote itself.
             isolated.sandbox.changes.withheld.update(tree.database_files)
@@ -168,8 +169,8 @@ class Gate:
 class _TreeWithoutSessions(LocalTree):
     """AMPLIFIER_AGENT_HOME may lie in the project, and what a run stores there is not its work."""
 
-    def __init__(self, settings: AwmSettings) -> None:
-        super().__init__(settings)
+    def __init__(self, settings: AwmSettings, cancel: CancelToken) -> None:
+        super().__init__(settings, cancel)
         self._store = os.path.realpath(agent_home(settings.env))
 
     def states(self, paths: Iterable[str]) -> dict[str, str]:
