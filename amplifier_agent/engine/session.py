@@ -6,11 +6,11 @@ import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from uuid import uuid4
 
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError, describe_os_error
 from amplifier_agent.core.events import LogEntry, ModelCalled, Warned
-from amplifier_agent.core.ids import uuid4
 from amplifier_agent.core.messages import Message, Usage, user_message
 from amplifier_agent.core.paths import HOME_VARIABLE
 from amplifier_agent.engine.context_window import ContextWindow
@@ -32,7 +32,7 @@ class AgentSession:
 
     def __init__(self, runtime: Runtime, hooks: Sequence[Hook], tools: Sequence[Tool]) -> None:
         choice = runtime.spec.store
-        self.id = (choice and choice.id) or uuid4()
+        self.id = (choice and choice.id) or str(uuid4())
         self.runtime = runtime
         self.usage = Usage()  # Of all turns so far.
         self._state = SessionState()

@@ -1,9 +1,10 @@
 """The one JSON object that tells a host how its turn went."""
 
+from uuid import uuid4
+
 from amplifier_agent import __version__
 from amplifier_agent.core.clock import Stopwatch, timestamp
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.ids import uuid4
 from amplifier_agent.core.jsonio import Json, dumps
 from amplifier_agent.engine.turn import TurnResult
 from amplifier_agent.protocol.events import protocol_turn_id
@@ -12,7 +13,7 @@ from amplifier_agent.protocol.version import protocol_version
 
 class Envelope:
     def __init__(self, mode: str | None) -> None:
-        self.correlation_id = uuid4()
+        self.correlation_id = str(uuid4())
         self.started_at = timestamp()
         self._watch = Stopwatch()
         self._mode = mode

@@ -106,7 +106,7 @@ def _observation(step: Step, message: Message) -> Json:
 
 
 def _content(message: Message) -> str:
-    """ATIF refers to pictures by path, and a trajectory is to be one file."""
+    """ATIF refers to images by path, and a trajectory is to be one file."""
     return message.text + "".join(f"\n[{image.media_type}]" for image in message.images)
 
 

@@ -7,10 +7,10 @@ import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from typing import TYPE_CHECKING
+from uuid import uuid4
 
 from amplifier_agent.cli.parsing import Parser
 from amplifier_agent.cli.tables import table
-from amplifier_agent.core.ids import uuid4
 from amplifier_agent.core.paths import working_directory
 from amplifier_agent.core.text import one_line, printable, well_formed
 from amplifier_agent.store import sessions
@@ -147,7 +147,7 @@ def _show(flags: Namespace) -> None:
 def _fork(flags: Namespace) -> None:
     from amplifier_agent.environments.patches.patch import refuse_half_applied
 
-    new_id = uuid4() if flags.new_id is None else flags.new_id
+    new_id = str(uuid4()) if flags.new_id is None else flags.new_id
     stored = find(flags)
     refuse_half_applied(stored.folder)
     sessions.fork(stored, new_id)

@@ -131,9 +131,9 @@ def _inputs(group: list[Message]) -> list[Json]:
             texts.append(f"The image from {message.tool_name}:")
     text = "\n\n".join(filter(None, texts))
     if images:
-        pictures = [{"type": "image_url", "image_url": {"url": image.url}} for image in images]
+        image_parts = [{"type": "image_url", "image_url": {"url": image.url}} for image in images]
         caption = [{"type": "text", "text": text}] if text else []
-        encoded.append({"role": "user", "content": [*caption, *pictures]})
+        encoded.append({"role": "user", "content": [*caption, *image_parts]})
     elif text:
         encoded.append({"role": "user", "content": text})
     return encoded
