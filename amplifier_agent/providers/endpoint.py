@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
 
 from amplifier_agent.bundle.manifest import manifest
 from amplifier_agent.core.config import ProviderChoice
@@ -17,22 +16,31 @@ _COMMON_DEFAULTS = {"timeout": 300, "max_retries": 5, "min_retry_delay": 1, "max
 _MODEL_SETTINGS = ("default_model", "model", "default_deployment", "deployment_name")
 
 
-@dataclass(repr=False, eq=False)
 class Endpoint:
     """An adapter updates `key` when it refreshes a token, and `model` when it resolves an alias."""
 
-    vendor: Vendor
-    base_url: str
-    key: str
-    model: str
-    options: ProviderOptions
-    credential: Credential
-    headers: dict[str, str]  # The user's own, for every request.
-    key_command: KeyCommand | None
+    def __init__(
+        self,
+        credential: Credential,
+        base_url: str,
+        key: str,
+        model: str,
+        options: ProviderOptions,
+        headers: dict[str, str],
+        key_command: KeyCommand | None,
+    ) -> None:
+        self.credential, self.vendor, self.base_url = credential, credential.vendor, base_url
+        self.key, self.key_command = key, key_command
+        self.model, self.options = model, options
+        self.headers = headers  # The user's own, for every request.
 
     def copy_with(self, model: str = "", options: ProviderOptions | None = None) -> "Endpoint":
         """A copy with another model, or other options."""
-        return replace(self, model=model or self.model, options=options or self.options)
+        from copy import copy
+
+        other = copy(self)
+        other.model, other.options = model or self.model, options or self.options
+        return other
 
     @property
     def secrets(self) -> list[str]:
@@ -90,7 +98,7 @@ def resolve_endpoint(choice: ProviderChoice, env: Mapping[str, str]) -> Endpoint
     check_key(key, vendor)
     model = options.text(*_MODEL_SETTINGS) or vendor.default_model
     url, headers = full_url(base_url, vendor), extra_headers(vendor, options, env)
-    return Endpoint(vendor, url, key, model, options, credential, headers, key_command)
+    return Endpoint(credential, url, key, model, options, headers, key_command)
 
 
 def check_key(key: str, vendor: Vendor) -> None:

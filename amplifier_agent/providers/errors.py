@@ -69,8 +69,8 @@ _STATUS_OF_KIND = {
     "overloaded": 529,
 }
 
-_STATED_WAIT = re.compile(r"(?:try again|retry) (?:in|after) ((?:[\d.]+ ?[a-z]+ ?)+)")
-_DURATION = re.compile(r"(\d+(?:\.\d+)?) ?(ms|milli|s|m|h)")
+_STATED_WAIT = r"(?:try again|retry) (?:in|after) ((?:[\d.]+ ?[a-z]+ ?)+)"
+_DURATION = r"(\d+(?:\.\d+)?) ?(ms|milli|s|m|h)"
 _UNIT_SECONDS = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
@@ -154,8 +154,8 @@ class ProviderError(Exception):
 
             with suppress(ValueError, OverflowError):
                 return max(parsedate_to_datetime(date).timestamp() - time.time(), 0)
-        stated = _STATED_WAIT.search(self._searchable[:2000])
-        if stated and (amounts := _DURATION.findall(stated[1])):
+        stated = re.search(_STATED_WAIT, self._searchable[:2000])
+        if stated and (amounts := re.findall(_DURATION, stated[1])):
             return sum(float(amount) * _UNIT_SECONDS[unit] for amount, unit in amounts)
         return None
 

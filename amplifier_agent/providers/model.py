@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.clock import Stopwatch
@@ -30,8 +30,10 @@ from amplifier_agent.providers.endpoint import Endpoint
 from amplifier_agent.providers.errors import ProviderError, parsing
 from amplifier_agent.providers.history import HistoryCache, Recipient, Repairs, repair
 from amplifier_agent.providers.prices import find_price
-from amplifier_agent.providers.refusals import RepairSearch
 from amplifier_agent.providers.text_markup import ThinkTagStream, split_think_tags
+
+if TYPE_CHECKING:
+    from amplifier_agent.providers.refusals import RepairSearch
 
 # A server that asks for a longer wait than this, and than `max_retry_delay`, is not retried.
 MAX_RETRY_AFTER = 120
@@ -221,8 +223,10 @@ class _Call:
             self._search = None
         return self._search.repairs if self._search else self.cache.repairs.get(origin, frozenset())
 
-    def repair_search(self) -> RepairSearch | None:
+    def repair_search(self) -> "RepairSearch | None":
         """None until a history has been sent."""
+        from amplifier_agent.providers.refusals import RepairSearch
+
         if self.body and not self._search:
             origin, _, known = self.cache.recipient
             self._search = RepairSearch(self.prompt.messages, origin, known)

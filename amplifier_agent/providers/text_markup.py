@@ -12,10 +12,10 @@ from amplifier_agent.core.messages import Part, Text, Thinking, ToolSpec
 from amplifier_agent.providers.client import OnDelta
 
 _OPEN, _CLOSE = "<think>", "</think>"
-_CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
-_FENCE = re.compile(r"\A```\w*\n|\n```\Z")
+_CODE = r"(?s)```.*?```|`[^`\n]*`"
+_FENCE = r"\A```\w*\n|\n```\Z"
 # As the chat templates of Qwen, GLM, Llama, Mistral, DeepSeek, Kimi and Claude write a call.
-_CALL_MARKUP = re.compile(
+_CALL_MARKUP = (
     r"<tool_call>\s*(?:[{<]|[\w.-]+\s*<)|<function=[\w.-]+>|<\|python_tag\|>|\[TOOL_CALLS\]"
     r"|<\uff5ctool\u2581calls\u2581begin|<\|tool_calls?_(?:section_)?begin|<invoke name="
 )
@@ -23,10 +23,10 @@ _CALL_MARKUP = re.compile(
 
 def has_text_tool_call(text: str, tools: Sequence[ToolSpec]) -> bool:
     """Markup that is quoted as code does not count, unless it is the whole reply."""
-    if not tools:
+    if not tools or not any(bracket in text for bracket in "<[{"):
         return False
-    whole = _FENCE.sub("", text.strip()).strip()
-    if _CALL_MARKUP.match(whole) or _CALL_MARKUP.search(_CODE.sub("", text)):
+    whole = re.sub(_FENCE, "", text.strip()).strip()
+    if re.match(_CALL_MARKUP, whole) or re.search(_CALL_MARKUP, re.sub(_CODE, "", text)):
         return True
     with suppress(ValueError, LookupError, TypeError):
         call = loads(whole)
