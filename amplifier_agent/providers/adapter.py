@@ -120,6 +120,8 @@ class ApiAdapter(ABC):
         if is_raised and (failure.overflow or failure.mentions(key)):
             self.settings[key] = SMALL_OUTPUT_LIMIT
             return True
+        if failure.overflow:  # The limit was not the cause, so it may be raised after compaction.
+            self._raised_limit_key = ""
         return False
 
     @abstractmethod

@@ -46,7 +46,8 @@ class Endpoint:
     def secrets(self) -> list[str]:
         """What must not be shown or stored. It grows when a key is refreshed."""
         printed = self.key_command.keys if self.key_command else ()
-        return list(filter(None, [self.key, *printed, *header_secrets(self.headers)]))
+        keys = [self.key, self.credential.key, *printed]
+        return list(filter(None, [*keys, *header_secrets(self.headers)]))
 
     @property
     def origin(self) -> str:

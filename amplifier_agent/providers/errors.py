@@ -49,7 +49,6 @@ _REFUSED_SIGNATURE = (
     "invalid_encrypted_content",
     "could not be verified",
     "type 'reasoning'",
-    "does not belong to this connection",  # Copilot, with a 401.
 )
 # Some vendors refuse a key with a 400.
 _REFUSED_KEY = ("api key not valid", "api key expired", "personal access tokens are not supported")
@@ -108,7 +107,9 @@ class ProviderError(Exception):
 
     @property
     def refuses_signatures(self) -> bool:
-        return self.status in (400, 401, 422) and self.mentions(*_REFUSED_SIGNATURE)
+        if self.status == 401:  # Copilot's way. Any other signature there is a token's.
+            return self.mentions("does not belong to this connection")
+        return self.status in (400, 422) and self.mentions(*_REFUSED_SIGNATURE)
 
     @property
     def refuses_images(self) -> bool:

@@ -52,6 +52,7 @@ class RepairSearch:
                 self._tried.add(new)
                 self._guess = new
                 return True
+        self._guess = frozenset()
         return False
 
     def _named_by(self, failure: ProviderError, body: Json) -> Repairs:

@@ -67,7 +67,7 @@ def test_a_bad_setting_is_named_but_not_quoted(host, wrong):
 
 @pytest.mark.parametrize("provider", [*APIS.values(), "azure-openai", "github-copilot"])
 def test_a_commands_key_is_used_until_it_is_refused_and_renewed_each_time(host, program, provider):
-    step, expired = calls("todo", action="list"), fails(401, "expired")
+    step, expired = calls("todo", action="list"), fails(401, "the signature has expired")
     env = {name: None for name in host.variables(provider) if name.endswith(("KEY", "TOKEN"))}
 
     steps = (step, expired, step, expired, says("Done."))

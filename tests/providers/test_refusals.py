@@ -211,3 +211,12 @@ def test_a_refused_image_stays_out_after_a_resume_and_later_ones_are_sent(server
 
     assert "image dimensions" in result.warnings[-1] and resumed.warnings == []
     assert [request.history.count(("image",)) for request in server.requests] == [0, 1, 0, 0, 1]
+
+
+def test_a_passing_error_that_mentions_images_costs_none(server, program):
+    program.write("small.png", PNG)
+    read, hiccup = calls("read_file", file_path="small.png"), fails(500, "image decoder restarted")
+
+    server.turn("chat", read, hiccup, hiccup, says("Ok."))
+
+    assert [("image",) in request.history for request in server.requests[1:]] == [True, False, True]

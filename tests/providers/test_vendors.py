@@ -507,3 +507,13 @@ def test_anthropics_reason_for_a_refusal_is_shown(host):
 
     assert "cyber: It looks like malware." in error["message"]
     assert "another model" in error["remediation"]
+
+
+def test_a_real_overflow_does_not_take_that_room_away(host, program):
+    program.write("long.txt", "words and words\n" * 1500)
+    read = thinks("Hm.") + calls("read_file", file_path="long.txt")
+    overflow = fails(400, "This model's maximum context length is 4000 tokens")
+
+    host.turn("chat", read, overflow, overflow, *[thinks("Hm.") + says("Ok.")] * 2)
+
+    assert output_limits(host)[:3] == [4096, 32_000, 4096] and output_limits(host)[-1] == 32_000
