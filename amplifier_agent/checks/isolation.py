@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 
+from amplifier_agent.bundle.locations import user_skill_roots
 from amplifier_agent.checks.commands import Round
 from amplifier_agent.checks.options import CheckOptions
 from amplifier_agent.checks.patch_applier import ConfirmPatch, PatchApplier
@@ -16,6 +17,7 @@ from amplifier_agent.environments.patches.state import Change, name_some
 from amplifier_agent.environments.sandbox import open_sandbox
 from amplifier_agent.environments.sandbox.checking import open_check_sandbox
 from amplifier_agent.environments.sandbox.spec import SandboxSpec
+from amplifier_agent.twin.limits import parse_limits
 
 RunChecks = Callable[[Round], None]
 
@@ -30,7 +32,16 @@ class IsolatedWork:
     ) -> None:
         cwd, env = runtime.spec.cwd, runtime.env
         self.spec = SandboxSpec(
-            cwd, env, passed_names(env), options.twin, options.network, options.expose
+            cwd,
+            env,
+            passed_names(env),
+            options.twin,
+            options.network,
+            options.expose,
+            allow_hosts=options.allow_hosts,
+            hide=options.hide,
+            limits=parse_limits(options.max_memory, options.max_processes, options.max_disk),
+            skill_folders=user_skill_roots(runtime.spec.config, cwd, env),
         )
         opening = open_sandbox(self.spec, runtime.log.emit, cancel)
         self.sandbox = runtime.resources.enter_context(opening)
@@ -44,19 +55,17 @@ class IsolatedWork:
         self._turn = turn
         self._checked: CheckedTree | None = None  # The project as the latest checks saw it.
         self._rejected: object = None  # The work that the latest feedback was about.
-        with self.applier.for_turn(turn):
-            yield
+        try:
+            with self.applier.for_turn(turn):
+                yield
+        finally:
+            self.sandbox.report_network_failures(turn.emit)
 
     def instructions(self) -> str:
         options = self._options
-        sentences = [
-            "# Sandbox\n\nYour tools act on a copy of the project in a disposable machine. Only "
-            "changes to the project's files come back: commits and anything else do not."
-        ]
-        if not (options.twin or options.network):
-            sentences.append("There is no network.")
+        sentences = [f"# Sandbox\n\n{self.sandbox.description}"]
         if options.clean:
-            sentences.append("Nor do files that git ignores come back.")
+            sentences.append("Files that git ignores do not come back.")
         if options.has_checks and not options.twin:
             sentences.append("The checks run in a fresh machine that gets only what comes back.")
         return " ".join(sentences)

@@ -30,6 +30,11 @@ class CheckOptions(NamedTuple):
     clean: bool = False
     protect: Sequence[str] = ()
     no_baseline: bool = False
+    allow_hosts: Sequence[str] = ()
+    hide: Sequence[str] = ()
+    max_memory: int | str | None = None  # These three are parsed when the sandbox opens.
+    max_processes: int | str | None = None
+    max_disk: int | str | None = None
 
     @property
     def isolates(self) -> bool:
@@ -53,6 +58,11 @@ class CheckOptions(NamedTuple):
             setup=self.setup or _lines(env, "SETUP"),
             protect=self.protect or _lines(env, "PROTECT"),
             expose=self.expose or _lines(env, "EXPOSE"),
+            allow_hosts=self.allow_hosts or _lines(env, "ALLOW_HOST"),
+            hide=self.hide or _lines(env, "HIDE"),
+            max_memory=_given_or_variable(self.max_memory, env, "MAX_MEMORY"),
+            max_processes=_given_or_variable(self.max_processes, env, "MAX_PROCESSES"),
+            max_disk=_given_or_variable(self.max_disk, env, "MAX_DISK"),
             scope_paths=self.scope_paths or _lines(env, "SCOPE_PATH"),
             **{name: getattr(self, name) or _switch(env, name.upper()) for name in _SWITCHES},
         )
@@ -81,6 +91,14 @@ class CheckOptions(NamedTuple):
             return "--no-apply needs --sandbox or --twin. Without one, edits are made in place."
         if (self.network or self.expose) and not self.isolates:
             return "--network and --expose need --sandbox."
+        if (self.allow_hosts or self.hide) and (self.twin or not self.sandbox):
+            return "--allow-host and --hide need --sandbox, and do not work with --twin."
+        if self.allow_hosts and self.network:
+            return "--network opens every host, so it cannot be combined with --allow-host."
+        if not all(glob.strip(" /") for glob in self.hide):
+            return "--hide needs a pattern, such as .env or 'secrets/**'."
+        if {self.max_memory, self.max_processes, self.max_disk} != {None} and not self.isolates:
+            return "--max-memory, --max-processes and --max-disk need --sandbox or --twin."
         return "--scope-path needs --gate." if self.scope_paths and not self.gate else ""
 
 
@@ -92,6 +110,12 @@ def _protects_nothing(pattern: str) -> bool:
 def _lines(env: Mapping[str, str], name: str) -> list[str]:
     # As one script, several checks would pass whenever the last of them does.
     return [line.strip() for line in env.get(PREFIX + name, "").split("\n") if line.strip()]
+
+
+def _given_or_variable(
+    given: int | str | None, env: Mapping[str, str], name: str
+) -> int | str | None:
+    return (env.get(PREFIX + name, "").strip() or None) if given is None else given
 
 
 def _switch(env: Mapping[str, str], name: str) -> bool:

@@ -29,6 +29,15 @@ def add_checked_flags(parser: ArgumentParser) -> None:
     group.add_argument("--twin", metavar="PROFILE_OR_ID", default="", help="Work in this twin.")
     flag("--network", "Give the sandbox this machine's network.")
     repeatable("--expose", "PATH", "Show this path in the sandbox, read-only.")
+    repeatable("--allow-host", "HOST[:PORT]", "Let the sandbox reach this host; `*.` is allowed.")
+    repeatable("--hide", "GLOB", "Keep matching project files from the model, but not the checks.")
+    for name, metavar, what in (
+        ("memory", "SIZE", "memory, such as 2G,"),
+        ("processes", "N", "processes and threads"),
+        ("disk", "SIZE", "disk space, such as 5G,"),
+    ):
+        about = f"The most {what} that the sandbox's commands may use together."
+        group.add_argument(f"--max-{name}", metavar=metavar, help=about)
     flag("--outside-tools", "Offer the web and MCP tools, which act outside the sandbox.")
     flag("--no-apply", "Keep the changes as a patch, even if the checks pass.")
     flag("--gate", "Have the project's .awm/ rules, checks and reviews govern the run.")
@@ -52,4 +61,9 @@ def checked_options(flags: Namespace) -> CheckOptions:
         no_apply=flags.no_apply,
         gate=flags.gate,
         scope_paths=tuple(flags.scope_path or ()),
+        allow_hosts=tuple(flags.allow_host or ()),
+        hide=tuple(flags.hide or ()),
+        max_memory=flags.max_memory,
+        max_processes=flags.max_processes,
+        max_disk=flags.max_disk,
     )

@@ -96,6 +96,10 @@ class Machine(ABC):
         """Call after a command. Says which limits were reached since the last call."""
         return []
 
+    def network_failures(self) -> list[str]:
+        """The connections that an allow-list refused, or that failed, since the last call."""
+        return []
+
     def host_address(self) -> str:
         """As seen from inside."""
         return self.record.host_address

@@ -131,7 +131,7 @@ def test_the_virtual_environment_works_and_is_read_only_outside_the_project(desk
     desk.sh(f"python3 -m venv --without-pip {place}; test -e .venv || ln -s {place} .venv")
     desk.sh("echo 'print(6 * 7)' >$(echo .venv/lib/python3*/site-packages)/answer.py")
 
-    seen = desk.inside(".venv/bin/python -m answer; cat ~/envs/other/secret; touch .venv/x")
+    seen = desk.inside(".venv/bin/python -m answer; cat ~/envs/other/secret; touch .venv/bin/x")
 
     assert seen.startswith("42\n")
     assert ("hunter2" in seen, "Read-only" in seen) == (False, place != ".venv")
@@ -189,3 +189,107 @@ def test_a_sandbox_starts_on_a_python_without_pidfds_as_condas_are(desk):
     desk.sh(f"{argv} code -p x --sandbox")
 
     assert list(snapshot(desk.project)) == ["made"]
+
+
+def test_toolchains_that_variables_point_to_come_along(desk):
+    script(desk, desk.home / ".cargo/bin/rustup", 'cat "$RUSTUP_HOME/toolchains/stable"')
+    desk.write(desk.home / "rust/toolchains/stable", "rust\n")
+    script(desk, desk.home / "jdk/bin/java", "echo java")
+    desk.write(desk.home / "modules/mine.py", "print('python')")
+    folders = {"RUSTUP_HOME": "rust", "JAVA_HOME": "jdk", "PYTHONPATH": "modules"}
+    env = {name: desk.home / folder for name, folder in folders.items()}
+    env["PATH"] = f"{desk.home}/.cargo/bin:{desk.program.env['PATH']}"
+
+    seen = desk.inside("rustup; $JAVA_HOME/bin/java; python3 -m mine", env=env)
+
+    assert seen.split() == ["rust", "java", "python"]
+
+
+def test_a_shared_clone_has_its_history(desk):
+    desk.sh("git init -q ~/base; git -C ~/base commit -qm one --allow-empty; touch ~/base/private")
+    desk.sh("git clone -q --shared ~/base ~/middle; git clone -q --shared ~/middle .")
+
+    assert desk.inside("git log --format=%s; ls ~/base") == "one"
+
+
+def test_the_files_beside_a_skill_are_readable(desk):
+    for folder in (".amplifier/skills/own", "checkout/linked"):
+        desk.write(desk.home / folder / "SKILL.md", "---\ndescription: d\n---\nSee notes.")
+        desk.write(desk.home / folder / "notes", f"{folder}\n")
+    (desk.home / ".amplifier/skills/linked").symlink_to(desk.home / "checkout/linked")
+
+    seen = desk.inside("cat ~/.amplifier/skills/{linked,own}/notes")
+
+    assert seen.split() == ["checkout/linked", ".amplifier/skills/own"]
+
+
+@pytest.mark.parametrize(
+    "left_behind",
+    [
+        "mkdir -p venv/bin; touch venv/pyvenv.cfg; ln -s ~/bin/deploy.sh venv/bin/python",
+        "mkdir venv; echo home = ~/bin >venv/pyvenv.cfg",
+        "mkdir -p venv/bin; touch venv/pyvenv.cfg; ln -s ~/bin/python3 venv/bin/python",
+        "mkdir venv; touch venv/pyvenv.cfg; ln -s ~/bin venv/bin",
+        "ln -s ~/bin tools",
+        "mkdir tools; ln -s ~/bin/deploy.sh tools/run",
+        "mkdir .claude; ln -s ~/bin .claude/skills",
+    ],
+)
+def test_no_file_in_the_project_widens_the_sandbox(desk, left_behind):
+    script(desk, desk.home / "bin/deploy.sh", "echo hunter2")
+    desk.sh(f"ln -s /usr/bin/python3 ~/bin/python3; {left_behind}")
+    tools = desk.project / "tools"
+    env = {"PATH": f"{tools}:{desk.program.env['PATH']}", "PYTHONPATH": tools}
+
+    assert "No such file" in desk.inside("cat ~/bin/deploy.sh", env=env)
+
+
+def test_hidden_files_are_unreadable_and_untouched_but_the_checks_see_them(desk):
+    for path in ("config/.env", "keys/a", "real"):
+        desk.write(path, "hunter2")
+    desk.sh("git init -q; ln -s real .env; ln keys/a second-name")
+    before = snapshot(desk.project)
+
+    result = desk.code(
+        shell("grep -R hunter2 .; ls -A . config; rm -r config; echo x >.env; touch new"),
+        flags="--sandbox --hide .env --hide keys/ --hide typo",
+        check="cat .env config/.env keys/a | grep -c hunter2hunter2hunter2",
+    )
+
+    assert result.returncode == 0, result.stderr
+    assert result.results[0].split() == [".:", ".git", "config", "config:"]
+    assert snapshot(desk.project).items() - before.items() == {("new", (0o644, b""))}
+    assert snapshot(desk.project).keys() >= before.keys()
+    assert "--hide typo matches no file" in result.stderr
+
+
+def test_a_hidden_file_cannot_be_read_from_gits_history(desk):
+    desk.sh(
+        "git init -q; echo hunter2 >.env; git add .; git commit -qm one; git rm -q --cached .env"
+    )
+
+    result = desk.code(shell("git show HEAD:.env"), flags="--sandbox --hide .env")
+
+    assert (result.returncode, "hunter2" in result.results[0]) == (0, False)
+    assert "no .git" in result.stderr and (desk.project / ".git/HEAD").exists()
+
+
+def test_the_model_is_told_its_bounds_and_why_a_command_failed(desk):
+    desk.write(desk.home / "data", "")
+    variables = {"ALLOW_HOST": "localhost:9", "MAX_DISK": "10M", "MAX_PROCESSES": "50"}
+
+    result = desk.code(
+        shell("getent ahostsv4 refused.test"),
+        shell("python3 -c 'b\"x\" * (300 << 20)'"),
+        shell("for i in 1 2 3; do head -c 5M /dev/zero >$i; done"),
+        shell("rm 1 2 3; echo alive"),
+        flags="--sandbox --expose ~/data --max-memory 100M",
+        env={f"AMPLIFIER_AGENT_{name}": value for name, value in variables.items()},
+    )
+
+    refused, memory, disk, last = result.results
+    assert "--allow-host refused.test" in refused and "--allow-host refused.test" in result.stderr
+    assert "limit of 100 MiB of memory" in memory and "limit of 10 MiB" in disk
+    assert (last, result.returncode) == ("alive", 0)
+    told = (f"Read-only: {desk.home}/data", "reaches only localhost:9", "50 processes")
+    assert all(words in desk.model.requests[0].system for words in told)

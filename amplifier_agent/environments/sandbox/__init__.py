@@ -22,6 +22,7 @@ from amplifier_agent.environments.sandbox.project_files import (
 from amplifier_agent.environments.sandbox.spec import SandboxSpec
 from amplifier_agent.environments.sandbox.tracking import ChangeTracker, CopyTracker
 from amplifier_agent.twin import twins
+from amplifier_agent.twin.allowed_hosts import parse_allowed_hosts
 from amplifier_agent.twin.machine import Machine
 from amplifier_agent.twin.namespaces.layout import HOST, Mount
 from amplifier_agent.twin.namespaces.machine import NamespaceMachine
@@ -38,6 +39,7 @@ class Sandbox:
         self.environment = environment
         self.changes = changes
         self.is_copy = copy is not None  # In an overlay, existing folders cannot be renamed.
+        self.description = ""  # For the system prompt.
         self.preserved = False
         self._copy = copy
         self._stored: Patch | None = None  # The last patch that holds this sandbox's work.
@@ -63,6 +65,13 @@ class Sandbox:
     def initial_state(self) -> CheckedTree:
         """The project as it was copied. No patch may have been applied since."""
         return self.changes.files.checked_tree(self._copy.listing if self._copy else None)
+
+    def report_network_failures(self, emit: Emit) -> None:
+        """Warn of the connections that were refused or failed since the last call."""
+        failures = list(self.environment.network_failures)
+        self.environment.network_failures.clear()
+        if failures:
+            emit(Warned("host_refused", f"In the sandbox: {'; '.join(failures[:20])}"))
 
     def preserve(self) -> str:
         """Keep the machine, which holds the only copy of the work. Says where that is."""
@@ -101,8 +110,16 @@ def open_sandbox(
     with ExitStack() as stack:
         machine = _running_twin(spec)
         is_host, can_mount = (False, False) if machine else _kind_of_twin(spec.twin)
-        mounts = view.mounts(with_programs=is_host) if can_mount else []
-        files = ProjectFiles(project, spec.env, [m.path for m in mounts if m.kind == "read-only"])
+        hidden = None
+        if spec.hide and not for_checks:
+            from amplifier_agent.environments.sandbox.hidden_files import HiddenFiles
+
+            hidden = HiddenFiles(project, spec, emit)
+        has_git = not (hidden and hidden(".git", True))
+        mounts = view.mounts(is_host, has_git) if can_mount else []
+        files = ProjectFiles(
+            project, spec.env, [m.path for m in mounts if m.kind == "read-only"], hidden
+        )
         with no_apply_in_progress(project, spec.env, cancel):
             copy, mounts = _copy_project(files, mounts, for_checks, clean, stack, cancel)
         if machine is None:
@@ -117,10 +134,12 @@ def open_sandbox(
         changes = _track_changes(files, copy, machine, can_mount, stack, emit, cancel)
         stack.callback(clean_store, changes)
         if is_host:
-            view.furnish(machine)
+            view.prepare(machine)
         variables = view.variables if is_host else view.passed_variables
         environment = TwinEnvironment(machine, project, cwd, variables, bool(spec.twin), is_host)
         sandbox = Sandbox(environment, changes, copy)
+        sandbox.description = view.describe(is_host, sandbox.is_copy)
+        stack.callback(sandbox.report_network_failures, emit)
         yield sandbox
 
 
@@ -135,9 +154,11 @@ def _copy_project(
     """The copy, and the mounts that show it. No copy, if an overlay has to do."""
     objects = f"{files.root}/{GIT_OBJECTS}"
     shares_objects = mounts and os.path.isdir(objects) and os.path.realpath(objects) == objects
+    shares_objects = shares_objects and not files.excludes(".git", True)
     if shares_objects:
         files.excluded.add(GIT_OBJECTS)
-    listing = files.listing(clean, limited=Mount(files.root, "copy-on-write") in mounts)
+    can_overlay = Mount(files.root, "copy-on-write") in mounts and not files.hides_files
+    listing = files.listing(clean, limited=can_overlay)
     if listing is None:
         return None, mounts
     folder = f"{stack.enter_context(scratch_folder(files.env))}/project"
@@ -185,6 +206,9 @@ def _running_twin(spec: SandboxSpec) -> Machine | None:
         if error.code == "twin_not_found":
             return None
         raise
+    if any(spec.limits):
+        message = f"Limits cannot be added to {spec.twin}, which runs already."
+        raise AgentError("config_invalid_type", message, "Set `limits` in its profile.")
     if spec.expose:
         message = f"--expose cannot add a path to {spec.twin}, which runs already."
         raise AgentError("config_invalid_type", message, "Use `twin file-push`.")
@@ -200,10 +224,13 @@ def _launch(
     if not spec.twin:
         from amplifier_agent.twin.sandbox import launch_sandbox
 
-        return launch_sandbox(spec.env, mounts, share_network=spec.network)
+        allowed = parse_allowed_hosts(spec.allow_hosts)
+        return launch_sandbox(
+            spec.env, mounts, share_network=spec.network, allowed_hosts=allowed, limits=spec.limits
+        )
     from amplifier_agent.twin.launch import Request, launch
 
-    wanted = Request(spec.twin, mounts=mounts, tied=True)
+    wanted = Request(spec.twin, limits=spec.limits, mounts=mounts, tied=True)
     return launch(wanted, spec.env, lambda text: emit(Progress(text)), cancel).machine
 
 

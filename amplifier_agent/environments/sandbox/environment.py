@@ -22,6 +22,7 @@ from amplifier_agent.twin.jobs import communicate
 from amplifier_agent.twin.machine import HOME, Machine
 
 _SECONDS = 120
+_MAX_NOTES = 10
 _OUTPUT_BYTES = 2 << 20
 _INFO = '[ ! -e "$1" ] || stat -L -c "%f %s" -- "$1"'
 _READ = """
@@ -61,6 +62,7 @@ class TwinEnvironment:
         self.machine = machine
         self.cwd = cwd
         self.after_change: Callable[[], None] = lambda: None
+        self.network_failures: dict[str, None] = {}  # In order, and not yet shown to the user.
         self._project = project
         self._variables = {**variables, **UNATTENDED}
         self._login = login
@@ -101,6 +103,10 @@ class TwinEnvironment:
             argv[1:3] = "-lc", f"{restore}cd {shlex.quote(self.cwd)} && {argv[2]}"
         output = OutputBuffer(_OUTPUT_BYTES)
         finished = self._run(argv, output, output, timeout, cancel)
+        failures = self.machine.network_failures()
+        self.network_failures.update(dict.fromkeys(failures))
+        notes = [*self.machine.explain(finished.status, output.data(4000)), *failures[:_MAX_NOTES]]
+        output.add("".join(f"\n[sandbox: {note}]" for note in notes).encode())
         self.after_change()
         return finished
 

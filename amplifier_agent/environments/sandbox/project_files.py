@@ -56,7 +56,7 @@ class ProjectFiles:
     ) -> None:
         self.root, self.env, self.shown = root, env, list(shown)
         self.rules = IgnoreRules(root, env)
-        self._hidden = hidden
+        self._hidden, self.hides_files = hidden, hidden is not None
         paths = (*shown, *(os.path.realpath(home) for home in (agent_home(env), user_home(env))))
         self.excluded = {os.path.relpath(path, root) for path in paths if is_inside(path, root)}
 

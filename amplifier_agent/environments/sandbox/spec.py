@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from amplifier_agent.twin.limits import NO_LIMITS, Limits
+
 
 class SandboxSpec(NamedTuple):
     cwd: str
@@ -11,3 +13,7 @@ class SandboxSpec(NamedTuple):
     twin: str = ""  # A profile, or the id of a running twin. Empty for a plain sandbox.
     network: bool = False
     expose: Sequence[str] = ()
+    allow_hosts: Sequence[str] = ()
+    hide: Sequence[str] = ()  # Globs. A check sandbox ignores them.
+    limits: Limits = NO_LIMITS
+    skill_folders: Sequence[str] = ()

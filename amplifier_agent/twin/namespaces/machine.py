@@ -94,7 +94,6 @@ class NamespaceMachine(Machine):
         start_helper(self.record, "twin.namespaces.filtering_gateway", self.env, config)
 
     def network_failures(self) -> list[str]:
-        """The connections that were refused or failed since the last call."""
         with suppress(FileNotFoundError), open(self.record.path(NETWORK_LOG), "rb") as log:
             log.seek(self._network_log_read)
             lines = log.read()
