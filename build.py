@@ -256,12 +256,14 @@ def demo(_: list[str]) -> None:
 
 
 def bench(arguments: list[str]) -> None:
-    """run the benchmarks in tests/bench, or those named"""
+    """run the benchmarks in tests/bench, or those named; `cost` takes a path to compare with"""
     build([])
-    names = arguments or sorted(path.stem for path in ROOT.glob("tests/bench/[!_]*.py"))
+    files = [argument for argument in arguments if "/" in argument]
+    names = [argument for argument in arguments if argument not in files]
+    names = names or sorted(path.stem for path in ROOT.glob("tests/bench/[!_]*.py"))
     for name in names:
         print(f"\n## {name}", flush=True)
-        call(tools("test") / "python", "-m", f"tests.bench.{name}")
+        call(tools("test") / "python", "-m", f"tests.bench.{name}", *map(os.path.abspath, files))
 
 
 def tidy(_: list[str]) -> None:

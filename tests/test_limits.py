@@ -18,6 +18,8 @@ ROWS = {
     "`AGENTS.md`": "engine MAX_RULES_BYTES",
     "A session id": "store MAX_NAME_BYTES",
     "Continuations": "engine MAX_CONTINUATIONS",
+    "The same call": "engine WARN_AFTER STOP_AFTER",
+    "The project overview": "engine/project_overview MAX_BYTES GIT_SECONDS",
     "Any tool's result": "engine MAX_RESULT_CHARACTERS",
     "A check's output": "checks OUTPUT_BYTES FEEDBACK_CHARACTERS",
     "files changed in a sandbox": "environments MAX_BYTES",

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 class CheckedRun(Hook):
     """Opens the sandbox, if there is one, and makes it the session's environment."""
 
+    audience = "editors"
+
     def __init__(
         self,
         runtime: Runtime,

@@ -48,6 +48,8 @@ def load_schema(path: str, env: Mapping[str, str]) -> Any:
 class OutputSchemaHook(Hook):
     """Sends an invalid answer back to the model. A valid one becomes a line of JSON."""
 
+    audience = "main"
+
     def __init__(self, schema: Any) -> None:
         self._schema = schema
         self._validate = _compile(schema)

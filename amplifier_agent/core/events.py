@@ -60,6 +60,23 @@ class HistoryRepaired:
 
 
 @dataclass(frozen=True)
+class SystemPromptSet:
+    """Later requests start with this text, and leave out all earlier notes."""
+
+    text: str
+    sections: Sequence[str]  # A label for each of its sections, to detect changes by.
+    tools: Sequence[str]  # The names of those that are offered with it.
+
+
+@dataclass(frozen=True)
+class NoteAdded:
+    """Text that the model gets at this point, and that is no part of the transcript."""
+
+    text: str
+    sections: Sequence[str]  # The labels of the sections that apply from here on.
+
+
+@dataclass(frozen=True)
 class ToolStarted:
     """Sent before the call is approved, so a declined call has this event too."""
 
@@ -185,6 +202,8 @@ Event = (
     | MessageAdded
     | HistoryReplaced
     | HistoryRepaired
+    | SystemPromptSet
+    | NoteAdded
     | ToolStarted
     | ApprovalDecided
     | ToolCompleted

@@ -14,14 +14,18 @@ AFTER_COMPACTING = 0.45
 
 class ContextWindow:
     def __init__(
-        self, turn: TurnContext, system: str, tools: Sequence[ToolSpec], conversation: Conversation
+        self, turn: TurnContext, tools: Sequence[ToolSpec], conversation: Conversation
     ) -> None:
         self._model = turn.model
         self._conversation = conversation
         self._emit = turn.emit
         self._cancel = turn.cancel
-        self._fixed_size = len(system) + len(dumps(tools))
+        self._tools_size = len(dumps(tools))
         self._characters_per_token = 3.5
+
+    @property
+    def _fixed_size(self) -> int:
+        return len(self._conversation.system_prompt) + self._tools_size
 
     @property
     def tokens(self) -> int:
@@ -47,7 +51,7 @@ class ContextWindow:
         """Bring the next request down to `tokens`; with None, summarise everything."""
         from amplifier_agent.engine.compaction import Compaction
 
-        conversation, before, size = self._conversation, self.tokens, self._conversation.size
+        conversation, before = self._conversation, self.tokens
         window = int(self._model.context_window * self._characters_per_token)
         compaction = Compaction(conversation, self._model, window, self._emit, self._cancel)
         if tokens is None:
@@ -56,9 +60,10 @@ class ContextWindow:
             room = int(tokens * self._characters_per_token) - self._fixed_size
             # In a tiny window the tools alone may take up the target.
             state = compaction.shrink_to(max(room, (window - self._fixed_size) // 3))
-        if compaction.size(state) >= size:
+        if compaction.size(state) >= compaction.size(conversation.compaction):
             return False
         summary = state.summary if state.start != conversation.compaction.start else ""
         conversation.set_compaction(state)
         self._emit(Compacted(before, self.tokens, summary, conversation.encode_compaction()))
+        conversation.refresh_prompt()
         return True

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from amplifier_agent.core.clock import timestamp
-from amplifier_agent.core.events import Emit, MessageAdded
+from amplifier_agent.core.events import Emit, MessageAdded, NoteAdded, SystemPromptSet
 from amplifier_agent.core.jsonio import Json, dumps
 from amplifier_agent.core.messages import Image, Message, Text, ToolCall, user_message
 from amplifier_agent.core.text import truncate_middle
+from amplifier_agent.engine.system_prompt import describe_changes, label_of
 from amplifier_agent.store.log import History
 
 COMPACTION_FORMAT = 1
@@ -41,6 +42,60 @@ class Conversation:
         self.repairs = stored.repairs
         self._emit = emit
         self.set_compaction(self._decode(stored.compaction if self._matches_store else None))
+        # A caller that sends the whole history each time also decides what its prefix is.
+        self._keeps_prompt = messages is None
+        self._prompt = stored.system_prompt if self._keeps_prompt else None
+        notes = stored.notes if self._prompt else []
+        self._labels = self._prompt.sections if self._prompt else ()
+        self._sections: Sequence[str] = ()
+        end = len(self.view)
+        for position, note in reversed(notes):
+            self.view.insert(end - (len(self.messages) - position), user_message(note.text))
+        if notes:
+            self._labels = notes[-1][1].sections
+            self.size = sum(map(size_of, self.view))
+
+    @property
+    def system_prompt(self) -> str:
+        return self._prompt.text if self._prompt else ""
+
+    @property
+    def offered_tools(self) -> Sequence[str]:
+        return self._prompt.tools if self._prompt else ()
+
+    @property
+    def is_new(self) -> bool:
+        """Whether it is ours to begin: it has no message or note, and is no caller's history."""
+        return self._keeps_prompt and not self.view
+
+    def set_instructions(self, sections: Sequence[str], tools: Sequence[str]) -> None:
+        """Changes go into a note, so that the provider's cache of the earlier requests stays valid.
+
+        Another list of tools invalidates that cache anyway.
+        """
+        self._sections = sections
+        if not self._prompt or list(tools) != list(self.offered_tools):
+            self.set_compaction(self.compaction)
+            self._reset_prompt(tools)
+        elif changes := describe_changes(self._labels, sections):
+            self._labels = list(map(label_of, sections))
+            self.add_note(changes)
+
+    def refresh_prompt(self) -> None:
+        """After a compaction, which drops the notes."""
+        if self._sections:  # Between turns there are none, and the next turn sets them.
+            self._reset_prompt(self.offered_tools)
+
+    def _reset_prompt(self, tools: Sequence[str]) -> None:
+        self._labels = list(map(label_of, self._sections))
+        self._prompt = SystemPromptSet("\n\n".join(self._sections), self._labels, tools)
+        if self._keeps_prompt:
+            self._emit(self._prompt)
+
+    def add_note(self, text: str) -> None:
+        self._emit(NoteAdded(text, self._labels))
+        self.view.append(user_message(text))
+        self.size += size_of(self.view[-1])
 
     def add(self, message: Message, is_task: bool = False) -> None:
         """The message is on disk when this returns."""
@@ -59,6 +114,7 @@ class Conversation:
             inbox.popleft()
 
     def set_compaction(self, state: CompactionState) -> None:
+        """The view starts afresh, without notes."""
         self.compaction = state
         self.view = self.view_with(state)
         self.size = sum(map(size_of, self.view))

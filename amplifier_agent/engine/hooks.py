@@ -20,12 +20,18 @@ class Stop:
 class Hook:
     """Override what you need. A session calls its hooks in order."""
 
+    # Who gets `instructions`: every agent, those that may change files, or only the main one.
+    audience: Literal["all", "editors", "main"] = "all"
+
     def for_turn(self, turn: TurnContext) -> AbstractContextManager[object]:
         """Entered before a turn's first request, and left however the turn ends."""
         return nullcontext()
 
     def instructions(self) -> str:
-        """A section for the system prompt. Called once a turn, inside `for_turn`."""
+        """A section for the system prompt. Called once a turn, inside `for_turn`.
+
+        If it changes during a conversation, the model is told in a note.
+        """
         return ""
 
     def before_tool(self, call: ToolCall, context: ToolContext) -> Literal["ask"] | None:

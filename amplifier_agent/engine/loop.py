@@ -15,6 +15,7 @@ from amplifier_agent.core.messages import (
 )
 from amplifier_agent.engine.context_window import ContextWindow
 from amplifier_agent.engine.conversation import Conversation
+from amplifier_agent.engine.repetition import RepetitionGuard
 from amplifier_agent.engine.runtime import TurnContext
 from amplifier_agent.engine.tool_executor import ToolExecutor
 from amplifier_agent.providers.adapter import Prompt
@@ -29,22 +30,23 @@ MAX_CALLS_AS_TEXT = 2
 
 
 class Agent:
-    """`inbox` has the messages that the user sends while the agent works."""
+    """`sections` make the system prompt. `inbox` has what the user sends while the agent works."""
 
     def __init__(
         self,
         turn: TurnContext,
-        system: str,
+        sections: Sequence[str],
         tools: ToolExecutor,
         conversation: Conversation,
         inbox: deque[Message] | None = None,
     ) -> None:
         self.conversation = conversation
         self.pending: Sequence[ToolCall] = ()  # Calls that the caller has to run.
-        self._window = ContextWindow(turn, system, tools.specs, conversation)
+        conversation.set_instructions(sections, [spec.name for spec in tools.specs])
+        self._window = ContextWindow(turn, tools.specs, conversation)
         self._turn = turn
-        self._system = system
         self._tools = tools
+        self._repetition = RepetitionGuard()
         self._inbox = deque() if inbox is None else inbox
         self._cache = HistoryCache(conversation.repairs)
 
@@ -84,12 +86,14 @@ class Agent:
                 )
 
     def _call_model(self) -> Reply:
-        turn = self._turn
+        turn, conversation = self._turn, self.conversation
         self._window.compact_if_nearly_full()
         while True:
-            self.conversation.add_from(turn.notes)
-            self.conversation.add_from(self._inbox)
-            prompt = Prompt(self._system, self._tools.specs, self.conversation.view, self._cache)
+            conversation.add_from(turn.notes)
+            conversation.add_from(self._inbox)
+            prompt = Prompt(
+                conversation.system_prompt, self._tools.specs, conversation.view, self._cache
+            )
             try:
                 reply = turn.model.complete(prompt, turn.emit, turn.cancel)
             except ContextOverflowError:
@@ -106,8 +110,9 @@ class Agent:
                 self.conversation.add(tool_message(call, f"Not run. {limit}", is_error=True))
             raise limit
         with tracking_context(self._tools.memory, self.conversation.view):
-            for result in self._tools.execute(ours):
-                self.conversation.add(result)
+            for call, result in zip(ours, self._tools.execute(ours), strict=True):
+                self.conversation.add(self._repetition.observe(call, result))
+        self._repetition.end_reply()
         self.pending = list(filter(self._tools.is_for_caller, calls))
 
     def _ask_for_real_call(self, calls_as_text: int) -> None:

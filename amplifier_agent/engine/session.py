@@ -95,7 +95,7 @@ class AgentSession:
             if limit := context.budget.reached:
                 raise limit
             conversation = Conversation(self._state.history, context.emit)
-            return ContextWindow(context, "", (), conversation).compact()
+            return ContextWindow(context, (), conversation).compact()
 
     def close(self) -> None:
         with self._closing:

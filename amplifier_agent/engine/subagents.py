@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from amplifier_agent.bundle.manifest import built_in_text, manifest
@@ -16,7 +17,7 @@ from amplifier_agent.engine.conversation import Conversation
 from amplifier_agent.engine.hooks import Hook
 from amplifier_agent.engine.loop import Agent
 from amplifier_agent.engine.runtime import TurnContext
-from amplifier_agent.engine.system_prompt import system_prompt
+from amplifier_agent.engine.system_prompt import system_sections
 from amplifier_agent.engine.tool_executor import ToolExecutor
 from amplifier_agent.providers.model import Model
 from amplifier_agent.store.log import History
@@ -59,12 +60,12 @@ class Subagents:
         self._hooks = hooks
         self._earlier = earlier
         self._tools: Sequence[Tool] = ()
-        self._sections: Sequence[str] = ()
+        self._sections: Sequence[tuple[str, str]] = ()
         self._busy: set[str] = set()
         self._lock = threading.Lock()
 
-    def inherit(self, tools: Sequence[Tool], sections: Sequence[str]) -> None:
-        """Set the tools and the system prompt's sections that sub-agents get."""
+    def inherit(self, tools: Sequence[Tool], sections: Sequence[tuple[str, str]]) -> None:
+        """Set the parent's tools, and its prompt's sections, each after its `Hook.audience`."""
         self._tools, self._sections = tools, sections
 
     def _delegate(self, arguments: Json, context: ToolContext) -> ToolResult:
@@ -98,11 +99,10 @@ class Subagents:
         turn = self._turn._replace(model=self._model(task.model_role), emit=emit, notes=deque())
         with self._claimed(identity.id):
             conversation = Conversation(self._earlier.get(identity.id) or History(), emit)
-            tools = ToolExecutor(turn, self._tools, self._hooks, {IS_SUBAGENT: True})
-            agent = Agent(turn, self._system_prompt(task.agent), tools, conversation)
             endpoint, known = turn.model.endpoint, len(conversation.messages)
             folder = turn.folder and f"{turn.folder}/agents/{identity.id}"
             emit(TurnStarted(identity.id, folder, endpoint.vendor.name, endpoint.model))
+            agent = self._build_agent(task.agent, turn, conversation)
             conversation.add(task.prompt, is_task=True)
             try:
                 answer = agent.run()
@@ -130,9 +130,22 @@ class Subagents:
             return own
         return self._turn.runtime.open_model(endpoint) or own
 
-    def _system_prompt(self, agent: str) -> str:
-        role = built_in_text(f"agents/{agent}.md") if agent in manifest()["agents"] else ""
-        return system_prompt(built_in_text("prompts/sub-agent.md"), role, *self._sections)
+    def _build_agent(self, name: str, turn: TurnContext, conversation: Conversation) -> Agent:
+        definition = manifest()["agents"].get(name, {})
+        tools, audiences = self._tools, ["all", "editors"]
+        if patterns := definition.get("only_tools"):  # Such an agent changes nothing.
+            tools = [t for t in tools if any(fnmatchcase(t.spec.name, p) for p in patterns)]
+            audiences = ["all"]
+        memory = {IS_SUBAGENT: True}
+        executor = ToolExecutor(turn, tools, self._hooks, memory, conversation.offered_tools)
+        sections = system_sections(
+            turn,
+            built_in_text("prompts/sub-agent.md"),
+            built_in_text(f"agents/{name}.md") if definition else "",
+            *(text for audience, text in self._sections if audience in audiences),
+            executor.instructions,
+        )
+        return Agent(turn, sections, executor, conversation)
 
 
 def _new_id() -> str:

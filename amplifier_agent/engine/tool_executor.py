@@ -35,6 +35,7 @@ class ToolExecutor:
         tools: Sequence[Tool],
         hooks: Sequence[Hook],
         memory: dict[str, Any],
+        offered_before: Sequence[str] = (),
     ) -> None:
         runtime, mode = turn.runtime, turn.runtime.mode
         self.memory = memory
@@ -43,7 +44,11 @@ class ToolExecutor:
         self._context = ToolContext(runtime.environment, turn.cancel, runtime.env, memory)
         self._tools = {tool.spec.name: tool for tool in tools}
         self._offered = [name for name in self._tools if not mode or mode.rule(name) != "block"]
-        self.specs = [self._tools[name].spec for name in self._offered]
+        # A tool that a new mode blocks stays listed, since removing it would invalidate the cache.
+        is_kept = set(self._offered) <= set(offered_before) <= set(self._tools)
+        self.specs = [self._tools[n].spec for n in (offered_before if is_kept else self._offered)]
+        blocked = ", ".join(spec.name for spec in self.specs if spec.name not in self._offered)
+        self.instructions = blocked and f"# Blocked tools\n\nDo not call: {blocked}."
 
     def is_for_caller(self, call: ToolCall) -> bool:
         return call.name in self._offered and not self._tools[call.name].run and not call.problem

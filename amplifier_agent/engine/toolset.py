@@ -32,7 +32,7 @@ class Toolset:
             tools += map(built_in, WEB_TOOLS)
             if not _blocks_mcp(self._runtime.mode):
                 self._start_servers(cancel)
-                tools += self._mcp_tools
+            tools += self._mcp_tools
         return tools
 
     def close(self) -> None:

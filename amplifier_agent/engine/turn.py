@@ -14,10 +14,11 @@ from amplifier_agent.core.messages import Message, ToolCall, Usage, user_message
 from amplifier_agent.engine.conversation import Conversation
 from amplifier_agent.engine.hooks import Hook, Stop
 from amplifier_agent.engine.loop import Agent
+from amplifier_agent.engine.project_overview import project_overview
 from amplifier_agent.engine.runtime import TurnContext
 from amplifier_agent.engine.skills import SkillRunner
 from amplifier_agent.engine.subagents import Subagents
-from amplifier_agent.engine.system_prompt import environment_prompt, system_prompt
+from amplifier_agent.engine.system_prompt import environment_sections, system_sections
 from amplifier_agent.engine.tool_executor import ToolExecutor
 from amplifier_agent.engine.toolset import Toolset
 from amplifier_agent.store.log import SessionState
@@ -162,17 +163,25 @@ class Turn:
         subagents = Subagents(context, hooks, self._state.subagents)
         skills = SkillRunner(context, subagents)
         sections = [
-            environment_prompt(context),
+            *environment_sections(context),
             skills.overview(),
             context.runtime.spec.instructions,
-            *(hook.instructions() for hook in hooks),
         ]
+        from_hooks = [(hook.audience, hook.instructions()) for hook in hooks]
         tools = [*tools, skills.tool]
-        subagents.inherit([*tools, *(tool for tool in parts.extra_tools if tool.run)], sections)
-        tools = [*tools, subagents.tool, *parts.extra_tools]
-        executor = ToolExecutor(context, tools, hooks, parts.tool_memory)
-        system = system_prompt(*sections)
-        return Agent(context, system, executor, self._conversation, parts.inbox), skills
+        inherited = [*tools, *(tool for tool in parts.extra_tools if tool.run)]
+        subagents.inherit(inherited, [*(("all", text) for text in sections), *from_hooks])
+        tools, conversation = [*tools, subagents.tool, *parts.extra_tools], self._conversation
+        executor = ToolExecutor(
+            context, tools, hooks, parts.tool_memory, conversation.offered_tools
+        )
+        sections += [*(text for _, text in from_hooks), executor.instructions]
+        agent = Agent(
+            context, system_sections(context, *sections), executor, conversation, parts.inbox
+        )
+        if conversation.is_new and (overview := project_overview(context)):
+            conversation.add_note(overview)
+        return agent, skills
 
     def _run_until_accepted(self, agent: Agent, skills: SkillRunner, hooks: list[Hook]) -> str:
         is_first = True

@@ -1,7 +1,7 @@
 """The session log, `log.ndjson`: every event of a session, one a line, only ever appended to."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, get_args
 
@@ -34,6 +34,8 @@ class History:
         self.ever_dropped: set[int] = set()
         self.compaction: Json | None = None
         self.repairs: dict[str, frozenset[str]] = {}  # By the origin that needs them.
+        self.system_prompt: events.SystemPromptSet | None = None
+        self.notes: list[tuple[int, events.NoteAdded]] = []  # With the number of earlier messages.
 
     @property
     def messages(self) -> list[Message]:
@@ -45,7 +47,11 @@ class History:
                 self.by_seq[entry.seq] = message
                 self.order.append(entry.seq)
             case events.Compacted(state=state) if state:
-                self.compaction = state
+                self.compaction, self.system_prompt, self.notes = state, None, []
+            case events.SystemPromptSet():
+                self.system_prompt, self.notes = entry.event, []
+            case events.NoteAdded():
+                self.notes.append((len(self.order), entry.event))
             case events.HistoryRepaired(origin, repairs):
                 self.repairs[origin] = self.repairs.get(origin, frozenset()).union(repairs)
             case events.HistoryReplaced(ranges):
@@ -54,6 +60,7 @@ class History:
                 order = [seq for span in spans for seq in known[span]]
                 self.ever_dropped |= set(self.order).difference(order)
                 self.order, self.compaction = order, None
+                self.system_prompt, self.notes = None, []
 
     def as_ranges(self, order: Iterable[int]) -> list[list[int]]:
         """For `HistoryReplaced`. Listing each message would make the log grow quadratically."""
@@ -144,8 +151,6 @@ def decode_entry(record: Any) -> LogEntry | None:
         fields = {name: _decode(record[name], of) for name, of in declared if name in record}
         if kind is events.HistoryReplaced:
             fields["ranges"] = [(int(first), int(last)) for first, last in fields["ranges"]]
-        elif kind is events.HistoryRepaired:
-            fields["repairs"] = [str(repair) for repair in fields["repairs"]]
         return LogEntry(kind(**fields), seq, time, turn_id, agent)
     except (LookupError, TypeError, ValueError, ArithmeticError, RecursionError):
         return None
@@ -160,6 +165,8 @@ def _decode(value: Any, kind: Any) -> Any:
     if kind in (str, int, bool):
         if not isinstance(value, kind):
             raise TypeError
+    elif kind == Sequence[str]:
+        return [str(item) for item in value]
     elif kind == AgentError | None:
         return value and AgentError(value["code"], value["message"], value["remediation"])
     return value

@@ -24,7 +24,7 @@ def test_a_sub_agent_works_apart_and_its_tokens_count(agent, model):
     _, child, _, parent = model.requests
     assert child.user_texts == ["Look around."]
     assert "explorer" in child.system
-    assert set(parent.tools) - set(child.tools) == {"delegate"}
+    assert "delegate" in set(parent.tools) - set(child.tools)
     assert [text.partition("\n")[0] for text in parent.results] == ["Found it."]
     assert result.envelope["metadata"]["tokensIn"] == 40
     started = [e["params"] for e in result.events if e["method"] == "tool/started"]
@@ -125,3 +125,25 @@ def test_a_blank_agent_is_the_default_and_a_blank_instruction_starts_none(agent)
 
     assert "instruction is empty" in blank
     assert plain.startswith("Seen.")
+
+
+def test_a_sub_agent_gets_only_the_tools_and_instructions_of_its_job(program, model):
+    schema = program.write("schema.json", '{"type": "integer"}')
+    model.script(
+        calls("delegate", agent="explorer", instruction="Look."),
+        calls("write_file", file_path="made", content=""),
+        says("Seen."),
+        calls("delegate", agent="builder", instruction="Build."),
+        says("Built."),
+        says("1"),
+    )
+
+    result = program("code", "-p", "Do it.", "--check", "test -d .", "--output-schema", schema)
+
+    parent, _, explorer, _, builder, _ = model.requests
+    assert result.returncode == 0
+    assert explorer.tools == ["read_file", "grep", "glob", "load_skill"]
+    assert "There is no tool" in explorer.results[0]
+    assert set(parent.tools) - set(builder.tools) == {"delegate"}
+    assert ["test -d ." in r.system for r in (parent, explorer, builder)] == [True, False, True]
+    assert ["JSON Schema" in r.system for r in (parent, explorer, builder)] == [True, False, False]

@@ -73,6 +73,14 @@ class Request:
         return [_text(block["content"]) for block in self.blocks("tool_result")]
 
     @property
+    def cacheable_blocks(self):
+        """The tools, the system prompt and the messages as JSON, in a prompt cache's order."""
+        blocks = [*self.body.get("tools", ()), *_blocks(self.body.get("system", ""))]
+        for message in self.body["messages"]:
+            blocks += ({"role": message["role"], **block} for block in _blocks(message["content"]))
+        return [json.dumps({k: v for k, v in b.items() if k != "cache_control"}) for b in blocks]
+
+    @property
     def tokens(self):
         return len(self.raw) // 4
 
