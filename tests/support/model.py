@@ -75,10 +75,18 @@ class Request:
     @property
     def cacheable_blocks(self):
         """The tools, the system prompt and the messages as JSON, in a prompt cache's order."""
+        blocks = self._in_cache_order()
+        return [json.dumps({k: v for k, v in b.items() if k != "cache_control"}) for b in blocks]
+
+    @property
+    def cache_breakpoints(self):
+        return [n for n, block in enumerate(self._in_cache_order()) if "cache_control" in block]
+
+    def _in_cache_order(self):
         blocks = [*self.body.get("tools", ()), *_blocks(self.body.get("system", ""))]
         for message in self.body["messages"]:
             blocks += ({"role": message["role"], **block} for block in _blocks(message["content"]))
-        return [json.dumps({k: v for k, v in b.items() if k != "cache_control"}) for b in blocks]
+        return blocks
 
     @property
     def tokens(self):
