@@ -81,6 +81,10 @@ def open_session(
             from amplifier_agent.checks.checked_run import CheckedRun
 
             hooks.append(CheckedRun(runtime, options, confirm_patch, cancel or CancelToken()))
+        is_offline_sandbox = options.sandbox and not (
+            options.twin or options.network or options.allow_hosts
+        )
+        runtime.is_contained = is_offline_sandbox and confirm_patch is not None
         session = AgentSession(runtime, hooks, tools)
         on_failure.pop_all()
         return session

@@ -84,6 +84,14 @@ class ToolStarted:
 
 
 @dataclass(frozen=True)
+class CommandOutput:
+    """The next piece of a running command's output. Sent only under the spec's `live_output`."""
+
+    call_id: str
+    text: str
+
+
+@dataclass(frozen=True)
 class ApprovalDecided:
     call_id: str
     summary: str
@@ -205,6 +213,7 @@ Event = (
     | SystemPromptSet
     | NoteAdded
     | ToolStarted
+    | CommandOutput
     | ApprovalDecided
     | ToolCompleted
     | Compacted

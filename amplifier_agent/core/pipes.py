@@ -84,6 +84,10 @@ def communicate(
             job.close()
 
 
+def tee(first: Sink, second: Sink | None) -> Sink:
+    return (lambda data: (first(data), second(data))) if second else first
+
+
 def ready(waits: dict[int, int], milliseconds: int | None) -> list[int]:
     """The descriptors that are ready, of a mapping from descriptor to `select.POLL*` event."""
     poller = select.poll()

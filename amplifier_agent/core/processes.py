@@ -12,7 +12,7 @@ from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import Cancelled
 from amplifier_agent.core.files import StrPath
 from amplifier_agent.core.output_buffer import OutputBuffer
-from amplifier_agent.core.pipes import Job, communicate, ready
+from amplifier_agent.core.pipes import Job, Sink, communicate, ready, tee
 from amplifier_agent.core.process_tree import JOB_VARIABLE, kill_tree
 from amplifier_agent.core.program import helper_command
 
@@ -101,12 +101,15 @@ class ProcessManager:
         cancel: CancelToken | None,
         limit: int = 2 << 20,
         stdin: bytes = b"",
+        on_output: Sink | None = None,
     ) -> ProcessResult:
         """The second half of `run`, for a child from `start` whose output goes to pipes."""
         stdout, stderr = OutputBuffer(limit), OutputBuffer(limit)
         try:
             job = _ChildJob(self, child)
-            status = communicate(job, stdin, stdout.add, stderr.add, timeout, cancel)
+            status = communicate(
+                job, stdin, tee(stdout.add, on_output), stderr.add, timeout, cancel
+            )
         finally:
             self._job_ids.pop(child, None)
         return ProcessResult(child.wait(), status is None, stdout, stderr)

@@ -14,11 +14,13 @@ class ApprovalRequest(NamedTuple):
     kind: ToolKind | Literal["mcp_server"]  # "mcp_server": starting one that the project declares.
     call_id: str = ""
     always_scope: str = ""  # What the answer "always" would allow. Empty: it is not on offer.
+    is_contained: bool = False  # The call cannot have an effect outside a sandbox.
 
 
 class Decision(NamedTuple):
     answer: Literal["once", "always", "deny"]
     reason: str = ""  # For the model.
+    skips_rest: bool = False  # With "deny": the reply's remaining calls do not run either.
 
 
 ALLOW, DENY = Decision("once"), Decision("deny")
@@ -45,7 +47,8 @@ class ApprovalPolicy:
         question = request.question
         command = _normalize_spaces(question.detail) if question.is_command else ""
         is_guarded = any(pattern in command for pattern in self._patterns)
-        if self._mode == "yes" and not is_guarded:
+        is_implied = self._mode == "yes" or (self._mode == "prompt" and request.is_contained)
+        if is_implied and not is_guarded:
             return ALLOW
         if self._mode == "no" or not self._approver:
             return DENY

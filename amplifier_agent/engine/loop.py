@@ -3,16 +3,18 @@
 from collections import deque
 from collections.abc import Sequence
 
-from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.events import Warned
+from amplifier_agent.core.errors import AgentError, Cancelled
+from amplifier_agent.core.events import Event, TextDelta, Warned
 from amplifier_agent.core.messages import (
     CONTINUE_PROMPT,
     REAL_CALL_PROMPT,
     Message,
+    Text,
     ToolCall,
     tool_message,
     user_message,
 )
+from amplifier_agent.core.text import well_formed
 from amplifier_agent.engine.context_window import ContextWindow
 from amplifier_agent.engine.conversation import Conversation
 from amplifier_agent.engine.repetition import RepetitionGuard
@@ -27,6 +29,7 @@ from amplifier_agent.tools.read_tracking import tracking_context
 
 MAX_CONTINUATIONS = 3
 MAX_CALLS_AS_TEXT = 2
+INTERRUPTED = "[The user interrupted this reply.]"
 
 
 class Agent:
@@ -95,13 +98,32 @@ class Agent:
                 conversation.system_prompt, self._tools.specs, conversation.view, self._cache
             )
             try:
-                reply = turn.model.complete(prompt, turn.emit, turn.cancel)
+                reply = self._complete(prompt)
             except ContextOverflowError:
                 if not self._window.compact_after_overflow():
                     raise
             else:
                 self._window.calibrate(reply.message.usage)
                 return reply
+
+    def _complete(self, prompt: Prompt) -> Reply:
+        """If the reply is interrupted, the conversation keeps the text that the user has read."""
+        turn, streamed = self._turn, []
+
+        def emit(event: Event) -> None:
+            if isinstance(event, TextDelta):
+                streamed.append(event.text)
+            turn.emit(event)
+
+        try:
+            return turn.model.complete(prompt, emit, turn.cancel)
+        except Cancelled:
+            if text := well_formed("".join(streamed)).strip():
+                parts = (Text(f"{text}\n\n{INTERRUPTED}"),)
+                self.conversation.add(
+                    Message("assistant", parts, origin=turn.model.endpoint.origin)
+                )
+            raise
 
     def _run_tools(self, calls: list[ToolCall]) -> None:
         ours = [call for call in calls if not self._tools.is_for_caller(call)]

@@ -23,6 +23,7 @@ from amplifier_agent.providers.endpoint import Endpoint, resolve_endpoint
 from amplifier_agent.providers.model import Model
 from amplifier_agent.providers.prices import user_prices_path
 from amplifier_agent.store.workspaces import check_session_id
+from amplifier_agent.tools.background import BackgroundCommands
 
 if TYPE_CHECKING:
     from amplifier_agent.bundle.modes import Mode
@@ -49,6 +50,9 @@ class Runtime:
         self.resources = resources
         self.approval = ApprovalPolicy(spec.approval, spec.config.approval_patterns, approver)
         self.sandbox: Environment | None = None  # If set, tools act on it and not on this machine.
+        # The sandbox has no network, and a person approves its changes before they are applied.
+        self.is_contained = False
+        self.background = BackgroundCommands()
         self.child_env: Mapping[str, str] = {}  # For processes that start on this machine.
         self._secrets = secrets
         self._local: Environment | None = None

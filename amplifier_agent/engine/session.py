@@ -6,12 +6,13 @@ import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from typing import TYPE_CHECKING
 from uuid import uuid4
 
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError, describe_os_error
-from amplifier_agent.core.events import LogEntry, ModelCalled, Warned
-from amplifier_agent.core.messages import Message, Usage, user_message
+from amplifier_agent.core.events import HistoryReplaced, LogEntry, ModelCalled, Warned
+from amplifier_agent.core.messages import Image, Message, Text, Usage
 from amplifier_agent.core.paths import HOME_VARIABLE
 from amplifier_agent.engine.context_window import ContextWindow
 from amplifier_agent.engine.conversation import Conversation
@@ -19,9 +20,12 @@ from amplifier_agent.engine.hooks import Hook
 from amplifier_agent.engine.runtime import Runtime, TurnContext
 from amplifier_agent.engine.toolset import Toolset
 from amplifier_agent.engine.turn import SessionParts, Turn, TurnResult
-from amplifier_agent.store.log import SessionState
+from amplifier_agent.store.log import History, SessionState
 from amplifier_agent.store.session import SessionBusy, StoredSession, locate_session
 from amplifier_agent.tools.base import Tool
+
+if TYPE_CHECKING:
+    from amplifier_agent.core.processes import ProcessResult
 
 _NOT_WRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT, errno.ENOTDIR, errno.EEXIST)
 _TITLE_CHARACTERS = 400
@@ -44,6 +48,7 @@ class AgentSession:
         self._busy = threading.Lock()
         self._closing = threading.Lock()
         self._closed = False
+        self._notes: list[str] = []
         runtime.log.listeners.insert(0, self._add_usage)
 
     def __enter__(self) -> "AgentSession":
@@ -60,6 +65,33 @@ class AgentSession:
     @property
     def has_messages(self) -> bool:
         return bool(self._state.history.order)
+
+    @property
+    def history(self) -> History:
+        """The main agent's conversation. A stored one is loaded by the first turn, or by `load`."""
+        return self._state.history
+
+    def load(self) -> None:
+        with self._claimed(CancelToken()):
+            pass
+
+    def replace_history(self, order: Sequence[int]) -> None:
+        """Make the conversation these earlier messages, by sequence number. The log keeps all."""
+        with self._claimed(CancelToken()):
+            if isinstance(self._state, StoredSession):
+                self._state.replace_history(list(order))
+            else:
+                self.runtime.log.emit(HistoryReplaced(self.history.as_ranges(order)))
+
+    def run_command(
+        self, command: str, timeout: float | None, cancel: CancelToken
+    ) -> "ProcessResult":
+        """Run the user's own command where the tools act. Its output comes as `CommandOutput`."""
+        from amplifier_agent.engine.live_output import LiveOutput
+
+        runtime = self.runtime
+        with closing(LiveOutput("", runtime.log.emit, runtime.secrets())) as output:
+            return runtime.environment.run(command, timeout, cancel, output)
 
     def send(self, prompt: Message, cancel: CancelToken | None = None) -> Turn:
         """Start a turn on a new thread. Raises `AgentError` only if it cannot start."""
@@ -78,11 +110,15 @@ class AgentSession:
         turn.execute(held)
         return turn.wait()
 
-    def steer(self, text: str) -> None:
+    def steer(self, text: str, *attachments: Text | Image) -> None:
         """The model gets `text` before its next call. If there is none, `close` stores it."""
         with self._closing:
             self._refuse_if_closed()
-            self._parts.inbox.append(user_message(text))
+            self._parts.inbox.append(Message("user", (Text(text), *attachments)))
+
+    def note(self, text: str) -> None:
+        """Tell the model of something that happened between turns, with the next prompt."""
+        self._notes.append(text)
 
     def cancel(self) -> None:
         """Cancel the running turn, if there is one."""
@@ -102,6 +138,7 @@ class AgentSession:
             self._closed = True
         self.cancel()
         with self._busy, self.runtime.resources:
+            self.runtime.background.close()
             if self._parts.inbox:
                 with self._stored():
                     self._store_steering()
@@ -129,7 +166,12 @@ class AgentSession:
                     self._prepare_store(self._state, prompt, history, held)
             except OSError as error:
                 raise AgentError.wrap(error) from error
+            prompt = prompt and self._with_notes(prompt)
             return Turn(self._context(prompt), self._parts, self._state, history), held.pop_all()
+
+    def _with_notes(self, prompt: Message) -> Message:
+        notes, self._notes = [*self._notes, *self.runtime.background.take_exit_notices()], []
+        return prompt._replace(parts=(*prompt.parts, *(Text(f"\n\n{note}") for note in notes)))
 
     def _context(self, prompt: Message | None) -> TurnContext:
         runtime = self.runtime

@@ -22,3 +22,4 @@ class EngineSpec:
     outside_tools: bool = True  # The web and MCP tools, which act outside the environment.
     # Keeps a terminal's Ctrl-C from MCP servers and background commands that should outlive a turn.
     detach_children: bool = False
+    live_output: bool = False  # Emit `CommandOutput` events.

@@ -1,6 +1,7 @@
 """Executing a reply's tool calls. Each gets exactly one result, whatever happens."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from itertools import groupby
 from typing import Any
 
@@ -17,6 +18,7 @@ from amplifier_agent.engine.hooks import Hook
 from amplifier_agent.engine.runtime import TurnContext
 from amplifier_agent.tools.base import Question, Tool, ToolContext, ToolError, ToolResult
 from amplifier_agent.tools.invalid_utf8 import escape_invalid_utf8
+from amplifier_agent.tools.registry import WORKING_TOOLS, built_in
 
 MAX_RESULT_CHARACTERS = 200_000  # A last resort: tools truncate their own output more sensibly.
 REPLY_NUMBER = "reply number"  # In `ToolContext.memory`: counts an agent's replies that had calls.
@@ -24,6 +26,7 @@ DECLINED = (
     "The call was declined: it needs approval, which was not given, so it did not run. "
     "Do not try to get around this. Continue without it, or say what you need."
 )
+SKIPPED = "Not run, because the user declined an earlier call of this reply."
 
 
 class ToolExecutor:
@@ -41,7 +44,10 @@ class ToolExecutor:
         self.memory = memory
         self._turn = turn
         self._hooks = hooks
-        self._context = ToolContext(runtime.environment, turn.cancel, runtime.env, memory)
+        self._context = ToolContext(
+            runtime.environment, turn.cancel, runtime.env, memory, runtime.background
+        )
+        self._skips_rest = False
         self._tools = {tool.spec.name: tool for tool in tools}
         self._offered = [name for name in self._tools if not mode or mode.rule(name) != "block"]
         # A tool that a new mode blocks stays listed, since removing it would invalidate the cache.
@@ -57,6 +63,7 @@ class ToolExecutor:
         """The results in order. Adjacent calls run in parallel if their tools allow it."""
         memory = self._context.memory
         memory[REPLY_NUMBER] = memory.get(REPLY_NUMBER, 0) + 1
+        self._skips_rest = False
         for parallel, group in groupby(calls, self._is_parallel):
             batch = list(group)
             if parallel and len(batch) > 1:
@@ -70,13 +77,14 @@ class ToolExecutor:
     def _execute(self, call: ToolCall) -> Message:
         turn, context = self._turn, self._context._replace(call_id=call.id)
         turn.cancel.check()
+        if self._skips_rest:
+            return tool_message(call, SKIPPED, is_error=True)
         turn.emit(ToolStarted(call))
         watch = None  # The duration leaves out the wait for approval.
         try:
             tool = self._authorize(call, context)
-            assert tool.run  # The loop returns the other calls to the caller.
             watch = Stopwatch()
-            result = tool.run(call.arguments, context)
+            result = self._run(tool, call, context)
         except Exception as error:
             result = _as_result(error)
         duration = watch.milliseconds if watch else 0
@@ -84,10 +92,21 @@ class ToolExecutor:
             result = hook.after_tool(call, result)
         text = escape_invalid_utf8(redact(result.text, turn.runtime.secrets()))
         text = truncate_middle(text, MAX_RESULT_CHARACTERS)
+        text = "\n".join([text, *context.background.take_exit_notices(context.memory)])
         message = tool_message(call, text, *result.images, is_error=result.is_error)
         message = message._replace(duration_ms=duration)
         turn.emit(ToolCompleted(call, message, result.change, result.more_changes))
         return message
+
+    def _run(self, tool: Tool, call: ToolCall, context: ToolContext) -> ToolResult:
+        assert tool.run  # The loop returns the other calls to the caller.
+        turn = self._turn
+        if not turn.runtime.spec.live_output:
+            return tool.run(call.arguments, context)
+        from amplifier_agent.engine.live_output import LiveOutput
+
+        with closing(LiveOutput(call.id, turn.emit, turn.runtime.secrets())) as output:
+            return tool.run(call.arguments, context._replace(on_output=output))
 
     def _authorize(self, call: ToolCall, context: ToolContext) -> Tool:
         """The call's tool, if the hooks and the approval policy let it run."""
@@ -104,12 +123,18 @@ class ToolExecutor:
         if not question and "ask" in demands:
             question = Question(call.name, f"Call {call.name}", dumps_readable(call.arguments))
         if question:
-            answer, reason = policy.decide(
-                ApprovalRequest(question, tool.kind, call.id), context.cancel
+            is_contained = (
+                self._turn.runtime.is_contained
+                and "ask" not in demands
+                and call.name in WORKING_TOOLS
+                and tool is built_in(call.name)
             )
+            request = ApprovalRequest(question, tool.kind, call.id, is_contained=is_contained)
+            answer, reason, skips_rest = policy.decide(request, context.cancel)
             context.cancel.check()
             self._turn.emit(ApprovalDecided(call.id, question.summary, answer, reason))
             if answer == "deny":
+                self._skips_rest |= skips_rest
                 raise ToolError(f"{DECLINED} The user says: {reason}" if reason else DECLINED)
         return tool
 

@@ -6,6 +6,7 @@ from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.jsonio import Json
 
 if TYPE_CHECKING:
+    from amplifier_agent.core.pipes import Sink
     from amplifier_agent.core.processes import ProcessResult
 
 
@@ -39,8 +40,17 @@ class Environment(Protocol):
     def names(self, path: str) -> list[str]:
         """A folder's entries, sorted, with a slash after each folder."""
 
-    def run(self, command: str, timeout: float | None, cancel: CancelToken) -> "ProcessResult":
-        """Run a shell command with no input. Its stderr is merged into its stdout."""
+    def run(
+        self,
+        command: str,
+        timeout: float | None,
+        cancel: CancelToken,
+        on_output: "Sink | None" = None,
+    ) -> "ProcessResult":
+        """Run a shell command with no input. Its stderr is merged into its stdout.
+
+        `on_output` gets each piece of that as it arrives, on this thread.
+        """
 
     def search(self, query: Json, cancel: CancelToken) -> Json:
         """Run the `tools.search` helper where the files are, and return its answer."""

@@ -16,6 +16,7 @@ from amplifier_agent.core.paths import expand_user
 from amplifier_agent.environments.base import FileInfo
 
 if TYPE_CHECKING:
+    from amplifier_agent.core.pipes import Sink
     from amplifier_agent.core.processes import ProcessManager, ProcessResult
     from amplifier_agent.environments.shells import Shells
 
@@ -119,8 +120,14 @@ class LocalEnvironment:
 
         return Shells(self.children, self.cwd, self._env)
 
-    def run(self, command: str, timeout: float | None, cancel: CancelToken) -> "ProcessResult":
-        return self._shells.run(command, timeout, cancel)
+    def run(
+        self,
+        command: str,
+        timeout: float | None,
+        cancel: CancelToken,
+        on_output: "Sink | None" = None,
+    ) -> "ProcessResult":
+        return self._shells.run(command, timeout, cancel, on_output)
 
     def search(self, query: Json, cancel: CancelToken) -> Json:
         from amplifier_agent.core.program import helper_command

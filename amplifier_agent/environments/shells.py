@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from amplifier_agent.core.cancel import CancelToken
+from amplifier_agent.core.pipes import Sink
 from amplifier_agent.core.processes import ProcessManager, ProcessResult
 
 Shell = subprocess.Popen[bytes]
@@ -29,16 +30,18 @@ class Shells:
         self._ready: list[tuple[Shell, os.stat_result]] = []
         self._commands = 0
 
-    def run(self, command: str, timeout: float | None, cancel: CancelToken) -> ProcessResult:
+    def run(
+        self, command: str, timeout: float | None, cancel: CancelToken, on_output: Sink | None
+    ) -> ProcessResult:
         if not self._bash:
             shell = self._start(["/bin/sh", "-c", command], subprocess.DEVNULL)
-            return self._children.finish(shell, timeout, cancel)
+            return self._children.finish(shell, timeout, cancel, on_output=on_output)
         data = os.fsencode(command) + b"\0"
         shell = self._take()
         assert shell.stdin
         with suppress(BrokenPipeError), shell.stdin:
             shell.stdin.write(data)
-        finished = self._children.finish(shell, timeout, cancel)
+        finished = self._children.finish(shell, timeout, cancel, on_output=on_output)
         self._commands += 1
         if self._commands > 1 and not self._ready:  # Many turns run only one command.
             with suppress(OSError):

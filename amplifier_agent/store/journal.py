@@ -35,7 +35,7 @@ class Journal:
         self._file.append(header | Writer(program)._asdict(), durable=False)
 
     def __call__(self, entry: LogEntry) -> None:
-        if isinstance(entry.event, events.TextDelta | events.ThinkingDelta):
+        if isinstance(entry.event, events.TextDelta | events.ThinkingDelta | events.CommandOutput):
             return  # The whole message follows.
         record = encode_event(entry.event)
         if agent := entry.agent:

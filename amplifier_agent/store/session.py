@@ -28,7 +28,7 @@ from amplifier_agent.store.workspaces import find_session, session_folder
 LOCK_SECONDS = 5
 LOCK = ".lock"
 # Deltas are followed by their whole message, and raw payloads have a file of their own.
-_NOT_LOGGED = (events.TextDelta, events.ThinkingDelta, events.RawPayload)
+_NOT_LOGGED = (events.TextDelta, events.ThinkingDelta, events.CommandOutput, events.RawPayload)
 
 # "new" begins a conversation and keeps an earlier one of that id; "fresh" deletes the earlier one.
 # "resume" looks for the conversation in every workspace, "resume_here" only in the one named.

@@ -8,6 +8,7 @@ from amplifier_agent.core.events import FileChange
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.messages import Image, ToolSpec
 from amplifier_agent.environments.base import Environment, is_inside
+from amplifier_agent.tools.background import BackgroundCommands
 
 
 class ToolResult(NamedTuple):
@@ -40,7 +41,9 @@ class ToolContext(NamedTuple):
     cancel: CancelToken
     env: Mapping[str, str]  # The session's variables, for a tool's own settings.
     memory: dict[str, Any]  # State that tools keep for one agent, for the whole session.
+    background: BackgroundCommands
     call_id: str = ""
+    on_output: Callable[[bytes], object] | None = None  # For showing a command's output live.
 
 
 ToolKind = Literal["read", "edit", "execute", "fetch", "other"]

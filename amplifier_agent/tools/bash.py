@@ -9,6 +9,8 @@ from amplifier_agent.tools.arguments import boolean, define_tool, integer, strin
 from amplifier_agent.tools.base import Question, ToolContext, ToolError, ToolResult
 
 DEFAULT_SECONDS = 120
+JOB_SECONDS = 5  # How long to wait for a background command's next output.
+STOP = "^C"
 MAX_SECONDS = 86_400
 MAX_COMMAND_BYTES = 120_000  # Linux takes 128 KiB in one argument.
 SHORT_BYTES = 8000  # Longer output is reduced to its failures and its ends.
@@ -20,13 +22,19 @@ SPEC = tool_spec(
     required={"command": string()},
     optional={
         "timeout": integer("Seconds, default 120"),
-        "run_in_background": boolean("For servers; returns a log file. Ends with the session"),
+        "run_in_background": boolean("For servers; returns a job"),
+        "job": integer("Get its new output. command is then a line of input, empty, or ^C to stop"),
         "full_output": boolean("Else output over 8 kB keeps only failures and the end"),
     },
 )
 
 
-def question(arguments: Json, context: ToolContext) -> Question:
+def question(arguments: Json, context: ToolContext) -> Question | None:
+    if pid := arguments.get("job"):
+        if arguments["command"] in ("", STOP):
+            return None
+        # The job may be a shell, so its input is judged as a command.
+        return Question("bash", f"Send input to job {pid}", arguments["command"], is_command=True)
     return Question("bash", "Run a command", arguments["command"], is_command=True)
 
 
@@ -37,10 +45,13 @@ def run(arguments: Json, context: ToolContext) -> ToolResult:
             f"A command must be under {MAX_COMMAND_BYTES:,} bytes and hold no NUL character. "
             "Put long text in a file with write_file."
         )
+    timeout = min(max(arguments.get("timeout", 0), 0), MAX_SECONDS)
+    if pid := arguments.get("job"):
+        return _use_job(pid, command, timeout or JOB_SECONDS, context)
     if arguments.get("run_in_background"):
         return _start_in_background(command, context)
-    seconds = min(max(arguments.get("timeout", 0), 0) or DEFAULT_SECONDS, MAX_SECONDS)
-    finished = context.environment.run(command, seconds, context.cancel)
+    seconds = timeout or DEFAULT_SECONDS
+    finished = context.environment.run(command, seconds, context.cancel, context.on_output)
     lines = [_shown(finished.stdout, arguments.get("full_output", False), context)]
     if finished.timed_out:
         lines.append(
@@ -74,14 +85,26 @@ def _shown(output: OutputBuffer, in_full: bool, context: ToolContext) -> str:
 
 
 def _start_in_background(command: str, context: ToolContext) -> ToolResult:
-    import shlex
-
-    log = context.environment.save(b"")
-    script = f'"$0" -c {shlex.quote(command)} >{shlex.quote(log)} 2>&1 </dev/null & echo $!'
-    pid = context.environment.run(script, DEFAULT_SECONDS, context.cancel).stdout.text().strip()
+    job = context.background.start(command, context.environment, context.memory)
     return ToolResult(
-        f"Started as process {pid}. Its output goes to {log}. It runs until the session ends."
+        f"Started as process {job.pid}. Its output goes to {job.log}. It runs until the session "
+        f"ends, and you are told if it exits. Use it with job={job.pid}."
     )
+
+
+def _use_job(pid: int, text: str, seconds: int, context: ToolContext) -> ToolResult:
+    if not (job := context.background.find(pid)):
+        running = ", ".join(str(job.pid) for job in context.background.running) or "none"
+        raise ToolError(f"There is no job {pid}. Running: {running}. For a new command, omit job.")
+    is_refused = False
+    if text == STOP:
+        job.stop()
+    elif text:
+        is_refused = bool(job.ending) or not job.send(text, context.cancel)
+    job.wait(seconds, context.cancel)
+    job.is_reported = bool(job.ending)
+    state = f"[Job {pid} {job.state}{'; it did not take the input' if is_refused else ''}]"
+    return ToolResult(f"{job.read() or '(no new output)'}\n{state}", is_refused)
 
 
 TOOL = define_tool(SPEC, run, question, kind="execute")

@@ -31,7 +31,9 @@ def started(program, server):
         startup.cancel()
 
         def call(cancel=None, **arguments):
-            return tool.run(arguments, ToolContext(None, cancel or CancelToken(), {}, {})).text
+            return tool.run(
+                arguments, ToolContext(None, cancel or CancelToken(), {}, {}, None)
+            ).text
 
         yield call
 

@@ -25,4 +25,4 @@ def serve():
 @pytest.fixture
 def context():
     """For calling a tool in this process, where the resolver or an address can be replaced."""
-    return ToolContext(None, CancelToken(), {}, {})
+    return ToolContext(None, CancelToken(), {}, {}, None)

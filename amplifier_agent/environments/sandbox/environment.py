@@ -14,6 +14,7 @@ from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import Json, dumps
 from amplifier_agent.core.output_buffer import OutputBuffer
+from amplifier_agent.core.pipes import Sink, tee
 from amplifier_agent.core.processes import ProcessResult
 from amplifier_agent.core.program import helper_command
 from amplifier_agent.environments.base import FileInfo
@@ -95,14 +96,20 @@ class TwinEnvironment:
         listing = os.fsdecode(self._script(_NAMES, path, limit=64 << 20)).split("\0")[:-1]
         return sorted(row[: -1 if row.endswith("/d") else -2] for row in listing)
 
-    def run(self, command: str, timeout: float | None, cancel: CancelToken) -> ProcessResult:
+    def run(
+        self,
+        command: str,
+        timeout: float | None,
+        cancel: CancelToken,
+        on_output: Sink | None = None,
+    ) -> ProcessResult:
         argv = ["bash", "-c", self._set_umask + 'exec "$0" -c "$1" 2>&1', "bash", command]
         if self._login:  # Login files set PATH anew, and may change folder.
             path = self._variables.get("PATH")
             restore = f'PATH={shlex.quote(path)}:"$PATH"; ' if path else ""
             argv[1:3] = "-lc", f"{restore}cd {shlex.quote(self.cwd)} && {argv[2]}"
         output = OutputBuffer(_OUTPUT_BYTES)
-        finished = self._run(argv, output, output, timeout, cancel)
+        finished = self._run(argv, output, output, timeout, cancel, on_output)
         failures = self.machine.network_failures()
         self.network_failures.update(dict.fromkeys(failures))
         notes = [*self.machine.explain(finished.status, output.data(4000)), *failures[:_MAX_NOTES]]
@@ -131,10 +138,11 @@ class TwinEnvironment:
         stderr: OutputBuffer,
         timeout: float | None,
         cancel: CancelToken,
+        on_output: Sink | None = None,
     ) -> ProcessResult:
         try:
             job = self.machine.start(argv, self._variables, self.cwd)
-            status = communicate(job, b"", stdout.add, stderr.add, timeout, cancel)
+            status = communicate(job, b"", tee(stdout.add, on_output), stderr.add, timeout, cancel)
         except AgentError as error:
             raise OSError(errno.EIO, error.message) from error
         return ProcessResult(status or 0, status is None, stdout, stderr)
