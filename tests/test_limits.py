@@ -57,6 +57,8 @@ ROWS = {
     "MCP tools offered": "mcp MAX_TOOLS",
     "An MCP tool's input schema": "mcp MAX_SCHEMA_BYTES",
     "An MCP tool's description": "mcp MAX_DESCRIPTION",
+    "An MCP server's instructions": "mcp MAX_INSTRUCTIONS",
+    "`mcp login`": "mcp LOGIN_SECONDS REQUEST_SECONDS MAX_RESPONSE_BYTES",
     "An MCP result": "mcp DEFAULT_CONTENT_SIZE MAX_IMAGES",
     "An MCP server's log": "mcp MAX_LOG_BYTES MAX_LOG_LINE_BYTES",
     "A web fetch or search": "tools MAX_REDIRECTS",

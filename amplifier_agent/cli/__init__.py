@@ -22,6 +22,7 @@ COMMANDS = {
     "models": "List the models that providers offer.",
     "skills": "List the skills that a user can invoke.",
     "modes": "List the modes.",
+    "mcp": "List MCP servers, and sign in to them.",
     "config": "Show the resolved configuration.",
     "doctor": "Check this installation.",
     "verify": "Check that a turn emits the events that hosts rely on.",

@@ -35,6 +35,12 @@ class Toolset:
             tools += self._mcp_tools
         return tools
 
+    def instructions(self) -> list[str]:
+        """What the MCP servers behind `tools` say about their use."""
+        if not self._servers or _blocks_mcp(self._runtime.mode):
+            return []
+        return self._servers.instructions
+
     def close(self) -> None:
         servers, self._servers, self._mcp_tools, self._started_from = self._servers, None, [], None
         if servers:

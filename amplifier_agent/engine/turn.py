@@ -165,6 +165,7 @@ class Turn:
         sections = [
             *environment_sections(context),
             skills.overview(),
+            *parts.toolset.instructions(),
             context.runtime.spec.instructions,
         ]
         from_hooks = [(hook.audience, hook.instructions()) for hook in hooks]

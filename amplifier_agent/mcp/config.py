@@ -10,19 +10,20 @@ from typing import Any, NamedTuple
 from amplifier_agent.core.booleans import parse_bool
 from amplifier_agent.core.errors import describe_os_error
 from amplifier_agent.core.events import Emit, Warned
-from amplifier_agent.core.jsonio import Json, dumps, load_file
+from amplifier_agent.core.jsonio import Json, dumps, load_file, loads
 from amplifier_agent.core.network import is_web_address, shown_url
-from amplifier_agent.core.paths import expand_user
+from amplifier_agent.core.paths import expand_user, user_home
 from amplifier_agent.core.secrets import redact
 from amplifier_agent.mcp.files import McpFile
 from amplifier_agent.tools.base import Question
 
 MAX_SERVERS = 64
 
-_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^{}]*))?\}")
+_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+|input:[\w.-]+)(?::-([^{}]*))?\}")
+_STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"?'
 _SECRET_NAME = re.compile("key|token|secret|passw|auth|cookie|credential", re.IGNORECASE)
-_HEADER_NAME = re.compile(r"[!-'*+.0-9A-Z^-z|~-]+")
-_TYPES = {"stdio": "command", "http": "url", "streamablehttp": "url"}
+HEADER_NAME = re.compile(r"[!-'*+.0-9A-Z^-z|~-]+")
+_TYPES = {"stdio": "stdio", "http": "http", "streamablehttp": "http", "sse": "sse"}
 
 
 class McpHost(NamedTuple):
@@ -38,6 +39,15 @@ class McpHost(NamedTuple):
         self.emit(Warned("mcp_unavailable", message))
 
 
+class OAuthConfig(NamedTuple):
+    """All optional. Without `client_id`, a client is registered at sign-in."""
+
+    client_id: str = ""
+    client_secret: str = ""
+    callback_port: int = 0
+    scopes: str = ""
+
+
 class ServerConfig(NamedTuple):
     """A server as declared. It has either `argv` or `url`."""
 
@@ -50,6 +60,8 @@ class ServerConfig(NamedTuple):
     headers: dict[str, str]
     disabled_tools: list[str]
     disabled: bool = False
+    transport: str = ""  # "stdio", "http" or "sse"; empty if the entry does not say.
+    oauth: OAuthConfig | None = None  # None for a server that cannot use a sign-in.
 
     def question(self) -> Question:
         """Shows all that decides what runs or is sent: a variable can do as much as a command."""
@@ -64,19 +76,46 @@ class ServerConfig(NamedTuple):
 
     def expanded(self, host: McpHost) -> "ServerConfig":
         """With variables and `~` filled in. A project's file cannot ask for the provider's key."""
-        variables = host.env if self.source.trusted else host.child_env
+        allowed = host.env if self.source.trusted else host.child_env
+        editor_variables = {
+            "workspaceFolder": host.cwd,
+            "workspaceFolderBasename": os.path.basename(host.cwd),
+            "userHome": user_home(host.env),
+        }
+        unset: dict[str, None] = {}
 
-        def value_of(match: re.Match[str]) -> str:
-            if match[2] is None and match[1] not in variables:
-                host.warn(f"The MCP server {self.name} uses {match[0]}, which is not set.")
-            return variables.get(match[1]) or match[2] or ""
+        def expand(text: str, variables: Mapping[str, str] = allowed, keep: bool = False) -> str:
+            def value_of(match: re.Match[str]) -> str:
+                value = variables.get(match[1], editor_variables.get(match[1]))
+                if value is None and match[2] is None:
+                    unset[match[0]] = None
+                    return match[0] if keep else ""
+                return value or match[2] or ""
 
-        return self._replace(
-            argv=[expand_user(program, host.env) for program in self.argv[:1]] + self.argv[1:],
-            cwd=os.path.join(host.cwd, expand_user(self.cwd, host.env)),
-            env={name: _VARIABLE.sub(value_of, text) for name, text in self.env.items()},
-            headers={n: _VARIABLE.sub(value_of, text).strip() for n, text in self.headers.items()},
+            return _VARIABLE.sub(value_of, text)
+
+        env = {name: expand(text) for name, text in self.env.items()}
+        # Other users can see arguments, so the provider's key never goes there. A reference that
+        # is not expanded stays, since it may be meant for a shell that the command starts.
+        keys = [value for name, value in host.env.items() if name not in host.child_env]
+        public = {k: v for k, v in {**host.child_env, **env}.items() if redact(v, keys) == v}
+        argv = [expand(word, public, keep=True) for word in self.argv]
+        oauth = self.oauth and self.oauth._replace(
+            client_id=expand(self.oauth.client_id), client_secret=expand(self.oauth.client_secret)
         )
+        config = self._replace(
+            argv=[expand_user(program, host.env) for program in argv[:1]] + argv[1:],
+            cwd=os.path.join(host.cwd, expand_user(expand(self.cwd), host.env)),
+            env=env,
+            url=self.url and (expand(self.url).strip() or self.url),
+            headers={name: expand(text).strip() for name, text in self.headers.items()},
+            oauth=oauth,
+        )
+        for reference in unset:
+            host.warn(
+                f"The MCP server {self.name} uses {reference}, which is not set or not passed."
+            )
+        return config
 
     def redacted(self, text: str, host: McpHost) -> str:
         """For a server's logs and errors, which often quote the key that it was given."""
@@ -106,14 +145,32 @@ def _servers_in(path: str) -> Any:
     try:
         document = load_file(path)
     except JSONDecodeError as error:
-        if not error.doc.strip():
+        if not (text := _without_comments(error.doc)).strip():
             return None
-        rules = "JSON allows no comments, trailing commas, single quotes or ``` fences"
-        raise ValueError(f"it is not valid JSON ({error}). {rules}") from None
+        try:
+            document = loads(text)
+        except JSONDecodeError as error:
+            rules = "JSON allows no single quotes or ``` fences"
+            raise ValueError(f"it is not valid JSON ({error}). {rules}") from None
     fields = _folded(document) if isinstance(document, dict) else None
-    if fields is None or (fields and not fields.keys() & {"mcpservers", "servers"}):
-        raise ValueError('it must have the form {"mcpServers": {"NAME": {"command": ...}}}')
-    return fields.get("mcpservers", fields.get("servers"))
+    if fields is not None and (not fields or fields.keys() & {"mcpservers", "servers"}):
+        return fields.get("mcpservers", fields.get("servers"))
+    if fields and any(
+        isinstance(one, dict) and _folded(one).keys() & {"command", "url"}
+        for one in fields.values()
+    ):
+        return {name: one for name, one in document.items() if name != "$schema"}
+    raise ValueError('it must have the form {"mcpServers": {"NAME": {"command": ...}}}')
+
+
+def _without_comments(text: str) -> str:
+    """Editors accept comments and trailing commas. Blanking them keeps errors' positions right."""
+
+    def blank(match: re.Match[str]) -> str:
+        return match[0] if match[0][0] == '"' else re.sub(".", " ", match[0])
+
+    text = re.sub(rf"{_STRING}|//.*|/\*(?s:.*?)(?:\*/|\Z)", blank, text)
+    return re.sub(rf"{_STRING}|,(?=\s*[]}}])", blank, text)
 
 
 def _configs(servers: Any, source: McpFile, host: McpHost) -> Iterator[ServerConfig]:
@@ -134,13 +191,15 @@ def _config(name: str, declared: Any, source: McpFile) -> ServerConfig:
     fields = _folded(declared)
     if parse_bool(fields.get("disabled")):
         return ServerConfig(name, source, [], "", {}, "", {}, [], disabled=True)
-    key = _target_key(fields)
+    transport = _transport(fields)
+    has_only_url = fields.get("url") and not fields.get("command")
+    key = "url" if transport in ("http", "sse") or (not transport and has_only_url) else "command"
     if not (target := _text(fields.get(key), key).strip()):
         raise ValueError(f'it needs a "{key}"' + ("" if fields.get("type") else ' or a "url"'))
-    if key == "url" and not is_web_address(target):
+    if key == "url" and not (is_web_address(target) or _VARIABLE.search(target)):
         raise ValueError(f"the url {shown_url(target)} is not an http:// or https:// address")
     headers = _string_map(fields, "headers")
-    if invalid := [header for header in headers if not _HEADER_NAME.fullmatch(header)]:
+    if invalid := [header for header in headers if not HEADER_NAME.fullmatch(header)]:
         raise ValueError(f"{invalid[0].split(':')[0]!r} cannot be the name of a header")
     return ServerConfig(
         name,
@@ -151,15 +210,31 @@ def _config(name: str, declared: Any, source: McpFile) -> ServerConfig:
         url=target if key == "url" else "",
         headers=headers,
         disabled_tools=_strings(fields, "disabledTools"),
+        transport=transport,
+        oauth=_oauth(fields) if key == "url" and "authorization" not in _folded(headers) else None,
     )
 
 
-def _target_key(fields: Json) -> str:
-    if not (kind := _text(fields.get("type"), "type")):
-        return "url" if fields.get("url") and not fields.get("command") else "command"
-    if not (key := _TYPES.get(_fold(kind))):
-        raise ValueError(f"the type {kind!r} is not supported; use stdio, or http (streamable)")
-    return key
+def _transport(fields: Json) -> str:
+    if (kind := _text(fields.get("type"), "type")) and _fold(kind) not in _TYPES:
+        raise ValueError(f"the type {kind!r} is not supported; use stdio, http or sse")
+    return _TYPES.get(_fold(kind), "")
+
+
+def _oauth(fields: Json) -> OAuthConfig:
+    oauth = _folded(fields["oauth"]) if isinstance(fields.get("oauth"), dict) else {}
+    port = _text(oauth.get("callbackport"), "callbackPort").strip() or "0"
+    if not re.fullmatch("[0-9]{1,5}", port) or int(port) > 65_535:
+        raise ValueError('"callbackPort" must be a port number')
+    scopes = oauth.get("scopes")
+    return OAuthConfig(
+        _text(oauth.get("clientid"), "clientId"),
+        _text(oauth.get("clientsecret"), "clientSecret"),
+        int(port),
+        " ".join(_strings(oauth, "scopes"))
+        if isinstance(scopes, list)
+        else _text(scopes, "scopes"),
+    )
 
 
 def _fold(word: str) -> str:

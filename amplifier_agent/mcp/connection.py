@@ -11,6 +11,7 @@ from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import Cancelled
 from amplifier_agent.core.jsonio import Json, dumps
 from amplifier_agent.core.jsonrpc import RpcError
+from amplifier_agent.mcp.config import HEADER_NAME
 from amplifier_agent.mcp.protocol import (
     VERSION_HEADER,
     ConnectionLost,
@@ -22,6 +23,7 @@ from amplifier_agent.mcp.protocol import (
     SessionExpired,
     as_object,
     as_text,
+    texts,
 )
 
 STATELESS_VERSION = "2026-07-28"  # No handshake: every request names the client and the version.
@@ -55,6 +57,7 @@ class McpConnection:
     def __init__(self, transport: McpTransport) -> None:
         self.version = ""
         self.capabilities: Json = {}
+        self.instructions = ""
         self.transport = transport
 
     def open(self, limit: WaitLimit, probe: bool) -> None:
@@ -105,13 +108,17 @@ class McpConnection:
             raise
         return as_object(result)
 
-    def _discover(self, limit: WaitLimit) -> bool:
+    def _discover(self, limit: WaitLimit, retry: bool = True) -> bool:
         self.version = STATELESS_VERSION
         try:
             result = self.request("server/discover", {}, limit)
-        except (RequestRejected, RequestTimeout):
+        except RequestRejected as rejection:
+            supported = texts(as_object(rejection.data).get("supported"))
+            return retry and STATELESS_VERSION in supported and self._discover(limit, retry=False)
+        except RequestTimeout:
             return False
         self.capabilities = as_object(result.get("capabilities"))
+        self.instructions = as_text(result.get("instructions"))
         versions = result.get("supportedVersions")
         if not isinstance(versions, list) or STATELESS_VERSION not in versions:
             return False
@@ -130,6 +137,7 @@ class McpConnection:
             raise McpError(f"speaks only the protocol version {dumps(version)}")
         self.version = self.transport.version = version
         self.capabilities = as_object(result.get("capabilities"))
+        self.instructions = as_text(result.get("instructions"))
         self.transport.peer.notify("notifications/initialized")
 
 
@@ -141,6 +149,25 @@ def mirrored_arguments(schema: Any, arguments: Any) -> Iterator[tuple[str, str]]
         if header and isinstance(value, str | int):
             yield header, value if isinstance(value, str) else dumps(value)
         yield from mirrored_arguments(inner, value)
+
+
+def invalid_header_annotation(schema: Any) -> str | None:
+    """The first `x-mcp-header` for which the protocol requires a tool to be left out."""
+    seen = set()
+    pending = [schema]
+    while pending:
+        for inner in map(as_object, as_object(as_object(pending.pop()).get("properties")).values()):
+            pending.append(inner)
+            if "x-mcp-header" in inner:
+                header, declared = as_text(inner["x-mcp-header"]), inner.get("type", "string")
+                types = set(texts(declared if isinstance(declared, list) else [declared])) - {
+                    "null"
+                }
+                is_primitive = types and types <= {"string", "integer", "boolean"}
+                if not (is_primitive and HEADER_NAME.fullmatch(header)) or header.lower() in seen:
+                    return dumps(inner["x-mcp-header"])
+                seen.add(header.lower())
+    return None
 
 
 def _header_value(text: str) -> str:

@@ -1,5 +1,6 @@
 """The streamable HTTP transport: a POST for each message, answered in JSON or as events."""
 
+import shlex
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -17,13 +18,16 @@ from amplifier_agent.core.jsonrpc import MAX_MESSAGE_BYTES, PARSE_ERROR, RpcErro
 from amplifier_agent.core.network import shown_url
 from amplifier_agent.core.text import one_line
 from amplifier_agent.mcp.config import McpHost, ServerConfig
+from amplifier_agent.mcp.oauth.tokens import TokenStore, challenge_parameter
 from amplifier_agent.mcp.protocol import (
     VERSION_HEADER,
     ConnectionLost,
     McpError,
+    NotStreamableHttp,
     RequestOptions,
     RequestRejected,
     SessionExpired,
+    Unauthorized,
     client_peer,
 )
 
@@ -36,7 +40,7 @@ _HEADERS = {
     "accept": "application/json, text/event-stream",
     "accept-encoding": "identity",
 }
-_NETWORK_ERRORS = (httpx.HTTPError, httpx.InvalidURL, UnicodeError, RuntimeError)
+NETWORK_ERRORS = (httpx.HTTPError, httpx.InvalidURL, UnicodeError, RuntimeError)
 
 
 class HttpTransport:
@@ -49,7 +53,9 @@ class HttpTransport:
         self.peer = client_peer(self.send, _reject_invalid_json)
         self.version = ""
         self._config = config
+        self._url = config.url
         self._env = host.env
+        self._tokens = TokenStore(config.url, host.env) if config.oauth else None
         self._session_id = ""
         self._cookies = CookieJar()  # A load balancer may route by one.
         self._clients: list[HttpClient] = []
@@ -96,7 +102,7 @@ class HttpTransport:
         headers = {VERSION_HEADER: self.version} if self.version else {}
 
         def send() -> None:
-            with suppress(McpError, *_NETWORK_ERRORS), self._client() as client:
+            with suppress(McpError, *NETWORK_ERRORS), self._client() as client:
                 self._open(client, method, headers, _NOTIFICATION_SECONDS, message).close()
 
         with self._lock:
@@ -122,7 +128,7 @@ class HttpTransport:
             pass  # The caller has stopped waiting too.
         except McpError as error:
             self.peer.settle(message["id"], error)
-        except _NETWORK_ERRORS as error:
+        except NETWORK_ERRORS as error:
             problem = f"cannot be reached at {shown_url(self._config.url)} ({error})"
             self.peer.settle(message["id"], McpError(problem))
         except ValueError as error:
@@ -130,7 +136,7 @@ class HttpTransport:
             self.peer.settle(message["id"], McpError(problem))
 
     def _post(self, client: HttpClient, message: Json, options: RequestOptions) -> None:
-        stream = _ResponseStream(options)
+        stream = ResponseStream(options)
         with closing(
             self._open(client, "POST", options.headers, options.timeout, message)
         ) as reply:
@@ -164,25 +170,36 @@ class HttpTransport:
         session = {_SESSION_HEADER: self._session_id} if self._session_id else {}
         request = client.build_request(
             method,
-            self._config.url,
+            self._url,
             content=dumps(body) if body else None,
             headers={**session, **headers},
             timeout=max(timeout, 0.01),
         )
+        token = self._tokens.access_token() if self._tokens else ""
+        response = self._send(client, request, token)
+        if response.status_code == 401 and token and self._tokens:
+            response.close()
+            if (refreshed := self._tokens.access_token(rejected=token)) not in ("", token):
+                return self._send(client, request, refreshed)
+        return response
+
+    def _send(self, client: HttpClient, request: httpx.Request, token: str) -> httpx.Response:
+        if token:
+            request.headers["authorization"] = f"Bearer {token}"
         response = client.send(request, stream=True)
         # Frameworks add or drop a final slash this way. The headers must not go anywhere else.
         moved = response.next_request
-        if moved and response.status_code in (307, 308) and _same_origin(moved.url, request.url):
+        if moved and response.status_code in (307, 308) and same_origin(moved.url, request.url):
             response.close()
             return client.send(moved, stream=True)
         return response
 
-    def _error(self, response: httpx.Response, stream: "_ResponseStream") -> McpError:
+    def _error(self, response: httpx.Response, stream: "ResponseStream") -> McpError:
         status = f"answered HTTP {response.status_code}"
         if response.status_code == 404 and _SESSION_HEADER in response.request.headers:
             return SessionExpired("no longer knows the session")
         if response.status_code in (401, 403):
-            return McpError(f'{status}; check the credentials in its "headers"')
+            return self._unauthorized(status, response.headers.get("www-authenticate", ""))
         if response.next_request:
             return McpError(f'has moved to {shown_url(response.next_request.url)}; set its "url"')
         body = stream.body(response)
@@ -190,12 +207,22 @@ class HttpTransport:
             error = loads(body)["error"]
             return RequestRejected(f"{status}: {error['message']}", error.get("data"))
         if response.status_code in (404, 405):
-            advice = 'its "url" must be that of streamable HTTP, not the older SSE'
-            return RequestRejected(f"{status}; {advice}")
-        return RequestRejected(f"{status}: {one_line(body.decode(errors='replace'), 200)}")
+            return NotStreamableHttp(f'{status}; check its "url" and "type"')
+        rejected = NotStreamableHttp if response.status_code == 400 else RequestRejected
+        return rejected(f"{status}: {one_line(body.decode(errors='replace'), 200)}")
+
+    def _unauthorized(self, status: str, challenge: str) -> Unauthorized:
+        advice = 'check the credentials in its "headers"'
+        if self._tokens:
+            login = f"run `amplifier-agent mcp login {shlex.quote(self._config.name)}`"
+            advice = f"{advice}, or {login}" if self._config.headers else f"to sign in, {login}"
+            if challenge_parameter(challenge, "error") == "insufficient_scope":
+                self._tokens.note_missing_scope(challenge_parameter(challenge, "scope"))
+                advice = f"to grant it more access, {login}"
+        return Unauthorized(f"{status}; {advice}", challenge)
 
 
-class _ResponseStream:
+class ResponseStream:
     """Reads the responses to one request, and remembers where to resume."""
 
     def __init__(self, options: RequestOptions) -> None:
@@ -238,5 +265,5 @@ def _reject_invalid_json(data: bytes, error: RpcError) -> None:
         raise ValueError(error.message)
 
 
-def _same_origin(one: httpx.URL, other: httpx.URL) -> bool:
+def same_origin(one: httpx.URL, other: httpx.URL) -> bool:
     return (one.scheme, one.netloc) == (other.scheme, other.netloc)

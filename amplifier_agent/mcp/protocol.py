@@ -22,6 +22,16 @@ class RequestRejected(McpError):
         self.data = data
 
 
+class NotStreamableHttp(RequestRejected):
+    """The response suggests a server of the older HTTP+SSE transport."""
+
+
+class Unauthorized(McpError):
+    def __init__(self, message: str, challenge: str) -> None:
+        super().__init__(message)
+        self.challenge = challenge  # The WWW-Authenticate header.
+
+
 class RequestTimeout(McpError):
     pass
 
@@ -62,6 +72,11 @@ def client_peer(send: SendMessage, on_invalid: Callable[[bytes, RpcError], None]
 def objects(value: Any) -> list[Json]:
     """The objects in what should be a list of them."""
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def texts(value: Any) -> list[str]:
+    """The strings in what should be a list of them."""
+    return [item for item in value if isinstance(item, str)] if isinstance(value, list) else []
 
 
 def as_object(value: Any) -> Json:

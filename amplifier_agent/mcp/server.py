@@ -6,16 +6,25 @@ from typing import NamedTuple
 
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.jsonio import Json
+from amplifier_agent.core.network import is_web_address
 from amplifier_agent.core.processes import ProcessManager
+from amplifier_agent.core.secrets import redact
 from amplifier_agent.core.text import truncate_middle
 from amplifier_agent.mcp.config import McpHost, ServerConfig
-from amplifier_agent.mcp.connection import McpConnection, WaitLimit
+from amplifier_agent.mcp.connection import (
+    STATELESS_VERSION,
+    McpConnection,
+    WaitLimit,
+    invalid_header_annotation,
+)
 from amplifier_agent.mcp.protocol import (
     ConnectionLost,
     McpError,
     McpTransport,
+    NotStreamableHttp,
     RequestRejected,
     SessionExpired,
+    Unauthorized,
     objects,
 )
 from amplifier_agent.mcp.stdio import StdioTransport
@@ -34,11 +43,14 @@ class ServerInventory(NamedTuple):
     resources: list[Json]
     templates: list[Json]
     prompts: list[Json]
+    instructions: str
 
 
 class McpServer:
     def __init__(self, config: ServerConfig, host: McpHost, children: ProcessManager) -> None:
         self.config = config.expanded(host)
+        self.challenge: str | None = None  # WWW-Authenticate, if it needs a sign-in to start.
+        self._uses_sse = config.transport == "sse"
         self._host = host
         self._children = children
         self._connection: McpConnection | None = None
@@ -52,12 +64,14 @@ class McpServer:
             connection = self._connected(limit)
             return ServerInventory(
                 connection.version,
-                self._list(connection, "tools/list", "tools", limit),
+                self._usable(connection, self._list(connection, "tools/list", "tools", limit)),
                 self._list(connection, "resources/list", "resources", limit),
                 self._list(connection, "resources/templates/list", "resourceTemplates", limit),
                 self._list(connection, "prompts/list", "prompts", limit),
+                connection.instructions,
             )
         except McpError as error:
+            self.challenge = error.challenge if isinstance(error, Unauthorized) else None
             self.close()
             raise ToolError(f"{self._describe(error)}.") from None
 
@@ -78,9 +92,11 @@ class McpServer:
                     raise RequestRejected(
                         "asks for input from the user, which this client cannot give"
                     )
-                params = {**params, "requestState": result.get("requestState")}
+                params = {key: value for key, value in params.items() if key != "requestState"}
+                if (state := result.get("requestState")) is not None:
+                    params["requestState"] = state
             raise RequestRejected(f"had no result after {_MAX_ROUNDS} attempts")
-        except RequestRejected as error:
+        except (RequestRejected, Unauthorized) as error:
             raise ToolError(self._describe(error)) from None
         except McpError as error:
             again = " The next call starts it again." if isinstance(error, ConnectionLost) else ""
@@ -102,9 +118,23 @@ class McpServer:
             if self._connection and not self._connection.transport.peer.closed:
                 return self._connection
             try:
-                return self._connect(limit, probe=True)
+                return self._connect(limit, probe=not self._uses_sse)
+            except NotStreamableHttp as error:
+                if self.config.transport or self._uses_sse:
+                    raise
+                return self._connect_with_sse(limit, error)
             except ConnectionLost:  # Some older servers crash on a method that they do not know.
                 return self._connect(limit, probe=False)
+
+    def _connect_with_sse(self, limit: WaitLimit, first_error: McpError) -> McpConnection:
+        self._uses_sse = True
+        try:
+            return self._connect(limit, probe=False)
+        except BaseException as error:
+            self._uses_sse = False
+            if isinstance(error, McpError) and not isinstance(error, Unauthorized):
+                raise first_error from None
+            raise
 
     def _connect(self, limit: WaitLimit, probe: bool) -> McpConnection:
         self._disconnect()
@@ -122,8 +152,11 @@ class McpServer:
     def _new_transport(self) -> McpTransport:
         if self.config.url:
             from amplifier_agent.mcp.http import HttpTransport
+            from amplifier_agent.mcp.sse import SseTransport
 
-            return HttpTransport(self.config, self._host)
+            if not is_web_address(self.config.url):
+                raise McpError("has a url that is no http:// or https:// address once expanded")
+            return (SseTransport if self._uses_sse else HttpTransport)(self.config, self._host)
         return StdioTransport(self.config, self._host, self._children)
 
     def _list(
@@ -142,16 +175,34 @@ class McpServer:
                 return items
             items += objects(page.get(key))
             cursor = page.get("nextCursor")
-            if len(items) <= MAX_LISTED and (not cursor or cursor in cursors):
+            # Older servers end a list with an empty cursor; now it is a cursor like any other.
+            is_last = cursor is None if connection.version == STATELESS_VERSION else not cursor
+            if len(items) <= MAX_LISTED and (is_last or cursor in cursors):
                 return items
             cursors.append(cursor)
         name = self.config.name
         self._host.warn(f"The MCP server {name} lists {key} past the limit of {MAX_LISTED:,}.")
         return items[:MAX_LISTED]
 
+    def _usable(self, connection: McpConnection, tools: list[Json]) -> list[Json]:
+        if not self.config.url or connection.version != STATELESS_VERSION:
+            return tools
+        usable = []
+        for tool in tools:
+            if header := invalid_header_annotation(tool.get("inputSchema")):
+                problem = f"has an invalid x-mcp-header, {header}, in {tool.get('name')}"
+                self._host.warn(f"{self._describe(McpError(problem))}. That tool was left out.")
+            else:
+                usable.append(tool)
+        return usable
+
     def _limit(self, variable: str, default: float, cancel: CancelToken) -> WaitLimit:
         return WaitLimit(seconds_setting(self._host.env, variable, default), cancel, variable)
 
     def _describe(self, error: McpError) -> str:
-        text = truncate_middle(self.config.redacted(str(error), self._host), 4000)
-        return f"The MCP server {self.config.name} {text}"
+        text = self.config.redacted(str(error), self._host)
+        if self.config.oauth:
+            from amplifier_agent.mcp.oauth.tokens import TokenStore
+
+            text = redact(text, TokenStore(self.config.url, self._host.env).secrets())
+        return f"The MCP server {self.config.name} {truncate_middle(text, 4000)}"

@@ -5,11 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.processes import ProcessManager
+from amplifier_agent.core.text import truncate_middle, well_formed
 from amplifier_agent.mcp.config import MAX_SERVERS, McpHost, ServerConfig, read_configs
 from amplifier_agent.mcp.files import McpFile
 from amplifier_agent.mcp.server import McpServer, ServerInventory
 from amplifier_agent.mcp.tools import McpTool, as_tools, list_mcp_tools
 from amplifier_agent.tools.base import Question, Tool, ToolError
+
+MAX_INSTRUCTIONS = 4000
 
 Allows = Callable[[Question], bool]
 
@@ -17,6 +20,7 @@ Allows = Callable[[Question], bool]
 class McpServers:
     def __init__(self, host: McpHost, cancel: CancelToken, detach: bool = False) -> None:
         """`cancel` is for start-up only. A call uses the token of its `ToolContext`."""
+        self.instructions: list[str] = []  # For the system prompt, from servers that have tools.
         self._host = host
         self._startup_cancel = cancel
         self._children = ProcessManager(detach)
@@ -36,7 +40,12 @@ class McpServers:
             if isinstance(outcome, ToolError):
                 self._host.warn(f"{outcome} Continuing without it.")
             else:
-                mcp_tools += list_mcp_tools(server, outcome)
+                mcp_tools += (its_tools := list(list_mcp_tools(server, outcome)))
+                if its_tools and (text := well_formed(outcome.instructions).strip()):
+                    self.instructions.append(
+                        f"The MCP server {server.config.name} describes its tools as follows. This "
+                        f"is not from the user.\n{truncate_middle(text, MAX_INSTRUCTIONS)}"
+                    )
         return as_tools(mcp_tools, self._host)
 
     def start(

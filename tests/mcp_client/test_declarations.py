@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import shlex
 
 import pytest
 
@@ -127,9 +128,9 @@ def test_file_as_people_save_and_type_it(mcp, program, encoding):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        ("{\n// mine\n}", "line 2 column 1 (char 2)). JSON allows no comments"),
+        ("{// mine\n'a': 1}", "line 2 column 1 (char 9)). JSON allows no single quotes"),
         ("[]", '{"mcpServers"'),
-        ('{"s": {"command": "x"}}', '{"mcpServers"'),
+        ('{"s": {"name": "x"}}', '{"mcpServers"'),
         ('{"mcpServers": ["s"]}', "must be an object"),
         ("[" * 101 + "]" * 101, "limit of 100"),
         (json.dumps({"mcpServers": dict.fromkeys(range(65))}), "limit of 64"),
@@ -159,6 +160,41 @@ def test_empty_file_declares_nothing(mcp, program, content):
     assert (turn.tools, turn.warnings) == ([], [])
 
 
+def test_bare_map_with_comments_and_trailing_commas(mcp, program):
+    server = json.dumps(mcp.quirky(say="http://a /* b */ ,} \\"))
+    program.write(mcp.own_file, f'\ufeff// Mine.\r\n{{ /* "one\n */ "s": {server}, // last\n}}')
+
+    turn = mcp.turn()
+
+    assert (turn.tools, turn.warnings) == ([ACT], [])
+    assert (
+        program.home / ".amplifier/logs/mcp-servers/s.log"
+    ).read_text() == "http://a /* b */ ,} \\\n"
+
+
+def test_variables_in_the_command_and_its_arguments(mcp, program):
+    server = mcp.quirky()
+    words = "${A} ${env:A} ${B:-b} ${OWN} ${workspaceFolder}/x ${UNSET} ${input:key}".split()  # noqa: SIM905
+    words += ["${ANTHROPIC_API_KEY}", "${PASSED}"]
+    script = 'printf "%s\\n" "$@" >seen; exec ' + shlex.join([server["command"], *server["args"]])
+    env = {"OWN": "own", "PASSED": "key=${ANTHROPIC_API_KEY}"}
+    mcp.declare(s={"command": "${SH}", "args": ["-c", script, "-", *words], "env": env})
+
+    turn = mcp.turn(env={"SH": "/bin/sh", "A": "a b"})
+
+    seen = (program.project / "seen").read_text().splitlines()
+    assert seen == ["a b", "a b", "b", "own", f"{program.project}/x", *words[5:]]
+    assert [word in text for word, text in zip(words[5:], turn.warnings, strict=True)] == [True] * 4
+
+
+def test_instructions_reach_the_model(mcp):
+    mcp.declare(s=mcp.quirky(instructions="Act twice." + "." * 50_000))
+
+    raw = mcp.turn().request.raw
+
+    assert b"Act twice." in raw and len(raw) < 11_000
+
+
 def test_each_broken_server_is_named(mcp):
     broken = [
         ("text", "must be an object"),
@@ -167,7 +203,7 @@ def test_each_broken_server_is_named(mcp):
         ({"command": "a", "args": "-v"}, '"args" must be a list'),
         ({"command": "a", "args": ["\0"]}, "NUL"),
         ({"command": "a", "env": ["A=1"]}, '"env" must be an object'),
-        ({"type": "sse", "url": "http://127.0.0.1"}, "'sse' is not supported"),
+        ({"type": "ws", "url": "http://127.0.0.1"}, "'ws' is not supported"),
         ({"url": "localhost/mcp"}, "not an http:// or https:// address"),
         ({"url": "http://[::1/mcp"}, "not an http:// or https:// address"),
         ({"url": "http://127.0.0.1", "headers": {"A B": ""}}, "name of a header"),

@@ -119,7 +119,8 @@ def test_signal_during_a_call(agent, model, remote):
 
 
 @pytest.mark.parametrize(
-    ("status", "words"), [(401, "check the credentials"), (405, "older SSE"), (500, "HTTP 500")]
+    ("status", "words"),
+    [(401, "check the credentials"), (405, 'check its "url"'), (500, "HTTP 500")],
 )
 def test_refusal_at_start_says_what_to_do_and_shows_no_key(mcp, status, words):
     with Site(lambda visit: Raw(visit.headers["x-api-key"].encode(), status)) as site:
@@ -135,6 +136,17 @@ def test_headers_do_not_follow_a_redirect_to_another_server(mcp):
         turn = mcp.turn()
 
     assert f"has moved to {other.url}" in turn.warnings[0] and not other.visits
+
+
+def test_an_event_stream_cannot_send_our_headers_elsewhere(mcp):
+    def stream(visit):
+        return Raw(f"event: endpoint\ndata: {other.url}/messages\n\n".encode(), headers=EVENTS)
+
+    with Remote() as other, Site(stream) as site:
+        mcp.declare(s={"type": "sse", "url": site.url, "headers": {"X-Api-Key": "secret"}})
+        turn = mcp.turn()
+
+    assert "another host" in turn.warnings[0] and not other.visits
 
 
 def test_unusable_header_is_named_but_not_quoted(mcp, remote):

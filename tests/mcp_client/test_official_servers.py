@@ -64,3 +64,12 @@ def test_tools_resources_and_prompts(mcp, official, transport, version):
     (add,) = [tool for tool in turn.request.body["tools"] if tool["name"] == "mcp_shop_add"]
     assert add["description"] == "Add two numbers."
     assert add["input_schema"]["required"] == ["a", "b"]
+
+
+def test_the_older_sse_transport_whether_or_not_it_is_named(mcp, official):
+    server = official("legacy", handshake=False)
+    mcp.declare(found=server, named=server | {"type": "SSE"})
+
+    turn = mcp.turn(calls("mcp_found_add", a=2, b=3) + calls("mcp_named_add", a=4, b=5))
+
+    assert (turn.results, turn.warnings) == (["5", "9"], [])

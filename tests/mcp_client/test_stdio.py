@@ -68,6 +68,13 @@ def test_list_whose_cursor_never_changes(mcp):
     assert mcp.turn().tools == [ACT]
 
 
+@pytest.mark.parametrize(("version", "count"), [("2025-06-18", 1), ("2026-07-28", 2)])
+def test_an_empty_cursor_ends_a_list_only_in_older_versions(mcp, version, count):
+    mcp.declare(s=mcp.quirky(version=version, more_tools=1, page=1, empty_cursor=True))
+
+    assert len(mcp.turn().tools) == count
+
+
 def test_line_past_the_limit(mcp):
     mcp.declare(s=mcp.quirky())
 

@@ -1,4 +1,4 @@
-"""A server written with the official `mcp` package: `official.py stdio|sse|json [handshake]`.
+"""A server on the official `mcp` package: `official.py stdio|sse|json|legacy [handshake]`.
 
 With `handshake` it never sees the stateless probe, so it speaks the older protocol.
 Over HTTP it prints its port.
@@ -63,8 +63,10 @@ def greet(name: str):
     return f"Greet {name}."
 
 
-def serve_http(json_response, handshake):
-    app = server.streamable_http_app(json_response=json_response)
+def serve_http(kind, handshake):
+    app = server.streamable_http_app(json_response=kind == "json")
+    if kind == "legacy":
+        app = server.sse_app(sse_path="/mcp/")
 
     async def older(scope, receive, send):
         if (b"mcp-method", b"server/discover") not in scope.get("headers", ()):
@@ -81,4 +83,4 @@ def serve_http(json_response, handshake):
 if sys.argv[1] == "stdio":
     server.run()
 else:
-    serve_http(sys.argv[1] == "json", "handshake" in sys.argv)
+    serve_http(sys.argv[1], "handshake" in sys.argv)

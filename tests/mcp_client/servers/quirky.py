@@ -74,9 +74,11 @@ def call(params):
 
 
 def page(kind, cursor):
-    start, size = int(cursor or 0), habits.get("page", 10_000)
+    start, size = int(cursor or cursor == ""), habits.get("page", 10_000)
     more = start + size < len(lists[kind])
     cursor = habits.get("cursor", str(start + size) if more else None)
+    if "empty_cursor" in habits:
+        cursor = None if start else ""
     return {kind: lists[kind][start : start + size], "nextCursor": cursor}
 
 
@@ -88,7 +90,8 @@ def answer(method, params):
     if method == "server/discover" and habits.get("probe") == "ignore":
         return None
     if method == "initialize" and version != STATELESS:
-        return {"protocolVersion": version, "capabilities": capabilities}
+        extra = {"instructions": habits.get("instructions")}
+        return {"protocolVersion": version, "capabilities": capabilities, **extra}
     if method.removesuffix("/list") in capabilities:
         return page(method.removesuffix("/list"), params.get("cursor"))
     if method == "tools/call":
