@@ -7,7 +7,6 @@ not depend on how `rg` reads .gitignore, on its version, or on whether it works 
 import os
 import re
 import signal
-import sys
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
@@ -88,7 +87,7 @@ def _with_ripgrep(
 
 
 def _scratch_file() -> IO[bytes]:
-    if sys.platform == "linux":  # Importing tempfile would add a tenth to a typical search.
+    if hasattr(os, "memfd_create"):  # Importing tempfile would slow every search down.
         return open(os.memfd_create("rg"), "w+b")
     import tempfile
 
@@ -99,7 +98,9 @@ def _with_workers(
     walk: FileWalker, files: Iterator[WalkedFile], has_match: Callable[[str], bool]
 ) -> Iterator[WalkedFile]:
     """A forked process for each batch writes a byte for each file: 0 if it is ruled out."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
     running: deque[tuple[int, IO[bytes], list[WalkedFile]]] = deque()
 
     def is_candidate(file: WalkedFile) -> bool:
