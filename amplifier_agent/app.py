@@ -5,22 +5,27 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from amplifier_agent.bundle.locations import SettingsChoice, approvals_path, settings_sources
 from amplifier_agent.checks.options import CheckOptions
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.config import HostConfig, ProviderChoice
-from amplifier_agent.core.events import Listener
+from amplifier_agent.core.events import Listener, Warned
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.engine.approval import Approver
 from amplifier_agent.engine.event_log import EventLog
 from amplifier_agent.engine.hooks import Hook
+from amplifier_agent.engine.instructions import SubfolderInstructions
 from amplifier_agent.engine.runtime import Runtime
 from amplifier_agent.engine.session import AgentSession
 from amplifier_agent.engine.spec import EngineSpec
 from amplifier_agent.store.session import SessionChoice
 from amplifier_agent.store.workspaces import workspaces_folder
 from amplifier_agent.tools.base import Tool
+
+if TYPE_CHECKING:
+    from amplifier_agent.settings.files import Settings
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,7 @@ class SessionSpec(EngineSpec):
             "store": record["store"] and SessionChoice(**record["store"]),
             "max_cost": record["max_cost"] and Decimal(record["max_cost"]),
             "checks": CheckOptions(**_with_tuples(record["checks"])),
+            "settings": SettingsChoice(**_with_tuples(record["settings"])),
         }
         return SessionSpec(**record | decoded)
 
@@ -68,7 +74,8 @@ def open_session(
     options = spec.checks.with_variables(env)
     if options.isolates:
         spec = replace(spec, outside_tools=spec.outside_tools and options.outside_tools)
-    hooks = list(hooks)
+    hooks = [*hooks, SubfolderInstructions()]
+    settings = load_settings(spec.settings, spec.cwd, env)
     if spec.output_schema is not None:
         from amplifier_agent.checks.output_schema import OutputSchemaHook
 
@@ -76,7 +83,12 @@ def open_session(
     _refuse_to_delete_half_applied(spec.store, env)
     with ExitStack() as on_failure:
         resources = on_failure.enter_context(ExitStack())
-        runtime = Runtime(spec, env, EventLog(listener), resources, approver, secrets)
+        runtime = Runtime(spec, env, EventLog(listener), resources, approver, secrets, settings)
+        for key in spec.config.unknown_approval_keys:
+            problem = f"In the host config, approval.{key} does nothing."
+            runtime.log.emit(Warned("config_unknown_key", f"{problem} Use mode or patterns."))
+        for warning in settings.warnings(tool.spec.name for tool in tools) if settings else ():
+            runtime.log.emit(warning)
         if options.is_checked:
             from amplifier_agent.checks.checked_run import CheckedRun
 
@@ -85,9 +97,31 @@ def open_session(
             options.twin or options.network or options.allow_hosts
         )
         runtime.is_contained = is_offline_sandbox and confirm_patch is not None
+        if settings and settings.hooks:
+            from amplifier_agent.engine.command_hooks import CommandHooks
+
+            hooks.insert(0, CommandHooks(runtime, settings))  # The checks judge what they change.
         session = AgentSession(runtime, hooks, tools)
         on_failure.pop_all()
         return session
+
+
+def load_settings(choice: SettingsChoice, cwd: str, env: Mapping[str, str]) -> "Settings | None":
+    """None if there are none. A front end may ask the user to `trust` the `untrusted` files."""
+    has_approvals = choice.discover and os.path.exists(approvals_path(cwd, env))
+    if not (choice.allow or choice.deny or has_approvals or settings_sources(choice, cwd, env)):
+        return None
+    from amplifier_agent.settings.files import Settings
+
+    return Settings(choice, cwd, env)
+
+
+def with_default_provider(
+    config: HostConfig, choice: SettingsChoice, cwd: str, env: Mapping[str, str]
+) -> HostConfig:
+    """`config` with the provider and model of the settings, unless it has a provider itself."""
+    settings = load_settings(choice, cwd, env)
+    return settings.with_default_provider(config) if settings else config
 
 
 def _refuse_to_delete_half_applied(store: SessionChoice | None, env: Mapping[str, str]) -> None:

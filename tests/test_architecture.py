@@ -13,7 +13,7 @@ LAYERS = [
     {"app"},
     {"checks"},
     {"engine"},
-    {"providers"},
+    {"providers", "settings"},
     {"tools", "mcp"},
     {"environments"},
     {"bundle", "store", "twin", "awm", "update"},

@@ -10,7 +10,8 @@ from functools import partial
 from typing import Any
 
 from amplifier_agent.api.functions import tool_from_function
-from amplifier_agent.app import SessionSpec, open_session
+from amplifier_agent.app import SessionSpec, open_session, with_default_provider
+from amplifier_agent.bundle.locations import SettingsChoice
 from amplifier_agent.checks.options import CheckOptions
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.config import HostConfig, load_config, parse_config
@@ -101,6 +102,7 @@ class Session:
         provider: str | None = None,
         model: str | None = None,
         config: StrPath | Mapping[str, Any] | None = None,
+        settings: StrPath | None = None,
         session_id: str | None = None,
         workspace: str | None = None,
         mode: str | None = None,
@@ -140,7 +142,9 @@ class Session:
         _check_limits(max_turns=max_turns, max_cost=max_cost, max_time=max_time)
         variables = dict(os.environ if env is None else env)
         folder = working_directory(None if cwd is None else os.fspath(cwd), variables)
-        host = _host_config(config, provider, model, variables)
+        chosen = SettingsChoice(os.fspath(settings or ""))
+        host = with_default_provider(_host_config(config, variables), chosen, folder, variables)
+        host = _with_provider(host, provider, model)
         start: Start = "new" if session_id is None else "resume"
         spec = SessionSpec(
             folder,
@@ -153,6 +157,7 @@ class Session:
             max_cost=None if max_cost is None else Decimal(str(max_cost)),
             max_time=None if max_time is None else float(max_time),
             detach_children=True,
+            settings=chosen,
             checks=CheckOptions(
                 checks=_strings("checks", checks),
                 check_rounds=check_rounds,
@@ -277,6 +282,7 @@ def run(
     provider: str | None = None,
     model: str | None = None,
     config: StrPath | Mapping[str, Any] | None = None,
+    settings: StrPath | None = None,
     session_id: str | None = None,
     workspace: str | None = None,
     mode: str | None = None,
@@ -332,16 +338,13 @@ def _public_result(ended: TurnResult) -> Result:
     )
 
 
-def _host_config(
-    config: StrPath | Mapping[str, Any] | None,
-    provider: str | None,
-    model: str | None,
-    env: Mapping[str, str],
-) -> HostConfig:
+def _host_config(config: StrPath | Mapping[str, Any] | None, env: Mapping[str, str]) -> HostConfig:
     if isinstance(config, Mapping):
-        host = parse_config(dict(config))
-    else:
-        host = load_config(None if config is None else os.fspath(config), env)
+        return parse_config(dict(config))
+    return load_config(None if config is None else os.fspath(config), env)
+
+
+def _with_provider(host: HostConfig, provider: str | None, model: str | None) -> HostConfig:
     choice = host.provider
     if provider not in (None, choice.module):  # The config's settings are for another provider.
         choice = parse_config({"provider": {"module": provider}}).provider

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from amplifier_agent.bundle.front_matter import as_text, normalize_settings, read_markdown
-from amplifier_agent.bundle.locations import listing, user_mode_roots
+from amplifier_agent.bundle.locations import listing, require_inside, user_mode_roots
 from amplifier_agent.bundle.manifest import built_in_source, built_in_text, manifest
 from amplifier_agent.core.errors import AgentError, describe_os_error
 from amplifier_agent.core.events import Emit, Warned
@@ -53,7 +53,7 @@ def list_modes(cwd: str, env: Mapping[str, str], warn: Emit) -> list[Json]:
 def _by_precedence(
     cwd: str, env: Mapping[str, str], warn: Callable[[Warned], None]
 ) -> Iterator[Mode]:
-    for root in user_mode_roots(cwd, env):
+    for root, project in user_mode_roots(cwd, env):
         try:
             files = sorted(os.listdir(root))
         except OSError as error:
@@ -62,6 +62,7 @@ def _by_precedence(
         for file in files:
             if file.lower().endswith(".md") and not file.startswith("."):
                 try:
+                    require_inside(f"{root}/{file}", project)
                     settings, body = read_markdown(f"{root}/{file}")
                     yield _mode(file[:-3], _mode_block(settings), body, f"{root}/{file}")
                 except (OSError, ValueError) as error:

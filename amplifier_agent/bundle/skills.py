@@ -1,4 +1,4 @@
-"""Finding and reading skills."""
+"""Finding and reading skills, and commands, which are skills of one file."""
 
 import os
 import re
@@ -7,14 +7,21 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from amplifier_agent.bundle.front_matter import as_text, normalize_settings, read_markdown
-from amplifier_agent.bundle.locations import SKILL_MARKER, listing, user_skill_roots
+from amplifier_agent.bundle.locations import (
+    SKILL_MARKER,
+    listing,
+    user_command_roots,
+    user_skill_roots,
+)
 from amplifier_agent.bundle.manifest import built_in_source, built_in_text, manifest
+from amplifier_agent.bundle.markdown_files import find_markdown
 from amplifier_agent.core.booleans import parse_bool
 from amplifier_agent.core.config import HostConfig
 from amplifier_agent.core.events import Emit, Warned
 from amplifier_agent.core.jsonio import Json
 
-MAX_DEPTH = 4  # Of folders under a root.
+_PLACEHOLDER = re.compile(r"\$ARGUMENTS\[(\d{1,3})\]|\$(\d)(?!\d|[.,]\d)|\$ARGUMENTS")
+_INLINE_COMMAND = re.compile(r"(?<!\S)!`[^`\n]+`")
 _MARKER = re.compile(rf"\s*{SKILL_MARKER}[ \t]+(\S+)\s?(.*)", re.DOTALL)
 
 
@@ -28,15 +35,35 @@ class Skill(NamedTuple):
     forks: bool
     model_role: str
     panel: Mapping[str, str]  # Reviewers who answer first, each with a concern.
+    is_command_file: bool = False  # A single file, in which `$0` is the first argument.
 
     def instructions(self, arguments: str) -> str:
-        text = self.body.replace("$ARGUMENTS", arguments)
-        if arguments.strip() and "$ARGUMENTS" not in self.body:
+        words = _split_arguments(arguments) if self.is_command_file else []
+        unused = set(range(len(words))) if words else {0}
+
+        def fill(found: re.Match[str]) -> str:
+            if found[0] == "$ARGUMENTS":
+                unused.clear()
+                return arguments
+            if (index := int(found[1] or found[2])) >= len(words):
+                return found[0]
+            unused.discard(index)
+            return words[index]
+
+        text = _PLACEHOLDER.sub(fill, self.body)
+        if arguments.strip() and unused:
             text += f"\n\n{arguments}"
+        if _INLINE_COMMAND.search(self.body):  # As tool calls, they are subject to approval.
+            text += "\n\n(Each !`command` above stands for its output. Run those with bash first.)"
         folder = os.path.dirname(self.source)
-        if os.path.isabs(folder) and len(os.listdir(folder)) > 1:
+        if os.path.isabs(folder) and not self.is_command_file and len(os.listdir(folder)) > 1:
             text += f"\n\n(This skill's other files are in {folder}.)"
         return text
+
+
+def _split_arguments(arguments: str) -> list[str]:
+    """At spaces, except within quotes. An apostrophe inside a word is no quote."""
+    return ["".join(word) for word in re.findall(r""""([^"]*)"|\'([^\']*)\'|(\S+)""", arguments)]
 
 
 def parse_marker(prompt: str) -> tuple[str, str]:
@@ -50,14 +77,14 @@ class Skills:
 
     def __init__(self, config: HostConfig, cwd: str, env: Mapping[str, str], warn: Emit) -> None:
         self._warn = warn
-        self._unread = self._discover(user_skill_roots(config, cwd, env))
+        self._unread = self._discover(config, cwd, env)
         self._read: list[Skill] = []
         self._lock = threading.Lock()
 
     def __iter__(self) -> Iterator[Skill]:
         """The first of each name."""
         names = set()
-        for skill in self._by_precedence():
+        for skill in self.by_precedence():
             if skill.name not in names:
                 names.add(skill.name)
                 yield skill
@@ -69,9 +96,10 @@ class Skills:
     def commands(self) -> list[Json]:
         """What `skills list` shows."""
         names = {skill.name for skill in self if not skill.for_model}
-        return listing(skill for skill in self._by_precedence() if skill.name in names)
+        return listing(skill for skill in self.by_precedence() if skill.name in names)
 
-    def _by_precedence(self) -> Iterator[Skill]:
+    def by_precedence(self) -> Iterator[Skill]:
+        """Also those that another of the same name shadows."""
         position = 0
         while True:
             with self._lock:
@@ -82,38 +110,25 @@ class Skills:
             yield self._read[position]
             position += 1
 
-    def _discover(self, roots: list[str]) -> Iterator[Skill]:
+    def _discover(self, config: HostConfig, cwd: str, env: Mapping[str, str]) -> Iterator[Skill]:
+        for _, path in find_markdown(user_skill_roots(config, cwd, env), self._skip, "skill.md"):
+            try:
+                page = read_markdown(path)
+                if not page.settings:
+                    raise ValueError("it needs front matter with a name and a description")
+                yield _skill(os.path.basename(os.path.dirname(path)), *page, path)
+            except (OSError, ValueError) as error:
+                self._skip(path, error)
+        for root, path in find_markdown(user_command_roots(cwd, env), self._skip):
+            try:
+                if os.path.basename(path).lower() != "readme.md":
+                    yield _command(os.path.relpath(path, root.path), *read_markdown(path), path)
+            except (OSError, ValueError) as error:
+                self._skip(path, error)
         for name, settings in manifest()["skills"].items():
             file = f"skills/{name}.md"
             given = normalize_settings(settings, name)
             yield _skill(name, given, built_in_text(file), built_in_source(file))
-        seen: set[tuple[int, int]] = set()
-        for root in roots:
-            for path in self._files(root, MAX_DEPTH, seen):
-                try:
-                    page = read_markdown(path)
-                    if not page.settings:
-                        raise ValueError("it needs front matter with a name and a description")
-                    yield _skill(os.path.basename(os.path.dirname(path)), *page, path)
-                except (OSError, ValueError) as error:
-                    self._skip(path, error)
-
-    def _files(self, folder: str, depth: int, seen: set[tuple[int, int]]) -> Iterator[str]:
-        try:
-            identity = os.stat(folder)
-            if (identity.st_dev, identity.st_ino) in seen:
-                return
-            seen.add((identity.st_dev, identity.st_ino))
-            names = sorted(os.listdir(folder))
-        except OSError as error:
-            self._skip(folder, error)
-            return
-        if own := [name for name in names if name.lower() == "skill.md"]:
-            yield f"{folder}/{own[0]}"
-        elif depth:
-            for name in names:
-                if not name.startswith(".") and os.path.isdir(f"{folder}/{name}"):
-                    yield from self._files(f"{folder}/{name}", depth - 1, seen)
 
     def _skip(self, path: str, error: Exception) -> None:
         reason = getattr(error, "strerror", None) or error
@@ -138,3 +153,13 @@ def _skill(folder_name: str, settings: Json, body: str, source: str) -> Skill:
         model_role=as_text(role[0] if isinstance(role, list) and role else role).lower(),
         panel={as_text(k): as_text(v) for k, v in panel.items()} if isinstance(panel, dict) else {},
     )
+
+
+def _command(file: str, settings: Json, body: str, source: str) -> Skill:
+    """`git/push.md` is started as `git:push`, or as `push`."""
+    name = "-".join(file[: -len(".md")].replace("/", ":").split())
+    skill = _skill(name.rpartition(":")[2], settings | {"name": name}, body, source)
+    if not skill.body:
+        raise ValueError("it is empty")
+    description = skill.description or as_text(body.partition("\n")[0].lstrip("#"))
+    return skill._replace(description=description, for_model=False, is_command_file=True)

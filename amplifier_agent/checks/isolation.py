@@ -31,6 +31,8 @@ class IsolatedWork:
         cancel: CancelToken,
     ) -> None:
         cwd, env = runtime.spec.cwd, runtime.env
+        denials = runtime.settings.permissions.read_denials if runtime.settings else []
+        skill_roots = user_skill_roots(runtime.spec.config, cwd, env)
         self.spec = SandboxSpec(
             cwd,
             env,
@@ -40,8 +42,9 @@ class IsolatedWork:
             options.expose,
             allow_hosts=options.allow_hosts,
             hide=options.hide,
+            denied=[] if options.twin else [rule.path_regex for rule in denials],
             limits=parse_limits(options.max_memory, options.max_processes, options.max_disk),
-            skill_folders=user_skill_roots(runtime.spec.config, cwd, env),
+            skill_folders=[root.path for root in skill_roots if not root.project],
         )
         opening = open_sandbox(self.spec, runtime.log.emit, cancel)
         self.sandbox = runtime.resources.enter_context(opening)

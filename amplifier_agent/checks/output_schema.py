@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import fastjsonschema
 
+from amplifier_agent.checks.patterns import to_python_pattern
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import dumps, load_file, loads
 from amplifier_agent.core.paths import expand_user
@@ -18,6 +19,7 @@ from amplifier_agent.engine.runtime import TurnContext
 MAX_CORRECTIONS = 3
 _FENCED = re.compile(r"^```[^\n`]*\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
+_TYPES = ("array", "boolean", "integer", "null", "number", "object", "string")
 # Where a schema holds further schemas: by name, and alone or in a list.
 _NAMED = ("properties", "patternProperties", "definitions", "$defs", "dependencies")
 _PLAIN = ("items", "additionalItems", "additionalProperties", "contains", "propertyNames")
@@ -52,7 +54,7 @@ class OutputSchemaHook(Hook):
 
     def __init__(self, schema: Any) -> None:
         self._schema = schema
-        self._validate = _compile(schema)
+        self._validate, self._patterns = _compile(schema)
         self._corrections = 0
 
     def for_turn(self, turn: TurnContext) -> AbstractContextManager[object]:
@@ -93,7 +95,10 @@ class OutputSchemaHook(Hook):
         try:
             self._validate(answer)
         except fastjsonschema.JsonSchemaException as error:
-            raise ValueError(str(error)) from None
+            problem = str(error)
+            for translated in sorted(self._patterns, key=len, reverse=True):
+                problem = problem.replace(translated, self._patterns[translated])
+            raise ValueError(problem) from None
         return dumps(answer)
 
 
@@ -110,21 +115,30 @@ class _NoFetching(dict[str, Any]):
         raise ValueError(f"$ref leads to {url}, outside the file")
 
 
-def _compile(schema: Any) -> Callable[[Any], object]:
-    _to_draft_7(schema := deepcopy(schema))
+def _compile(schema: Any) -> tuple[Callable[[Any], object], dict[str, str]]:
+    """The validator, and the schema's own spelling of each pattern in its messages."""
+    patterns: dict[str, str] = {}
+    _to_draft_7(schema := deepcopy(schema), "#", patterns)
     options = {"use_default": False, "use_formats": False, "fast_fail": False}
     validate: Callable[[Any], object] = fastjsonschema.compile(schema, _NoFetching(), **options)
-    return validate
+    return validate, patterns
 
 
-def _to_draft_7(schema: Any) -> None:
+def _to_draft_7(schema: Any, place: str, patterns: dict[str, str]) -> None:
     """Put what later drafts added in the terms of draft 7, which the validator knows."""
     if isinstance(schema, bool):
         return
     if not isinstance(schema, dict):
-        raise ValueError(f"{dumps(schema)[:60]} stands where a schema should")
+        raise ValueError(f"{dumps(schema)[:60]} stands at {place}, where a schema should")
     if unchecked := sorted(_UNCHECKED & schema.keys()):
-        raise ValueError(f"{unchecked[0]} is not supported")
+        raise ValueError(f"{unchecked[0]} at {place} is not supported")
+    _check_types(schema.get("type", []), place)
+    if "pattern" in schema:
+        schema["pattern"] = _translate(schema["pattern"], place, patterns)
+    if isinstance(by_pattern := schema.get("patternProperties"), dict):
+        schema["patternProperties"] = {
+            _translate(key, place, patterns): inner for key, inner in by_pattern.items()
+        }
     if "prefixItems" in schema:
         schema["additionalItems"] = schema.get("items", True)
         schema["items"] = schema.pop("prefixItems")
@@ -136,10 +150,31 @@ def _to_draft_7(schema: Any) -> None:
         schema["allOf"] = [*schema.get("allOf", ()), *parts]
     for name in schema.keys() & _NAMED:
         if not isinstance(schema[name], dict):
-            raise ValueError(f"{name} must be an object")
-        for inner in schema[name].values():
+            raise ValueError(f"{name} at {place} must be an object")
+        for key, inner in schema[name].items():
             if not (name == "dependencies" and isinstance(inner, list)):
-                _to_draft_7(inner)
+                _to_draft_7(inner, f"{place}/{name}/{patterns.get(key, key)}", patterns)
     for name in schema.keys() & {*_PLAIN, *_LOGICAL}:
-        for inner in schema[name] if isinstance(schema[name], list) else [schema[name]]:
-            _to_draft_7(inner)
+        if isinstance(schema[name], list):
+            for index, inner in enumerate(schema[name]):
+                _to_draft_7(inner, f"{place}/{name}/{index}", patterns)
+        else:
+            _to_draft_7(schema[name], f"{place}/{name}", patterns)
+
+
+def _check_types(types: Any, place: str) -> None:
+    for name in types if isinstance(types, list) else [types]:
+        if name not in _TYPES:
+            raise ValueError(f"the type {dumps(name)} at {place} is none of {', '.join(_TYPES)}")
+
+
+def _translate(pattern: Any, place: str, patterns: dict[str, str]) -> str:
+    try:
+        if not isinstance(pattern, str):
+            raise ValueError("it must be a string")
+        # The comment makes each translation distinct, so that it can be found in a message.
+        translated = f"{to_python_pattern(pattern)}(?#{len(patterns)})"
+    except ValueError as error:
+        raise ValueError(f"the pattern {dumps(pattern)} at {place} is invalid: {error}") from None
+    patterns[translated] = pattern
+    return translated

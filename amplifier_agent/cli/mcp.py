@@ -9,6 +9,8 @@ from argparse import Namespace
 from collections.abc import Callable
 from contextlib import closing, suppress
 
+from amplifier_agent.app import load_settings
+from amplifier_agent.bundle.locations import SettingsChoice
 from amplifier_agent.cli.listings import show_warning
 from amplifier_agent.cli.parsing import Parser
 from amplifier_agent.cli.tables import table
@@ -59,7 +61,9 @@ def main(argv: list[str], prog: str) -> int:
     with suppress(AgentError):
         child_env = without_key(env, resolve_endpoint(config.provider, env))
     host = McpHost(config.mcp, cwd, env, child_env, show_warning)
-    servers = list(read_configs(mcp_files(config.mcp, cwd, env), host))
+    settings = load_settings(SettingsChoice(discover=True), cwd, env)
+    files = mcp_files(config.mcp, cwd, env, settings.mcp_files() if settings else ())
+    servers = list(read_configs(files, host))
     if flags.command == "list":
         _list(servers, host._replace(emit=lambda event: None), flags.json)
         return 0

@@ -49,6 +49,7 @@ class HostConfig(NamedTuple):
     raw_payloads: bool = False
     allow_protocol_skew: bool = False
     document: Mapping[str, Any] = {}  # The file as parsed. It may hold keys.
+    unknown_approval_keys: tuple[str, ...] = ()  # Hosts send some, so they are not an error.
 
 
 def config_path(flag: str | None, env: Mapping[str, str]) -> str | None:
@@ -115,6 +116,7 @@ def _read_root(root: Json) -> HostConfig:
         raw_payloads=_boolean(debug, "debug", "rawLlmPayloads"),
         allow_protocol_skew=_boolean(root, "allowProtocolSkew"),
         document=root,
+        unknown_approval_keys=tuple(key for key in approval if key not in ("mode", "patterns")),
     )
 
 

@@ -40,6 +40,7 @@ class Budget:
         self.max_turns, self.max_cost, self.max_time = turns, cost, seconds
         self._started = time.monotonic()
         self.usage = Usage()
+        self.halted: AgentError | None = None  # A hook sets it to end the turn.
         self._replies = 0
         self._lock = threading.Lock()
 
@@ -50,6 +51,8 @@ class Budget:
     @property
     def reached(self) -> AgentError | None:
         """The limit that allows no further reply, if one does."""
+        if self.halted:
+            return self.halted
         total = self._spent.plus(self.usage)
         if self.max_turns is not None and self._replies >= self.max_turns:
             reason = f"The limit of {self.max_turns} model replies was reached."

@@ -27,6 +27,7 @@ from amplifier_agent.tools.background import BackgroundCommands
 
 if TYPE_CHECKING:
     from amplifier_agent.bundle.modes import Mode
+    from amplifier_agent.settings.files import Settings
 
 
 class Runtime:
@@ -43,12 +44,15 @@ class Runtime:
         resources: ExitStack,
         approver: Approver | None = None,
         secrets: Sequence[str] = (),
+        settings: "Settings | None" = None,
     ) -> None:
         self.spec = spec
         self.env = env
         self.log = log
         self.resources = resources
-        self.approval = ApprovalPolicy(spec.approval, spec.config.approval_patterns, approver)
+        self.settings = settings
+        permissions = settings.permissions if settings else None
+        self.approval = ApprovalPolicy(spec, env, approver, permissions)
         self.sandbox: Environment | None = None  # If set, tools act on it and not on this machine.
         # The sandbox has no network, and a person approves its changes before they are applied.
         self.is_contained = False

@@ -4,7 +4,7 @@ from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from amplifier_agent.bundle.locations import user_skill_roots
+from amplifier_agent.bundle.locations import MAX_DESCRIPTION, user_skill_roots
 from amplifier_agent.bundle.manifest import built_in_text
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.events import TextDelta, Warned
@@ -118,4 +118,4 @@ class SkillRunner:
 
 
 def _row(skill: "Skill") -> str:
-    return f"- {skill.name}: {one_line(skill.description, 300)}"
+    return f"- {skill.name}: {one_line(skill.description, MAX_DESCRIPTION)}"

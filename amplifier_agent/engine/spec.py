@@ -1,8 +1,9 @@
 """The settings that the engine needs to open a session."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 
+from amplifier_agent.bundle.locations import SettingsChoice
 from amplifier_agent.core.config import HostConfig
 from amplifier_agent.store.session import SessionChoice
 
@@ -23,3 +24,4 @@ class EngineSpec:
     # Keeps a terminal's Ctrl-C from MCP servers and background commands that should outlive a turn.
     detach_children: bool = False
     live_output: bool = False  # Emit `CommandOutput` events.
+    settings: SettingsChoice = field(default_factory=SettingsChoice)

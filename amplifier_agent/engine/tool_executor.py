@@ -2,30 +2,26 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
 from amplifier_agent.core.clock import Stopwatch
 from amplifier_agent.core.errors import describe_os_error
-from amplifier_agent.core.events import ApprovalDecided, ToolCompleted, ToolStarted
-from amplifier_agent.core.jsonio import dumps_readable
+from amplifier_agent.core.events import ToolCompleted, ToolStarted
 from amplifier_agent.core.messages import Message, ToolCall, tool_message
 from amplifier_agent.core.parallel import parallel_map
 from amplifier_agent.core.secrets import redact
 from amplifier_agent.core.text import truncate_middle
-from amplifier_agent.engine.approval import ApprovalRequest
-from amplifier_agent.engine.hooks import Hook
+from amplifier_agent.engine.approval import CallDeclined
+from amplifier_agent.engine.hooks import AmendedCall, Hook
 from amplifier_agent.engine.runtime import TurnContext
-from amplifier_agent.tools.base import Question, Tool, ToolContext, ToolError, ToolResult
+from amplifier_agent.tools.base import Tool, ToolContext, ToolError, ToolResult
 from amplifier_agent.tools.invalid_utf8 import escape_invalid_utf8
 from amplifier_agent.tools.registry import WORKING_TOOLS, built_in
 
 MAX_RESULT_CHARACTERS = 200_000  # A last resort: tools truncate their own output more sensibly.
 REPLY_NUMBER = "reply number"  # In `ToolContext.memory`: counts an agent's replies that had calls.
-DECLINED = (
-    "The call was declined: it needs approval, which was not given, so it did not run. "
-    "Do not try to get around this. Continue without it, or say what you need."
-)
 SKIPPED = "Not run, because the user declined an earlier call of this reply."
 
 
@@ -47,9 +43,15 @@ class ToolExecutor:
         self._context = ToolContext(
             runtime.environment, turn.cancel, runtime.env, memory, runtime.background
         )
+        if permissions := runtime.approval.permissions:
+            self._context = self._context._replace(unsearchable=permissions.unsearchable)
         self._skips_rest = False
         self._tools = {tool.spec.name: tool for tool in tools}
-        self._offered = [name for name in self._tools if not mode or mode.rule(name) != "block"]
+        self._offered = [
+            name
+            for name, tool in self._tools.items()
+            if not (mode and mode.rule(name) == "block") and not runtime.approval.removes(tool)
+        ]
         # A tool that a new mode blocks stays listed, since removing it would invalidate the cache.
         is_kept = set(self._offered) <= set(offered_before) <= set(self._tools)
         self.specs = [self._tools[n].spec for n in (offered_before if is_kept else self._offered)]
@@ -75,21 +77,25 @@ class ToolExecutor:
         return call.name in self._tools and self._tools[call.name].parallel
 
     def _execute(self, call: ToolCall) -> Message:
-        turn, context = self._turn, self._context._replace(call_id=call.id)
+        alias = self._tools[call.name].alias if call.name in self._tools else ""
+        turn, context = self._turn, self._context._replace(call_id=call.id, tool_alias=alias)
         turn.cancel.check()
         if self._skips_rest:
             return tool_message(call, SKIPPED, is_error=True)
         turn.emit(ToolStarted(call))
         watch = None  # The duration leaves out the wait for approval.
         try:
-            tool = self._authorize(call, context)
+            tool, amended = self._authorize(call, context)
             watch = Stopwatch()
-            result = self._run(tool, call, context)
+            result = self._run(tool, amended, context)
+        except CallDeclined as error:
+            self._skips_rest |= error.skips_rest
+            result = _as_result(error)
         except Exception as error:
             result = _as_result(error)
         duration = watch.milliseconds if watch else 0
         for hook in self._hooks if watch else ():
-            result = hook.after_tool(call, result)
+            result = hook.after_tool(amended, result, context)
         text = escape_invalid_utf8(redact(result.text, turn.runtime.secrets()))
         text = truncate_middle(text, MAX_RESULT_CHARACTERS)
         text = "\n".join([text, *context.background.take_exit_notices(context.memory)])
@@ -108,35 +114,26 @@ class ToolExecutor:
         with closing(LiveOutput(call.id, turn.emit, turn.runtime.secrets())) as output:
             return tool.run(call.arguments, context._replace(on_output=output))
 
-    def _authorize(self, call: ToolCall, context: ToolContext) -> Tool:
-        """The call's tool, if the hooks and the approval policy let it run."""
+    def _authorize(self, call: ToolCall, context: ToolContext) -> tuple[Tool, ToolCall]:
+        """The tool and the call as amended, if the hooks and the approval policy let it run."""
         if call.problem:
             raise ToolError(f"The call was not run: {call.problem}.")
         if not (tool := self._tools.get(call.name)):
             names = ", ".join(self._offered)
             raise ToolError(f"There is no tool {call.name!r}. The tools are: {names}.")
-        demands = [hook.before_tool(call, context) for hook in self._hooks]
-        policy = self._turn.runtime.approval
-        if policy.allows_all:
-            return tool
-        question = tool.question(call.arguments, context) if tool.question else None
-        if not question and "ask" in demands:
-            question = Question(call.name, f"Call {call.name}", dumps_readable(call.arguments))
-        if question:
-            is_contained = (
-                self._turn.runtime.is_contained
-                and "ask" not in demands
-                and call.name in WORKING_TOOLS
-                and tool is built_in(call.name)
-            )
-            request = ApprovalRequest(question, tool.kind, call.id, is_contained=is_contained)
-            answer, reason, skips_rest = policy.decide(request, context.cancel)
-            context.cancel.check()
-            self._turn.emit(ApprovalDecided(call.id, question.summary, answer, reason))
-            if answer == "deny":
-                self._skips_rest |= skips_rest
-                raise ToolError(f"{DECLINED} The user says: {reason}" if reason else DECLINED)
-        return tool
+        demands = []
+        for hook in self._hooks:
+            demand = hook.before_tool(call, context)
+            if isinstance(demand, AmendedCall):
+                call, demand = replace(call, arguments=demand.arguments), demand.demand
+            demands.append(demand)
+        runtime = self._turn.runtime
+        acts_on_environment = call.name in WORKING_TOOLS and tool is built_in(call.name)
+        is_contained = runtime.is_contained and acts_on_environment and "ask" not in demands
+        if is_contained and runtime.spec.approval == "prompt":  # The user reviews the patch.
+            demands.append("allow")
+        runtime.approval.authorize(tool, call, context, demands, self._turn.emit)
+        return tool, call
 
 
 def _as_result(error: Exception) -> ToolResult:

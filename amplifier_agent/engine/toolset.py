@@ -48,7 +48,8 @@ class Toolset:
 
     def _start_servers(self, cancel: CancelToken) -> None:
         runtime, spec = self._runtime, self._runtime.spec
-        files = mcp_files(spec.config.mcp, spec.cwd, runtime.env)
+        shared = runtime.settings.mcp_files() if runtime.settings else []
+        files = mcp_files(spec.config.mcp, spec.cwd, runtime.env, shared)
         versions = [(file, _version_of(file.path)) for file in files]
         if versions == self._started_from:
             return

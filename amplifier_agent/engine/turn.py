@@ -169,6 +169,7 @@ class Turn:
             context.runtime.spec.instructions,
         ]
         from_hooks = [(hook.audience, hook.instructions()) for hook in hooks]
+        from_hooks.append(("main", subagents.overview()))
         tools = [*tools, skills.tool]
         inherited = [*tools, *(tool for tool in parts.extra_tools if tool.run)]
         subagents.inherit(inherited, [*(("all", text) for text in sections), *from_hooks])
@@ -188,7 +189,8 @@ class Turn:
         is_first = True
         while True:
             try:
-                stop = Stop(self._start(agent, skills) if is_first else agent.run())
+                reply = self._start(agent, skills, hooks) if is_first else agent.run()
+                stop = Stop(reply, has_pending_calls=bool(agent.pending))
             except AgentError as error:
                 if error.code != "limit_reached":
                     raise
@@ -211,13 +213,16 @@ class Turn:
     def _must_answer_steering(self, agent: Agent) -> bool:
         return bool(self._parts.inbox) and not (agent.pending or self._context.budget.reached)
 
-    def _start(self, agent: Agent, skills: SkillRunner) -> str:
+    def _start(self, agent: Agent, skills: SkillRunner, hooks: list[Hook]) -> str:
         conversation, prompt = self._conversation, self._context.prompt
         if prompt is None:
             users = [n for n, message in enumerate(conversation.messages) if message.role == "user"]
             conversation.task = max(users, default=-1)
-        elif prompt.text.lstrip().startswith(SKILL_MARKER):
+            return agent.run()
+        for hook in hooks:
+            if note := hook.before_prompt(prompt.text, not conversation.messages):
+                conversation.add_note(note)
+        if prompt.text.lstrip().startswith(SKILL_MARKER):
             return skills.invoke(prompt, agent)
-        else:
-            conversation.add(prompt, is_task=True)
+        conversation.add(prompt, is_task=True)
         return agent.run()

@@ -35,7 +35,7 @@ class UndoHook(Hook):
                     target = context.environment.resolve(path)
                     self._modes.setdefault(target, stat.S_IMODE(os.stat(target).st_mode))
 
-    def after_tool(self, call: ToolCall, result: ToolResult) -> ToolResult:
+    def after_tool(self, call: ToolCall, result: ToolResult, context: ToolContext) -> ToolResult:
         for change in result.changes:
             earlier = self._files.get(change.path)
             if earlier and earlier.after != change.before:

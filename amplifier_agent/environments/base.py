@@ -52,6 +52,11 @@ class Environment(Protocol):
         `on_output` gets each piece of that as it arrives, on this thread.
         """
 
+    def run_with_input(
+        self, command: str, stdin: bytes, timeout: float, cancel: CancelToken
+    ) -> "ProcessResult":
+        """Run a shell command, and keep its stdout and stderr apart."""
+
     def search(self, query: Json, cancel: CancelToken) -> Json:
         """Run the `tools.search` helper where the files are, and return its answer."""
 

@@ -129,6 +129,14 @@ class LocalEnvironment:
     ) -> "ProcessResult":
         return self._shells.run(command, timeout, cancel, on_output)
 
+    def run_with_input(
+        self, command: str, stdin: bytes, timeout: float, cancel: CancelToken
+    ) -> "ProcessResult":
+        argv = ["/bin/sh", "-c", command]
+        return self.children.run(
+            argv, env=self._env, cwd=self.cwd, timeout=timeout, cancel=cancel, stdin=stdin
+        )
+
     def search(self, query: Json, cancel: CancelToken) -> Json:
         from amplifier_agent.core.program import helper_command
         from amplifier_agent.environments.search import parse_search_output, search_timeout

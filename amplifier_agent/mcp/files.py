@@ -1,7 +1,7 @@
 """Where MCP servers are declared. Every session checks, so this imports none of the client."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from amplifier_agent.core.paths import expand_user
@@ -14,8 +14,13 @@ class McpFile(NamedTuple):
     trusted: bool  # False for a file that came with the project, which anyone may have written.
 
 
-def mcp_files(options: Mapping[str, Any], cwd: str, env: Mapping[str, str]) -> list[McpFile]:
-    """Later ones take precedence. A named file is listed even if missing, to be reported."""
+def mcp_files(
+    options: Mapping[str, Any], cwd: str, env: Mapping[str, str], shared: Sequence[str] = ()
+) -> list[McpFile]:
+    """Later ones take precedence. A named file is listed even if missing, to be reported.
+
+    `shared` has the project's `.mcp.json` files that the user has agreed to have read.
+    """
     own = expand_user("~/.amplifier/mcp.json", env)
     project = os.path.join(cwd, ".amplifier/mcp.json")
     files = [McpFile(own, True)] if os.path.lexists(own) else []
@@ -23,7 +28,7 @@ def mcp_files(options: Mapping[str, Any], cwd: str, env: Mapping[str, str]) -> l
         named = [McpFile(os.path.join(cwd, expand_user(name.replace("\0", ""), env)), True)]
     else:
         named = []
-    if os.path.lexists(project):
+    for path in filter(os.path.lexists, [*shared, project]):
         known = [os.path.realpath(file.path) for file in files + named]
-        files += [] if os.path.realpath(project) in known else [McpFile(project, False)]
+        files += [] if os.path.realpath(path) in known else [McpFile(path, False)]
     return files + named

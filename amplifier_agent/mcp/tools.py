@@ -12,7 +12,7 @@ from amplifier_agent.mcp.config import McpHost
 from amplifier_agent.mcp.connection import mirrored_arguments
 from amplifier_agent.mcp.content import prompt_result, resource_result, tool_result
 from amplifier_agent.mcp.protocol import as_object, as_text, objects
-from amplifier_agent.mcp.schemas import distinct_names, portable_schema
+from amplifier_agent.mcp.schemas import distinct_names, portable_schema, safe_name
 from amplifier_agent.mcp.server import McpServer, ServerInventory
 from amplifier_agent.tools.base import Question, Tool, ToolContext, ToolResult
 
@@ -81,7 +81,8 @@ def _as_tool(name: str, mcp_tool: McpTool, content_size: int) -> Tool:
     description = (
         truncate_middle(mcp_tool.description.strip(), MAX_DESCRIPTION) or mcp_tool.name[:200]
     )
-    return Tool(ToolSpec(name, description, schema), run, question, parallel=mcp_tool.read_only)
+    spec, alias = ToolSpec(name, description, schema), f"mcp__{mcp_tool.server}__{mcp_tool.name}"
+    return Tool(spec, run, question, parallel=mcp_tool.read_only, alias=safe_name(alias))
 
 
 def _content_size(host: McpHost) -> int:

@@ -58,20 +58,22 @@ def define_tool(
 ) -> Tool:
     """A tool whose two functions get their arguments validated and converted."""
 
-    def fitted(given: Json, context: ToolContext) -> Json:
-        return _unescape_paths(fit_arguments(spec, given), context.environment)
-
     def run_fitted(given: Json, context: ToolContext) -> ToolResult:
-        result = run(fitted(given, context), context)
+        result = run(tool_arguments(spec, given, context), context)
         if ignored := _ignored(spec, given):
             note = f"[Ignored, as {spec.name} has no such argument: {one_line(ignored, 200)}]"
             return result._replace(text=f"{result.text}\n{note}")
         return result
 
     def question_fitted(given: Json, context: ToolContext) -> Question | None:
-        return question(fitted(given, context), context) if question else None
+        return question(tool_arguments(spec, given, context), context) if question else None
 
     return Tool(spec, run_fitted, question_fitted, parallel, kind)
+
+
+def tool_arguments(spec: ToolSpec, given: Json, context: ToolContext) -> Json:
+    """Exactly what a built-in tool's functions get."""
+    return _unescape_paths(fit_arguments(spec, given), context.environment)
 
 
 def fit_arguments(spec: ToolSpec, given: Json) -> Json:

@@ -1,6 +1,6 @@
 """The types of a tool, its context and its result."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from amplifier_agent.core.cancel import CancelToken
@@ -44,6 +44,8 @@ class ToolContext(NamedTuple):
     background: BackgroundCommands
     call_id: str = ""
     on_output: Callable[[bytes], object] | None = None  # For showing a command's output live.
+    tool_alias: str = ""
+    unsearchable: Sequence[str] = ()  # Regular expressions for paths that searches leave out.
 
 
 ToolKind = Literal["read", "edit", "execute", "fetch", "other"]
@@ -56,6 +58,7 @@ class Tool(NamedTuple):
     question: Callable[[Json, ToolContext], Question | None] | None = None
     parallel: bool = False  # It may run in parallel with adjacent calls of a reply.
     kind: ToolKind = "other"
+    alias: str = ""  # An MCP tool's name in rules and hooks: mcp__SERVER__TOOL.
 
 
 def question_to_read(tool: str, path: str, environment: Environment) -> Question | None:

@@ -25,13 +25,13 @@ SPEC = tool_spec(
 
 
 def question(arguments: Json, context: ToolContext) -> Question | None:
-    return question_to_read("glob", _split(arguments)[0], context.environment)
+    return question_to_read("glob", split_pattern(arguments)[0], context.environment)
 
 
 def run(arguments: Json, context: ToolContext) -> ToolResult:
     from amplifier_agent.tools.search.query import search
 
-    folder, pattern = _split(arguments)
+    folder, pattern = split_pattern(arguments)
     if re.search(r"(^|[/{,])\.\.[/},]", pattern):
         raise ToolError("A pattern cannot go up after a wildcard. Put the folder in path.")
     if (entry := context.environment.info(folder)) and entry.kind == "file":
@@ -39,7 +39,7 @@ def run(arguments: Json, context: ToolContext) -> ToolResult:
     return search({"mode": "names", "glob": pattern, "limit": MAX_FILES}, folder, context)
 
 
-def _split(arguments: Json) -> tuple[str, str]:
+def split_pattern(arguments: Json) -> tuple[str, str]:
     """The one folder that the search stays in, and the pattern for what is below it."""
     pattern = unescape_invalid_utf8(arguments["pattern"])
     split_at = re.split(r"[*?[{\\]", pattern)[0].rfind("/") + 1

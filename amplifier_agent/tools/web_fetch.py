@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from amplifier_agent.core.images import image_type, to_image
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.text import one_line
-from amplifier_agent.tools.arguments import define_tool, integer, string, tool_spec
+from amplifier_agent.tools.arguments import define_tool, fit_arguments, integer, string, tool_spec
 from amplifier_agent.tools.base import Question, ToolContext, ToolError, ToolResult
 
 if TYPE_CHECKING:
@@ -48,6 +48,11 @@ def run(arguments: Json, context: ToolContext) -> ToolResult:
         for oldest in list(cache)[:-_CACHED_PAGES]:
             cache.pop(oldest, None)
     return ToolResult(_part(text, offset, limit))
+
+
+def host_of(arguments: Json) -> str:
+    """For `WebFetch(domain:...)` rules. Raises `ToolError` for an invalid URL."""
+    return _url(fit_arguments(SPEC, arguments)).host.lower().rstrip(".")
 
 
 def _url(arguments: Json) -> "httpx.URL":

@@ -104,3 +104,35 @@ def test_a_reference_is_never_fetched(program, model):
 
     assert (result.returncode, model.connections) == (2, 0)
     assert "outside the file" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("pattern", "invalid", "valid"),
+    [
+        (r"^[A-Za-z_$][\w$]*$", "aé", "$a_1"),
+        (r"^\p{L}[^\P{Nd}]$", "a²", "é٣"),
+        (r"^(?<word>[\w-.]+) \k<word>\u{1F600}[^]$", "a b😀\n", "a-. a-.😀\n"),
+        (r"^\d\S.$", "1a\r", "1ab"),
+    ],
+)
+def test_a_pattern_has_its_ecmascript_meaning(program, model, pattern, invalid, valid):
+    model.script(says(json.dumps(invalid)), says(json.dumps(valid)))
+
+    result = run(program, {"type": "string", "pattern": pattern})
+
+    assert json.loads(result.stdout) == valid
+    assert f"must match pattern {pattern}\n" in model.requests[1].user_texts[-1]
+
+
+@pytest.mark.parametrize(
+    ("inner", "message"),
+    [
+        ({"type": "Integer"}, 'the type "Integer" at #/properties/count is none of'),
+        ({"pattern": "(a"}, 'the pattern "(a" at #/properties/count is invalid'),
+        ({"pattern": r"\p{Script=Greek}"}, "is not supported"),
+    ],
+)
+def test_a_mistake_in_a_schema_is_named_with_its_place(program, model, inner, message):
+    result = run(program, {"properties": {"count": inner}})
+
+    assert (result.returncode, message in result.stderr) == (2, True)

@@ -147,3 +147,22 @@ def test_a_sub_agent_gets_only_the_tools_and_instructions_of_its_job(program, mo
     assert set(parent.tools) - set(builder.tools) == {"delegate"}
     assert ["test -d ." in r.system for r in (parent, explorer, builder)] == [True, False, True]
     assert ["JSON Schema" in r.system for r in (parent, explorer, builder)] == [True, False, False]
+
+
+def test_a_users_agent_has_its_own_prompt_and_tools(agent, program, model):
+    settings = "name: Code Reviewer\ndescription: Reviews.\ntools: Read, Bash(git:*), grep, Write"
+    text = f"---\n{settings}\ndisallowedTools: [Write]\n---\nBe strict."
+    program.write(".claude/agents/team/reviewer.md", text)
+    program.write(".claude/agents/notes.md", "No front matter.")
+    model.script(calls("delegate", instruction="Review.", agent="code-reviewer"))
+    model.script(calls("write_file", file_path="a", content=""), says("Fine."), says("Done."))
+
+    (warning,) = agent.run().warnings
+
+    parent, child, after_write, _ = model.requests
+    assert "notes.md" in warning
+    assert "- code-reviewer: Reviews." in parent.system
+    assert "Be strict." in child.system
+    assert child.tools == ["read_file", "bash", "grep"]
+    assert "no tool" in after_write.results[0]
+    assert not (program.project / "a").exists()

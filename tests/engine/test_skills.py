@@ -32,6 +32,7 @@ def test_a_fresh_install_lists_two_commands(program, skill):
 def test_the_first_root_wins_and_a_folder_counts_once(program, skill):
     roots = ["named", "variable", ".amplifier/skills", program.home / ".amplifier/skills"]
     roots += [".agents/skills", ".claude/skills"]
+    roots += [program.home / ".agents/skills", program.home / ".claude/skills"]
     paths = [skill("deploy", settings=COMMAND, root=root) for root in roots]
     (program.project / "again").symlink_to("named")
     config = program.write("c.json", '{"skills": {"skills": ["named", "again"]}}')
@@ -231,3 +232,72 @@ def test_a_git_address_among_the_folders_is_explained(agent, model):
     result = agent.run(config={"skills": {"skills": ["git+https://localhost/skills@main"]}})
 
     assert "clone it" in result.warnings[0]
+
+
+def test_a_long_description_is_shown_whole(agent, program, model):
+    description = " ".join(["word"] * 204) + " end"
+    program.write(".claude/skills/long/SKILL.md", f"---\ndescription: {description}\n---\nBody.")
+
+    agent.results()
+
+    assert description in model.requests[0].system
+
+
+def test_the_users_skill_replaces_a_built_in_one(agent, model, skill):
+    skill("code-review", body="My way.")
+
+    agent.results(prompt="!amplifier:skill code-review")
+
+    assert "My way." in model.requests[0].user_texts
+
+
+def test_skills_are_found_up_to_the_repositorys_root(program, skill):
+    program.write(".git/HEAD", "")
+    skill("above", settings=COMMAND, root="../.agents/skills")
+    outer = skill("deploy", settings=COMMAND, root=".agents/skills")
+    inner = skill("deploy", settings=COMMAND, root="pkg/.agents/skills")
+
+    *built_in, entry = listed(program, cwd=program.project / "pkg")
+
+    assert len(built_in) == 2
+    assert (entry["source"], entry["shadowed"]) == (inner, [{"source": outer}])
+
+
+@pytest.mark.parametrize(
+    ("link", "target"),
+    [
+        (".claude/skills/x", "x"),
+        (".claude/skills/x/SKILL.md", "x/SKILL.md"),
+        (".claude/commands/x.md", "x/SKILL.md"),
+        (".claude/commands", "x"),
+    ],
+)
+def test_a_projects_link_never_leads_outside(program, skill, link, target):
+    skill("x", settings=COMMAND, root=program.home / "private")
+    (program.project / link).parent.mkdir(parents=True)
+    (program.project / link).symlink_to(program.home / "private" / target)
+
+    result = program("skills", "list")
+
+    assert len(json.loads(result.stdout)) == 2
+    assert "leads out of the project" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("body", "typed", "sent"),
+    [
+        ("Fix $ARGUMENTS.", "git:fix a $0", "Fix a $0."),
+        ("From $0 to $ARGUMENTS[1], for $100.", "fix a 'b c'", "From a to b c, for $100."),
+        ("Issue $1.", "fix 7", "Issue $1.\n\n7"),
+        ("---\nargument-hint: [a] [b]\n---\nState: !`touch ran`", "fix", "Run those with bash"),
+    ],
+)
+def test_a_command_file_is_a_skill_for_the_user(program, model, body, typed, sent):
+    program.write(".claude/commands/git/fix.md", body)
+    model.script(says("Done."))
+
+    program("code", "-p", f"/{typed}")
+
+    assert sent in model.requests[0].user_texts[-1]
+    assert "git:fix" not in model.requests[0].system
+    assert not (program.project / "ran").exists()

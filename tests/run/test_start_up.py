@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 from amplifier_agent.core.program import FLAGS, FRONT
-from tests.support.model import says
+from tests.support.model import calls, says
 
 # Each takes ten milliseconds or more to import.
 HEAVY = """
@@ -35,6 +35,16 @@ def test_a_plain_turn_imports_nothing_heavy(program, model):
 
     assert "http.client" in modules
     assert sorted(modules.intersection(HEAVY.split())) == []
+
+
+def test_a_project_without_settings_or_instructions_imports_no_reader_of_them(program, model):
+    model.script(calls("write_file", file_path="src/a.txt", content="a"), says("Hi."))
+
+    modules = imported(program, "code", "-p", "hi")
+
+    readers = ("settings", "bundle.instruction_files", "bundle.skills", "bundle.agents")
+    assert not {f"amplifier_agent.{name}" for name in readers} & modules
+    assert len(model.requests[0].raw) <= 6000
 
 
 def test_the_file_is_small(program):

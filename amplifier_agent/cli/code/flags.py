@@ -40,6 +40,11 @@ def build_parser(prog: str) -> Parser:
     either("-y", "--yes", action="store_true", help="Approve every call, as a task does anyway.")
     either("-n", "--no", action="store_true", help="Decline every call that needs approval.")
 
+    allow = "Run such calls without asking, as in 'Bash(pytest:*)'. Repeatable."
+    add("--allow", metavar="RULE", action="append", help=allow)
+    add("--deny", metavar="RULE", action="append", help="Never run such calls. Repeatable.")
+    add("--settings", metavar="PATH", help="Also read this file of rules and hooks, and trust it.")
+
     turns = f"The most model replies for a task (default {DEFAULT_MAX_TURNS})."
     add("--max-turns", metavar="N", type=positive_integer, help=turns)
     add("--max-tokens", metavar="N", type=positive_integer, help="The most tokens in one reply.")

@@ -4,7 +4,8 @@ import os
 from argparse import ArgumentTypeError, Namespace
 from collections.abc import Mapping
 
-from amplifier_agent.app import SessionSpec
+from amplifier_agent.app import SessionSpec, with_default_provider
+from amplifier_agent.bundle.locations import SettingsChoice
 from amplifier_agent.cli.checked_flags import checked_options
 from amplifier_agent.cli.code.flags import positive_integer
 from amplifier_agent.core.config import (
@@ -30,9 +31,14 @@ def variables() -> dict[str, str]:
     return {**_settings_file(os.environ), **os.environ}
 
 
+def settings_choice(flags: Namespace) -> SettingsChoice:
+    allow, deny = tuple(flags.allow or ()), tuple(flags.deny or ())
+    return SettingsChoice(flags.settings or "", discover=True, allow=allow, deny=deny)
+
+
 def build_spec(flags: Namespace, env: Mapping[str, str]) -> SessionSpec:
-    config = load_config(flags.config, env)
-    cwd = working_directory(None, env)
+    cwd, settings = working_directory(None, env), settings_choice(flags)
+    config = with_default_provider(load_config(flags.config, env), settings, cwd, env)
     default_approval = config.approval_mode or ("prompt" if flags.interactive else "yes")
     store = _session(flags, workspace_name(None, cwd, env), env)
     provider = choose_provider(flags.provider, flags.model, flags, config, env)
@@ -45,6 +51,7 @@ def build_spec(flags: Namespace, env: Mapping[str, str]) -> SessionSpec:
         max_cost=flags.max_cost,
         max_time=flags.max_time,
         detach_children=flags.interactive,
+        settings=settings,
         checks=checked_options(flags),
     )
 
@@ -56,7 +63,7 @@ def choose_provider(
     config: HostConfig,
     env: Mapping[str, str],
 ) -> ProviderChoice:
-    """In order of precedence: the flags, the config, the ANTHROPIC_* variables."""
+    """In order of precedence: the flags, the config, the settings, the ANTHROPIC_* variables."""
     if not name and config.document.get("provider") is not None:
         name = config.provider.module
     if not name and flags.program == NANO:  # Its users never asked for another provider.

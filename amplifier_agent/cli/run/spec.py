@@ -4,7 +4,8 @@ import sys
 from argparse import Namespace
 from collections.abc import Mapping
 
-from amplifier_agent.app import SessionSpec
+from amplifier_agent.app import SessionSpec, with_default_provider
+from amplifier_agent.bundle.locations import SettingsChoice
 from amplifier_agent.core.config import HostConfig, load_config
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.paths import working_directory
@@ -20,6 +21,7 @@ def build_spec(flags: Namespace, env: Mapping[str, str]) -> SessionSpec:
     _check_protocol(flags.protocol_version, config)
     approval = _approval(flags, config)
     cwd = working_directory(flags.cwd, env)
+    config = with_default_provider(config, SettingsChoice(), cwd, env)
     start: Start = "resume" if flags.resume else "fresh" if flags.fresh else "new"
     store = SessionChoice(workspace_name(flags.workspace, cwd, env), flags.session_id, start)
     return SessionSpec(cwd, config, approval, store, flags.mode)

@@ -111,10 +111,11 @@ def open_sandbox(
         machine = _running_twin(spec)
         is_host, can_mount = (False, False) if machine else _kind_of_twin(spec.twin)
         hidden = None
-        if spec.hide and not for_checks:
+        if (spec.hide or spec.denied) and not for_checks:
             from amplifier_agent.environments.sandbox.hidden_files import HiddenFiles
 
             hidden = HiddenFiles(project, spec, emit)
+            hidden = hidden if spec.hide or hidden.has_matches else None  # Hiding costs a copy.
         has_git = not (hidden and hidden(".git", True))
         mounts = view.mounts(is_host, has_git) if can_mount else []
         files = ProjectFiles(

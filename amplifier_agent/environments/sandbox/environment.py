@@ -103,12 +103,8 @@ class TwinEnvironment:
         cancel: CancelToken,
         on_output: Sink | None = None,
     ) -> ProcessResult:
-        argv = ["bash", "-c", self._set_umask + 'exec "$0" -c "$1" 2>&1', "bash", command]
-        if self._login:  # Login files set PATH anew, and may change folder.
-            path = self._variables.get("PATH")
-            restore = f'PATH={shlex.quote(path)}:"$PATH"; ' if path else ""
-            argv[1:3] = "-lc", f"{restore}cd {shlex.quote(self.cwd)} && {argv[2]}"
         output = OutputBuffer(_OUTPUT_BYTES)
+        argv = self._shell(command, " 2>&1")
         finished = self._run(argv, output, output, timeout, cancel, on_output)
         failures = self.machine.network_failures()
         self.network_failures.update(dict.fromkeys(failures))
@@ -116,6 +112,22 @@ class TwinEnvironment:
         output.add("".join(f"\n[sandbox: {note}]" for note in notes).encode())
         self.after_change()
         return finished
+
+    def run_with_input(
+        self, command: str, stdin: bytes, timeout: float, cancel: CancelToken
+    ) -> ProcessResult:
+        captures = OutputBuffer(_OUTPUT_BYTES), OutputBuffer(_OUTPUT_BYTES)
+        finished = self._run(self._shell(command, ""), *captures, timeout, cancel, stdin=stdin)
+        self.after_change()
+        return finished
+
+    def _shell(self, command: str, redirection: str) -> list[str]:
+        argv = ["bash", "-c", f'{self._set_umask}exec "$0" -c "$1"{redirection}', "bash", command]
+        if self._login:  # Login files set PATH anew, and may change folder.
+            path = self._variables.get("PATH")
+            restore = f'PATH={shlex.quote(path)}:"$PATH"; ' if path else ""
+            argv[1:3] = "-lc", f"{restore}cd {shlex.quote(self.cwd)} && {argv[2]}"
+        return argv
 
     def search(self, query: Json, cancel: CancelToken) -> Json:
         from amplifier_agent.environments.search import parse_search_output, search_timeout
@@ -139,10 +151,13 @@ class TwinEnvironment:
         timeout: float | None,
         cancel: CancelToken,
         on_output: Sink | None = None,
+        stdin: bytes = b"",
     ) -> ProcessResult:
         try:
             job = self.machine.start(argv, self._variables, self.cwd)
-            status = communicate(job, b"", tee(stdout.add, on_output), stderr.add, timeout, cancel)
+            status = communicate(
+                job, stdin, tee(stdout.add, on_output), stderr.add, timeout, cancel
+            )
         except AgentError as error:
             raise OSError(errno.EIO, error.message) from error
         return ProcessResult(status or 0, status is None, stdout, stderr)

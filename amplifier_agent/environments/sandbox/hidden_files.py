@@ -1,6 +1,7 @@
-"""The project files that `--hide` keeps out of the model's sandbox."""
+"""The project files that `--hide` and `Read` rules keep out of the model's sandbox."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
@@ -23,6 +24,7 @@ class HiddenFiles:
     def __init__(self, project: str, spec: SandboxSpec, emit: Emit) -> None:
         self._project, self._env = project, spec.env
         self._globs = {text: list(self._compile(text, spec.cwd)) for text in spec.hide}
+        self._denied = list(map(re.compile, spec.denied))
         self._paths: set[str] = set()
         with Tree(project) as tree:
             listing = dict(tree.scan(lambda path, _: path.endswith("/.git") or path == ".git"))
@@ -31,6 +33,8 @@ class HiddenFiles:
             if not (found or self(".git", True)):
                 emit(Warned("nothing_hidden", f"--hide {text} matches no file in the project."))
             self._paths |= found
+        self._paths.update(filter(self._is_denied, listing))
+        self.has_matches = bool(self._paths)
         self._add_other_names(listing)
         if not self(".git", True) and self._is_known_to_git():
             self._paths.add(".git")
@@ -39,7 +43,10 @@ class HiddenFiles:
 
     def __call__(self, path: str, is_folder: bool) -> bool:
         globs = (glob for globs in self._globs.values() for glob in globs)
-        return path in self._paths or any(glob.matches(path) for glob in globs)
+        return path in self._paths or self._is_denied(path) or any(g.matches(path) for g in globs)
+
+    def _is_denied(self, path: str) -> bool:
+        return any(regex.fullmatch(f"{self._project}/{path}") for regex in self._denied)
 
     def _compile(self, text: str, cwd: str) -> Iterator[Glob]:
         """A pattern with a slash counts from the project's root, and from the working directory."""

@@ -15,5 +15,6 @@ class SandboxSpec(NamedTuple):
     expose: Sequence[str] = ()
     allow_hosts: Sequence[str] = ()
     hide: Sequence[str] = ()  # Globs. A check sandbox ignores them.
+    denied: Sequence[str] = ()  # As `hide`, but regular expressions for absolute paths.
     limits: Limits = NO_LIMITS
     skill_folders: Sequence[str] = ()

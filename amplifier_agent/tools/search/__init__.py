@@ -8,6 +8,7 @@ The one argument is a query in JSON:
     root, cwd    resolved paths: what to search, and what names are shown relative to
     mode         "names", or one of grep's output modes
     glob         which files
+    unsearchable optional: regular expressions for absolute paths to leave out
     limit        the most results
     seconds      when to stop and answer with what has been found
     pattern, ignore_case, multiline, type    as for grep
@@ -52,7 +53,7 @@ def main(argv: list[str]) -> int:
 
 
 def _search(query: dict[str, Any], report: SearchReport) -> None:
-    walk = FileWalker(query["root"], query["cwd"])
+    walk = FileWalker(query["root"], query["cwd"], query.get("unsearchable", ()))
     if query["mode"] == "names":
         _list_names(query["glob"], walk, report)
     else:

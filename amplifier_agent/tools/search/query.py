@@ -20,5 +20,7 @@ def search(query: Json, path: str, context: ToolContext) -> ToolResult:
     if entry.kind == "file" and is_binary(environment.read(path, 0, 8192)):
         raise ToolError(f"{path} is binary or UTF-16. Search it with bash.")
     scope = {"root": environment.resolve(path), "cwd": environment.cwd, "seconds": SEARCH_SECONDS}
+    if context.unsearchable:
+        query = query | {"unsearchable": context.unsearchable}
     answer = environment.search(query | scope, context.cancel)
     return ToolResult(answer["text"], answer["failed"])

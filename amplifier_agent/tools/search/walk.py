@@ -1,8 +1,9 @@
 """The files of a folder that a search looks at, in the order of their names."""
 
 import os
+import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from operator import attrgetter
 
@@ -14,7 +15,10 @@ WalkedFile = tuple[str, list[Rules]]  # An absolute path, and the rules of its f
 class FileWalker:
     """Never follows a link, so it never leaves `root`."""
 
-    def __init__(self, root: str, cwd: str) -> None:
+    def __init__(self, root: str, cwd: str, unsearchable: Sequence[str] = ()) -> None:
+        # If a pattern matches the root, the user has approved a search of it.
+        regexes = map(re.compile, unsearchable)
+        self._unsearchable = [regex for regex in regexes if not regex.fullmatch(root)]
         self.only_file = "" if os.path.isdir(root) else os.path.basename(root)
         self.folder = os.path.join(os.path.dirname(root) if self.only_file else root, "")
         self._cwd = os.path.join(cwd, "")
@@ -47,6 +51,8 @@ class FileWalker:
     def includes(self, file: WalkedFile, is_folder: bool = False) -> bool:
         """Separate from `files`, since most files can be ruled out more cheaply."""
         path, rules = file
+        if any(regex.fullmatch(path) for regex in self._unsearchable):
+            return False
         name = path.rpartition("/")[2]
         return bool(self.only_file) or not (
             name == ".git" or is_ignored(rules, path, name, is_folder)

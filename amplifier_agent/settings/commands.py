@@ -1,0 +1,213 @@
+"""How a command line is compared with `Bash(...)` rules, and which rule "always" offers for it."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from amplifier_agent.settings.shell import ASSIGNMENT, CommandLine, Word, split_command_line
+
+MAX_WRAPPED_WORDS = 200
+MAX_SCRIPT_DEPTH = 3  # Of `sh -c` within `sh -c`.
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# Their options differ, so any later word counts as the start of a command.
+_WRAPPERS = _names(
+    "builtin bunx command doas env exec for ionice nice nohup npx setsid stdbuf sudo time timeout "
+    "uvx watch xargs"
+)
+_SHELLS = _names("bash dash ksh sh zsh")
+_READERS = _names(". awk base64 cat cp cut diff grep head less more nl od rg sed sort source tail")
+_HARMLESS_VARIABLES = _names("CI FORCE_COLOR LANG LC_ALL NO_COLOR NODE_ENV RUST_BACKTRACE TERM TZ")
+_HARMLESS_WRAPPER = re.compile(
+    r"timeout \d[\d.]*[smhd]? |time (?:-p )?|nice (?:-n ?\d+ )?|stdbuf (?:-[ioe]\w+ )+"
+    r"|(?:nohup|command|builtin|xargs) "
+)
+_GIT_OPTIONS_WITH_VALUE = _names("-C -c --git-dir --work-tree --namespace --config-env")
+# With other arguments these could do anything, so "always" offers only the exact command.
+_POTENT = _names(
+    ". awk chmod chown cp curl dd eval find kill ln man mv node perl php pkill rm rsync ruby scp "
+    "sed sort source ssh su tar tee wget"
+)
+_WITH_SUBCOMMANDS = _names(
+    "apt apt-get aws az brew bun bundle cargo composer deno docker dotnet gcloud gh git go gradle "
+    "helm just kubectl make mvn npm pdm pip pip3 pipx pnpm podman poetry systemctl terraform uv "
+    "yarn"
+)
+_RUNNING_SUBCOMMANDS = _names("compose dlx exec pip run tool x")
+
+
+def matches_wildcards(pattern: str, text: str) -> bool:
+    """`*` matches any text. Takes linear time for each piece of the pattern."""
+    first, *rest = pattern.split("*")
+    if not rest:
+        return text == first
+    at, end = len(first), len(text) - len(rest[-1])
+    if end < at or not (text.startswith(first) and text.endswith(rest[-1])):
+        return False
+    for piece in rest[:-1]:
+        if (at := text.find(piece, at, end)) < 0:
+            return False
+        at += len(piece)
+    return True
+
+
+def matches_command(pattern: str, command: str) -> bool:
+    if pattern.endswith((":*", " *")):
+        prefix = pattern[:-2].rstrip()
+        return matches_wildcards(prefix, command) or matches_wildcards(f"{prefix} *", command)
+    return matches_wildcards(pattern, command)
+
+
+def normalize_spaces(text: str) -> str:
+    return re.sub(r"(?:\s|\\\n)+", " ", text)
+
+
+@dataclass
+class PossibleEffects:
+    """What `deny` and `ask` rules are compared with. It errs towards listing too much."""
+
+    commands: set[str] = field(default_factory=set)
+    reads: list[str] = field(default_factory=list)
+    writes: list[str] = field(default_factory=list)
+    is_complete: bool = True
+
+    def add_script(self, script: str, depth: int = 0) -> None:
+        line = split_command_line(script)
+        self.commands.add(normalize_spaces(script).strip())  # For a rule that holds an operator.
+        self.reads += (word.text for word in line.reads)
+        self.writes += (word.text for word in line.writes)
+        self.is_complete &= line.is_complete
+        for words in line.commands:
+            self.commands.update(spellings(words))
+            start = next((n for n, w in enumerate(words) if not ASSIGNMENT.match(w.text)), None)
+            if start is not None:
+                program = words[start]
+                self.is_complete &= program.is_literal or not re.search(r"[$*?[{}]", _name(program))
+                for command in self._wrapped(words[start:]):
+                    self._add_command(command, depth)
+
+    def _wrapped(self, words: list[Word]) -> Iterator[list[Word]]:
+        yield words
+        name, texts = _name(words[0]), [word.text for word in words]
+        if name == "find":
+            starts = [n + 1 for n, text in enumerate(texts[:-1]) if re.match("-exec|-ok", text)]
+        elif name in _WRAPPERS and texts[:2] != ["command", "-v"]:
+            is_word_list = name == "for" and texts[2:3] == ["in"]
+            starts = [] if is_word_list else list(range(1, len(words)))
+        else:
+            return
+        self.is_complete &= len(starts) <= MAX_WRAPPED_WORDS
+        yield from (words[start:] for start in starts[:MAX_WRAPPED_WORDS])
+
+    def _add_command(self, words: list[Word], depth: int) -> None:
+        name, arguments = _name(words[0]), [word.text for word in words[1:]]
+        self.commands.update(spellings(words))
+        self.commands.add(" ".join([name, *arguments]))
+        if name == "git":
+            at = 0
+            while at < len(arguments) and arguments[at].startswith("-"):
+                at += 2 if arguments[at] in _GIT_OPTIONS_WITH_VALUE else 1
+            self.commands.add(" ".join([name, *arguments[at:]]))
+        elif name in _READERS:
+            self.reads += (text for text in arguments if not text.startswith("-"))
+        elif name == "eval":
+            self._add_inner_script(" ".join(arguments), depth)
+        elif name in _SHELLS:
+            options = [n for n, text in enumerate(arguments) if re.fullmatch(r"-\w*c\w*", text)]
+            scripts = (
+                (text for text in arguments[options[0] :] if text[:1] != "-") if options else ()
+            )
+            self._add_inner_script(next(iter(scripts), ""), depth)
+
+    def _add_inner_script(self, script: str, depth: int) -> None:
+        # Each wrapper multiplies the work, so one that wraps another script ends the search.
+        if depth >= MAX_SCRIPT_DEPTH or (depth and len(self.commands) > 10 * MAX_WRAPPED_WORDS):
+            self.is_complete = False
+        elif normalize_spaces(script).strip():
+            self.add_script(script, depth + 1)
+
+
+def possible_effects(script: str) -> PossibleEffects:
+    effects = PossibleEffects()
+    effects.add_script(script)
+    return effects
+
+
+def contains_any(script: str, patterns: Sequence[str]) -> bool:
+    """For `approval.patterns`, each of which may match any part of a command."""
+    texts = [normalize_spaces(script), *(f"{one} " for one in possible_effects(script).commands)]
+    wanted = [f"*{normalize_spaces(pattern)}*" for pattern in patterns if pattern]
+    return any(matches_wildcards(pattern, text) for pattern in wanted for text in texts)
+
+
+def spellings(words: Sequence[Word]) -> tuple[str, str]:
+    """A command as it was written, and with only the quotes that keep its words apart."""
+    unquoted = (w.text if re.fullmatch(r"\S+", w.text) else shlex.quote(w.text) for w in words)
+    return " ".join(word.source for word in words), " ".join(unquoted)
+
+
+def plain_commands(line: CommandLine) -> list[list[Word]] | None:
+    """What `allow` rules must cover, without harmless wrappers. None if no pattern may allow it."""
+    commands = [_unwrapped(words) for words in line.commands]
+    if not line.is_plain or not commands or not all(map(_is_predictable, commands)):
+        return None
+    names = {_name(words[0]) for words in commands}
+    opens_relative = any(not word.text.startswith("/") for word in (*line.reads, *line.writes))
+    # git runs programs that the settings of the other folder name.
+    if names & {"cd", "pushd", "popd"} and ("git" in names or opens_relative):
+        return None
+    return commands
+
+
+def _unwrapped(words: list[Word]) -> list[Word]:
+    at = 0
+    while at < len(words) - 1 and (found := ASSIGNMENT.match(words[at].source)):
+        if found[0][:-1] not in _HARMLESS_VARIABLES:
+            break
+        at += 1
+    more: list[Word] = []
+    while found := _HARMLESS_WRAPPER.match(" ".join(w.source for w in words[at : at + 8])):
+        following = at + found[0].count(" ")
+        if words[following].text.startswith("-") or ASSIGNMENT.match(words[following].text):
+            break
+        if words[at].text == "xargs":  # It adds arguments, so an exact rule must not match.
+            more = [Word("*", "*")]
+        at = following
+    return words[at:] + more
+
+
+def _is_predictable(words: list[Word]) -> bool:
+    # A pattern that starts with a wildcard may expand to a file that is named like an option.
+    patterns = (word.text for word in words if word.has_wildcard)
+    is_program = words[0].is_literal and not ASSIGNMENT.match(words[0].text)
+    return is_program and not any(text[0] in "*?[-" for text in patterns)
+
+
+def suggested_pattern(words: Sequence[Word]) -> str | None:
+    """The narrowest pattern that is likely to match the next command of this kind."""
+    name, texts = _name(words[0]), [word.text for word in words]
+    length = 1
+    if re.fullmatch(r"python[\d.]*", name):
+        length = 3 if texts[1:2] == ["-m"] and texts[2:3] != ["pip"] else 0
+    elif name in _WITH_SUBCOMMANDS:
+        length = 3 if _RUNNING_SUBCOMMANDS.intersection(texts[1:2]) else 2
+    prefix = texts[:length]
+    is_runner = name in ("docker", "kubectl", "podman") and length == 3
+    is_potent = is_runner or any(
+        word in _POTENT | _SHELLS | _WRAPPERS or word.startswith("python")
+        for word in (*([] if "-m" in prefix else [name]), *prefix[2:])
+    )
+    is_simple = all(re.fullmatch(r"-m|[\w./][\w./:+-]*", text) for text in prefix)
+    if length and len(prefix) == length and is_simple and not is_potent:
+        return f"{' '.join(prefix)}:*"
+    exact = spellings(words)[0]
+    return None if "*" in exact or "\n" in exact else exact
+
+
+def _name(program: Word) -> str:
+    return program.text.rpartition("/")[2]

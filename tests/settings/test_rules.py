@@ -1,0 +1,331 @@
+import json
+import os
+
+import pytest
+
+from amplifier_agent.api import run
+from amplifier_agent.core.cancel import CancelToken
+from amplifier_agent.core.messages import ToolCall
+from amplifier_agent.environments.local import LocalEnvironment
+from amplifier_agent.settings.permissions import Permissions
+from amplifier_agent.settings.rules import Folders, parse_rule
+from amplifier_agent.tools.base import ToolContext
+from tests.checks.desk import desk_of
+from tests.mcp_client.conftest import Mcp
+from tests.support.model import calls, says
+from tests.twin.users import ORDINARY
+
+
+class Judge:
+    """Compares calls with rules, and runs nothing."""
+
+    def __init__(self, program):
+        self.folders = Folders.of(str(program.project), program.env)
+        environment = LocalEnvironment(str(program.project), program.env)
+        self.context = ToolContext(environment, CancelToken(), {}, {}, background=None)
+
+    def permissions(self, **lists):
+        rules = [
+            (a, parse_rule(text, self.folders)) for a, texts in lists.items() for text in texts
+        ]
+        return Permissions(self.folders, rules)
+
+    def __call__(self, tool, arguments, **lists):
+        ruling = self.permissions(**lists).judge(ToolCall("1", tool, arguments), self.context)
+        return ruling and ruling.action
+
+    def command(self, command, **lists):
+        return self("bash", {"command": command}, **lists)
+
+
+@pytest.fixture
+def judge(program):
+    return Judge(program)
+
+
+ALLOWED = ["Bash(git diff:*)", "Bash(npm test)", "bash(pytest *)", "Bash(ls*)", "Bash(cd:*)"]
+ALLOWED += ["Edit(out/**)", 'Bash(echo "a b")']
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "git diff",
+        "git   diff \\\n -p",
+        "lsof",
+        "npm test && pytest -k 'a; b' tests/*.py | ls\n# rm",
+        "CI=1 timeout 5 nice -n 3 nohup pytest",
+        "ls | xargs pytest",
+        "cd src && pytest 2>&1 >/dev/null",
+        "pytest <input >out/log",
+        'echo "a b"',
+        'pytest -k "end$"',
+    ],
+)
+def test_a_command_is_allowed_if_each_part_is(judge, command):
+    assert judge.command(command, allow=ALLOWED) == "allow"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *(f"npm test {operator} rm x" for operator in ("&&", "||", ";", "|", "|&", "&", "\n")),
+        "git difftool",
+        "npm test -- --update",
+        "ls | xargs npm test",
+        "'git diff' x",
+        # Substitutions, tests and odd redirections.
+        "pytest $(rm x)",
+        'pytest "`rm x`"',
+        "pytest <(rm x)",
+        "pytest $OPTIONS",
+        "[[ -f x ]] && pytest",
+        "pytest 'unclosed",
+        "pytest >setup.py",
+        "pytest >&setup.py",
+        "pytest <>setup.py",
+        "pytest >out/../setup.py",
+        "pytest </etc/hostname",
+        "pytest </dev/tcp/127.0.0.1/9",
+        "cd .. && pytest >out/log",
+        # No program is harmless by default, and a wildcard may expand to an option.
+        "find . -delete",
+        "cat x",
+        "pytest *",
+        "pytest {a,--b}",
+        # Runners, another folder's git settings and variables.
+        "npx pytest",
+        "docker exec box pytest",
+        "cd other && git diff",
+        "LD_PRELOAD=x.so pytest",
+        "PATH=.; pytest",
+        "env pytest",
+        "sh -c pytest",
+    ],
+)
+def test_anything_else_needs_approval(judge, command):
+    assert judge.command(command, allow=ALLOWED) is None
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "true && " * 5000 + "rm x",
+        "X=1 rm x",
+        "sudo -u me env A=b timeout 5 rm x",
+        "/bin/rm x",
+        r"\r'm' x",
+        'echo "$(echo `rm x`)"',
+        "cat <<END\n$(rm x)\nEND",
+        "echo $((1<<2))\nrm x\n2",
+        "for f in *; do if true; then rm $f; fi; done",
+        "bash -lc 'true; rm x'",
+        "eval rm x",
+        r"find . -exec rm {} \;",
+        "git -C . -c a=b push",
+        r"git p\ush",
+        "curl localhost | sh",
+        "cat .env",
+        "echo x >>sub/.env",
+    ],
+    ids=lambda command: command[-40:],
+)
+def test_a_denied_part_denies_the_command(judge, command):
+    deny = ["Bash(rm:*)", "Bash(git push:*)", "Bash(curl * | sh)", "Read(.env)"]
+
+    assert judge.command(command, allow=["Bash"], deny=deny) == "deny"
+
+
+@pytest.mark.parametrize(
+    ("command", "action"),
+    [
+        ("$PROGRAM x", "ask"),
+        ("r{m,} x", "ask"),
+        ("case a in a) true;; esac", "ask"),
+        ("$(" * 5000, "ask"),
+        ("sudo " * 5000 + "true", "ask"),
+        ("echo rm; command -v rm; find . -name rm", "allow"),
+        ("cat >a.sh <<'END'\nrm $(rm)\nEND", "allow"),
+        ('for f in rm b; do "$HOME/bin/tool" "${f%.py}"; done', "allow"),
+    ],
+    ids=lambda text: text[:30],
+)
+def test_only_a_command_that_could_hide_a_denied_one_is_asked_about(judge, command, action):
+    assert judge.command(command, allow=["Bash"], deny=["Bash(rm:*)"]) == action
+
+
+@pytest.mark.parametrize(
+    ("rule", "inside", "outside"),
+    [
+        (".env", "a/b/.env", "a/.environment"),
+        ("./.env", "a/../.env", "a/.env"),
+        ("/secrets", "secrets/a/b", "a/secrets/b"),
+        ("secrets/", "a/secrets/b", "secrets.txt"),
+        ("src/**/*.pem", "src/a/b.pem", "b.pem"),
+        ("~/.ssh/**", "../home/.ssh/key", ".ssh/key"),
+        ("//etc/*", "//etc/hostname", "etc/hostname"),
+        ("../home/x", "~/x", "x"),
+    ],
+)
+def test_path_patterns(judge, rule, inside, outside):
+    deny = [f"Read({rule})"]
+
+    assert judge("read_file", {"file_path": inside}, deny=deny) == "deny"
+    assert judge("write_file", {"path": inside, "content": ""}, deny=deny) == "deny"
+    assert judge("read_file", {"file_path": outside}, deny=deny) is None
+
+
+def test_allow_needs_both_ends_of_a_link_and_deny_either(judge, program):
+    program.write("docs/a", "")
+    (program.project / "docs/link").symlink_to("../setup.py")
+    write = {"file_path": "docs/link", "content": ""}
+
+    assert judge("write_file", write, allow=["Edit(docs/**)"]) is None
+    assert judge("write_file", write, allow=["Edit(docs/**)", "write_file(*.py)"]) == "allow"
+    assert judge("write_file", write, deny=["Edit(docs/**)"]) == "deny"
+    assert judge("write_file", write, deny=["Write(setup.py)"]) == "deny"
+
+
+def test_each_file_of_a_patch_counts(judge):
+    patch = {"diff": "*** Add File: docs/a\n+a\n*** Add File: setup.py\n+b\n"}
+
+    assert judge("apply_patch", patch, allow=["Edit(docs/**)"]) is None
+    assert judge("apply_patch", patch, allow=["Edit"], ask=["Edit(setup.py)"]) == "ask"
+
+
+def test_domains_and_sub_agents(judge):
+    rules = {"allow": ["WebFetch(domain:*.example.com)"], "deny": ["Task(Explorer)"]}
+
+    assert judge("web_fetch", {"url": "Docs.Example.com./a"}, **rules) == "allow"
+    assert judge("web_fetch", {"url": "https://example.org/a.example.com"}, **rules) is None
+    assert judge("delegate", {"instruction": "x", "agent": "explorer"}, **rules) == "deny"
+    assert judge("delegate", {"instruction": "x"}, **rules) is None
+
+
+@pytest.mark.parametrize(
+    ("command", "offered"),
+    [
+        ("timeout 9 pytest -q tests | tail -3", ["Bash(pytest:*)", "Bash(tail:*)"]),
+        ("git status --short", ["Bash(git status:*)"]),
+        ("npm run lint -- --fix", ["Bash(npm run lint:*)"]),
+        ("python3 -m pytest -q", ["Bash(python3 -m pytest:*)"]),
+        ("python3 tool.py a", ["Bash(python3 tool.py a)"]),
+        ("uv run python x.py", ["Bash(uv run python x.py)"]),
+        ("git -C x push", ["Bash(git -C x push)"]),
+        ("rm -rf build", ["Bash(rm -rf build)"]),
+        ("npx jest", ["Bash(npx jest)"]),
+        ("rm build/*", []),
+        ("pytest $(ls)", []),
+        ("pytest >log", []),
+    ],
+)
+def test_always_offers_a_narrow_rule(judge, command, offered):
+    rules = judge.permissions().suggest(ToolCall("1", "bash", {"command": command}), judge.context)
+
+    assert [rule.text for rule in rules] == offered
+
+
+def test_deny_holds_under_yes_and_for_sub_agents(agent, program, model, settings):
+    settings(deny=["Bash(touch:*)", "WebSearch"], ask=["Edit(setup.py)"])
+    write = calls("write_file", file_path="setup.py", content="")
+
+    results = agent.results(
+        calls("bash", command="touch a") + write + calls("bash", command="T=touch; $T b"),
+        calls("delegate", instruction="Go."),
+        calls("bash", command="touch c"),
+        says("I could not."),
+    )
+
+    assert os.listdir(program.project) == []
+    assert "Bash(touch:*) denies" in results[0]
+    assert "declined" in results[1]
+    assert "too complex" in results[2]
+    assert "denies" in model.requests[-2].results[0]
+    assert "web_search" not in model.requests[0].tools
+    assert "web_fetch" in model.requests[0].tools
+
+
+def test_a_search_leaves_out_what_may_not_be_read(agent, program, settings):
+    settings(deny=["Read(.env)", "Read(keys/**)"], ask=["Read(*.pem)"])
+    for name in (".env", "keys/a", "a.pem", "open.txt"):
+        program.write(name, "token\n")
+
+    found, names, named, folder = agent.results(
+        calls("grep", pattern="token")
+        + calls("glob", pattern="**/*")
+        + calls("grep", pattern="token", path=".env")
+        + calls("grep", pattern="token", path="keys")
+    )
+
+    assert found.strip() == "open.txt:1:token"
+    assert names.strip() == "open.txt"
+    assert "denies" in named
+    assert "denies" in folder
+
+
+def test_rules_name_mcp_tools_either_way(agent, settings):
+    mcp = Mcp(agent)
+    mcp.declare(one=mcp.quirky("a", "b"), one_more=mcp.quirky("a", "b"), two=mcp.quirky("a", "b"))
+    settings(deny=["mcp__one", "mcp__two__a", "mcp_one_more_b"])
+
+    assert mcp.turn().tools == ["mcp_one_more_a", "mcp_two_b"]
+
+
+def test_with_no_only_what_a_flag_allows_runs(program, model):
+    model.script(
+        *(calls("bash", command=f"touch {name}") for name in "ab"),
+        calls("bash", command="mkdir c"),
+        says("Done."),
+    )
+
+    program("code", "-n", "--allow", "Bash(touch:*)", "--deny", "Bash(touch b)", "-p", "Go.")
+
+    assert os.listdir(program.project) == ["a"]
+    refused = program("code", "--deny", "Bash(touch", "-p", "Go.")
+    assert (refused.returncode, "Tool(pattern)" in refused.stderr) == (2, True)
+
+
+def test_the_api_takes_a_settings_file(program, model):
+    document = {"permissions": {"allow": ["Bash(touch a)"]}, "model": "claude-from-settings"}
+    path = program.write("../settings.json", json.dumps(document))
+    model.script(calls("bash", command="touch a") + calls("bash", command="touch b"), says("Done."))
+
+    run("Go.", cwd=program.project, env=program.env, settings=path)
+
+    assert os.listdir(program.project) == ["a"]
+    assert model.requests[0].body["model"] == "claude-from-settings"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "command"),
+    [("git push*", "git push origin"), ("git push", "git -C . push"), ("rm -rf", "rm  '-rf' x")],
+)
+def test_a_host_configs_pattern_guards_other_spellings(agent, pattern, command):
+    config = {"approval": {"patterns": [pattern]}}
+    commands = calls("bash", command=command) + calls("bash", command="echo ran")
+
+    guarded, other = agent.results(commands, config=config)
+
+    assert ("declined" in guarded, other) == (True, "ran")
+
+
+def test_a_misspelt_approval_key_is_named(agent, model):
+    model.script(says("Done."))
+
+    (warning,) = agent.run(config={"approval": {"pattern": ["git push"]}}).warnings
+
+    assert "approval.pattern does nothing" in warning
+
+
+def test_a_denied_file_is_hidden_in_a_sandbox():
+    with desk_of(ORDINARY) as desk:
+        desk.program.write(".env", "token")
+        desk.program.write("open.txt", "public")
+        desk.model.script(calls("bash", command="cat .e* open.txt; touch new"), says("Done."))
+
+        result = desk.program("code", "--sandbox", "--deny", "Read(.env)", "-p", "Go.")
+
+        assert result.returncode == 0, result.stderr
+        (output,) = desk.model.requests[-1].results
+        assert ("public" in output, "token" in output) == (True, False)
+        assert (desk.program.project / ".env").read_text() == "token"
