@@ -71,12 +71,33 @@ def test_a_build_that_is_older_than_its_source_stays_older(desk, session, source
     assert desk.sh("make -s test || echo failed") == "failed\n"
 
 
+@pytest.mark.parametrize("resumed", [False, True])
+def test_a_build_does_not_pass_a_source_that_the_user_changed_meanwhile(desk, session, resumed):
+    need("make")
+    desk.write("Makefile", MAKEFILE)
+    desk.sh(f"echo good >app.c; echo out >.gitignore; {REPOSITORY}")
+    session.work("make")
+    desk.sh("echo bad >app.c")
+    if resumed:
+        session.close()
+        session.work("true")
+
+    assert session.check("make test")[0] == 2
+
+
 def test_a_build_that_is_newer_than_its_source_stays_newer(desk, session):
     need("make")
     desk.write("Makefile", MAKEFILE)
     session.work("echo good >app.c; sleep 0.02; make")
 
     assert session.check("make -q")[0] == 0
+
+
+def test_the_checks_see_an_edit_through_each_hard_link(desk, session):
+    desk.sh("echo old >a; ln a b")
+    session.work("sed -i s/old/new/ a")
+
+    assert session.check("cat a b") == [0, "new\nnew\n", []]
 
 
 def test_the_checks_see_what_a_removed_submodule_leaves(desk, start_session):

@@ -1,13 +1,15 @@
 """What a patch may hold, and what applying it leaves as it was."""
 
 import os
+import signal
 import struct
 
 import pytest
 
 from tests.checks.desk import shell, snapshot
 from tests.support.caps import capped
-from tests.support.model import calls
+from tests.support.model import calls, says
+from tests.support.program import wait_for
 from tests.twin.users import need_root
 
 REPOSITORY = "git init -q; git add .; git commit -qm one --allow-empty"
@@ -160,6 +162,21 @@ def test_sparse_files_stay_sparse_and_a_huge_one_can_be_deleted(desk, start_sess
     assert int(desk.sh(f"du -skc . {desk.program.agent_home} | tail -1").split()[0]) < 5000
     session.undo()
     assert desk.sh("ls; tail -c 4 huge").split() == ["huge", "end"]
+
+
+def test_an_interrupt_while_the_patch_is_stored_loses_nothing(desk):
+    desk.model.script(
+        shell("for n in 1 2 3 4; do head -c 16M /dev/urandom >$n; done"), says("Done.")
+    )
+    turn = desk.start("run", "-y", "--session-id", "s", "x", env={"AMPLIFIER_AGENT_SANDBOX": "1"})
+    wait_for(lambda: any(desk.program.agent_home.glob("state/workspaces/*/*/s/patches/blobs")))
+
+    turn.send_signal(signal.SIGINT)
+
+    status = turn.wait(120)
+    assert len(os.listdir(desk.project)) == (4 if status == 0 else 0)
+    assert desk("sessions", "apply", "s").returncode == 0
+    assert sorted(os.listdir(desk.project)) == ["1", "2", "3", "4"]
 
 
 def test_work_that_the_model_reverted_is_not_applied_later(desk):

@@ -24,9 +24,10 @@ from amplifier_agent.environments.patches.state import (
     name_some,
     parent_of,
 )
+from amplifier_agent.environments.patches.times import shifted_to_now, times_to_write
 from amplifier_agent.environments.patches.tree import TEMPORARY, Signature, Tree, signature
 from amplifier_agent.environments.patches.withholding import git_directory_paths
-from amplifier_agent.environments.patches.writing import shifted_to_now, write_changes
+from amplifier_agent.environments.patches.writing import write_changes
 
 Env = Mapping[str, str]
 
@@ -45,14 +46,13 @@ def apply(
         unmerged = patch.changes
         is_resumed = patch.status == PARTIAL
         changes = _remaining(unmerged, patch, tree) if is_resumed else merged(patch, tree)
+        times = times_to_write(patch, unmerged if is_resumed else changes, env)
         if only_if and not only_if():
             return False
-        times = shifted_to_now(patch.times)
         if not is_resumed:
             patch.changes = changes
             replaced = ((c.path, tree.stat(c.path)) for c in changes if is_file(c.before))
             patch.replaced_times = {path: found.st_mtime_ns for path, found in replaced if found}
-            times = times_after_merge(patch.times, unmerged, changes)
         _begin(patch, env)
         try:
             skipped = write_changes(changes, tree, patch.blobs, times, patch.ignored, durable=True)
@@ -63,7 +63,7 @@ def apply(
                 patch.changes = unmerged
                 patch.save(KEPT)
             raise
-        patch.save(APPLIED)
+        patch.save_status(APPLIED)
         return True
 
 
@@ -72,7 +72,7 @@ def undo(patch: Patch, env: Env) -> None:
         changes = _remaining(_reversed(patch), patch, tree, can_force=False)
         _begin(patch, env)
         _roll_back(patch, changes, tree)
-        patch.save(KEPT)
+        patch.save_status(KEPT)
 
 
 def merged(patch: Patch, project: Tree) -> list[Change]:
@@ -80,29 +80,6 @@ def merged(patch: Patch, project: Tree) -> list[Change]:
     result = _merge(patch, project)
     _refuse(result.conflicts, patch)
     return result.changes
-
-
-def times_after_merge(
-    times: Mapping[str, int], unmerged: Sequence[Change], changes: Sequence[Change]
-) -> dict[str, int]:
-    """A file that a merge rewrote is newer than anything that was built from it in the sandbox."""
-    result = {change.path: change.after for change in changes}
-    times, newest = dict(times), max(times.values(), default=0) + 1
-    for path, _, after in unmerged:
-        if path not in result:
-            times.pop(path, None)
-        elif result[path] != after and is_file(after):
-            times[path] = newest
-    return shifted_to_now(times)
-
-
-def conflicts(patch: Patch) -> list[str]:
-    with Tree(patch.project) as tree:
-        return _merge(patch, tree).conflicts
-
-
-def refuse_conflicts(patch: Patch) -> None:
-    _refuse(conflicts(patch), patch)
 
 
 def _merge(patch: Patch, project: Tree) -> Merge:

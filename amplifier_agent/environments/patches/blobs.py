@@ -8,6 +8,7 @@ offset and a size, followed by the contents.
 import errno
 import hashlib
 import json
+import mmap
 import os
 import threading
 from collections.abc import Iterator
@@ -88,6 +89,7 @@ class Blobs:
         self._pending_bytes = 0
         self._packed: dict[str, tuple[str, int, int]] = {}  # The pack, the offset and the size.
         self._packs: set[str] | None = None
+        self._last_read: tuple[str, mmap.mmap] | None = None
         self._lock = threading.RLock()
 
     def add(self, fd: int, found: os.stat_result) -> str:
@@ -192,11 +194,10 @@ class Blobs:
             if digest not in self._packed:
                 return None
             pack, offset, size = self._packed[digest]
-        fd = os.open(f"{self.folder}/{pack}", os.O_RDONLY)
-        try:
-            return os.pread(fd, size, offset)
-        finally:
-            os.close(fd)
+            if not self._last_read or self._last_read[0] != pack:
+                with open(f"{self.folder}/{pack}", "rb") as file:
+                    self._last_read = pack, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            return self._last_read[1][offset : offset + size]
 
     def _load_packs(self) -> None:
         self._packs = self._packs or set()

@@ -1,12 +1,12 @@
 """Which paths git ignores, by the project's own rules and not by any that a model wrote."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.gitignore import Rules, is_ignored, rules_in
-from amplifier_agent.environments.patches.state import Change, is_folder, parent_of
+from amplifier_agent.environments.patches.state import parent_of
 
 
 class IgnoreRules:
@@ -21,12 +21,6 @@ class IgnoreRules:
         if not (self._is_repository and self._matches(path, is_folder)):
             return False
         return self._tracked is not None and path not in self._tracked
-
-    def ignores_change(self, change: Change) -> bool:
-        path, before, after = change
-        if before and not self.ignores(path, is_folder(before)):
-            return False
-        return not after or self.ignores(path, is_folder(after))
 
     def _matches(self, path: str, is_folder: bool) -> bool:
         folder, _, name = path.rpartition("/")
@@ -60,9 +54,3 @@ class IgnoreRules:
                 tracked.add(path)
                 path = parent_of(path)
         return tracked
-
-
-def not_ignored(paths: Collection[str], project: str, env: Mapping[str, str]) -> list[str]:
-    """Of paths that are not folders."""
-    rules = IgnoreRules(project, env)
-    return sorted(path for path in set(paths) if not rules.ignores(path, False))

@@ -39,7 +39,9 @@ class Patch:
         self.withheld: list[str] = []  # Changed in the sandbox, but not allowed to come back.
         # Modification times in the sandbox, also of files that were rewritten with no change.
         self.times: dict[str, int] = {}
+        self.updated_ns = 0  # When the sandbox last took in the project's changes.
         self.replaced_times: dict[str, int] = {}  # Those of the files that an apply replaced.
+        self._saved_fields = ""
         self.blobs = Blobs(f"{folder if version == 1 else os.path.dirname(folder)}/blobs")
 
     @property
@@ -51,17 +53,24 @@ class Patch:
             self.discard()
             return
         record = {
-            "format": self.version,
-            "status": status,
             "project": self.project,
             "changes": self.changes,
             "ignored": [n for n, change in enumerate(self.changes) if change.path in self.ignored],
             "times": self.times,
+            "updated": self.updated_ns,
             "replacedTimes": self.replaced_times,
         }
         self.blobs.sync()
+        self._saved_fields = dumps(record).removeprefix("{")
+        self.save_status(status)
+
+    def save_status(self, status: str) -> None:
+        """After `save`, when nothing else has changed."""
+        if not self.changes:
+            return
+        text = f'{{"format":{self.version},"status":"{status}",{self._saved_fields}'
         make_private_folder(self.folder)
-        write_atomic(f"{self.folder}/patch.json", dumps(record).encode())
+        write_atomic(f"{self.folder}/patch.json", text.encode())
         sync_folder(self.folder)
         self.status = status
 
@@ -126,15 +135,19 @@ def latest_patch(session_folder: str) -> Patch | None:
     return next(_current_patches(f"{session_folder}/patches"), None)
 
 
-def delete_unused_content(blobs: Blobs) -> None:
-    """Only for the holder of the session's lock, once no sandbox needs that content."""
+def delete_unused_content(blobs: Blobs, loaded: Patch | None = None) -> None:
+    """Only for the holder of the session's lock, once no sandbox needs that content.
+
+    `loaded` is one of the session's patches, which then need not be read again.
+    """
     if os.path.isdir(blobs.folder):
-        patches = _current_patches(os.path.dirname(blobs.folder))
+        patches = _current_patches(os.path.dirname(blobs.folder), loaded)
         blobs.keep_only({s.content for p in patches for c in p.changes for s in c[1:] if s})
 
 
-def _current_patches(folder: str) -> Iterator[Patch]:
-    patches = (load_patch(f"{folder}/{n}") for n in sorted(_numbers(folder), reverse=True))
+def _current_patches(folder: str, loaded: Patch | None = None) -> Iterator[Patch]:
+    folders = (f"{folder}/{number}" for number in sorted(_numbers(folder), reverse=True))
+    patches = (loaded if loaded and loaded.folder == at else load_patch(at) for at in folders)
     return (patch for patch in patches if patch and patch.status != SUPERSEDED)
 
 
@@ -173,6 +186,7 @@ def load_patch(folder: str) -> Patch | None:
         patch.changes = [Change(p, _state(old), _state(new)) for p, old, new in record["changes"]]
         patch.ignored = {patch.changes[n].path for n in record.get("ignored", ())}
         patch.times = dict(record.get("times", {}))
+        patch.updated_ns = int(record.get("updated", 0))
         patch.replaced_times = dict(record.get("replacedTimes", {}))
         paths = {*(change.path for change in patch.changes), *patch.times, *patch.replaced_times}
         if not all(map(may_come_back, paths)):

@@ -1,11 +1,10 @@
 """The state of a path, and a change from one state to another."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-_FORBIDDEN_NAME = re.compile(r"(?:\A|/)(?:|\.|\.\.|\.git)(?:/|\Z)", re.IGNORECASE)
-_CACHE = re.compile(r"(?:\A|/)(?:__pycache__|\.mypy_cache|\.pytest_cache|\.ruff_cache)(?:/|\Z)")
+# Running Python's tools fills these. They are no part of the work, and are rebuilt when needed.
+CACHES = ("__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache")
 
 
 class State(NamedTuple):
@@ -58,12 +57,17 @@ def ancestors(path: str) -> Iterator[str]:
 
 def may_come_back(path: str) -> bool:
     """False for a path that leaves the project, or is in .git, whose files can run programs."""
-    return not _FORBIDDEN_NAME.search(path)
+    framed = f"/{path.lower()}/"
+    return not ("//" in framed or "/./" in framed or "/../" in framed or "/.git/" in framed)
 
 
 def cache_parent(path: str) -> str | None:
     """If `path` is in a Python tool's cache, the folder that holds that cache."""
-    return path[: found.start()] if (found := _CACHE.search(path)) else None
+    if "cache" in path:
+        for depth, name in enumerate(names := path.split("/")):
+            if name in CACHES:
+                return "/".join(names[:depth])
+    return None
 
 
 def name_some(paths: Sequence[str], most: int = 50) -> str:

@@ -11,11 +11,11 @@ from amplifier_agent.environments.base import is_inside
 from amplifier_agent.environments.patches.state import Change, ancestors, is_folder, parent_of
 from amplifier_agent.environments.patches.tree import Tree
 
+# Searched for in a path in lower case, after a slash.
 _GIT_ENTRY = re.compile(
-    r"(?:\A|/)(?:HEAD|ORIG_HEAD|FETCH_HEAD|branches|commondir|config|config\.worktree|description"
+    r"/(?:head|orig_head|fetch_head|branches|commondir|config|config\.worktree|description"
     r"|gitdir|hooks|index|info|logs|modules|objects|packed-refs|refs|remotes|shallow|worktrees)"
-    r"(?=/|\Z)",
-    re.IGNORECASE,
+    r"(?=/|\Z)"
 )
 _HOOK = re.compile(
     r"(?:pre|post|prepare|applypatch|commit|push|proc|reference|sendemail|fsmonitor|p4)-[a-z-]+"
@@ -26,7 +26,7 @@ _CONFIG_PATHS = r"^(core\.hookspath|include\.path|includeif\..*\.path)$"
 
 def git_directory_paths(changes: Sequence[Change], project: Tree) -> set[str]:
     """The changes to git's own files, in any folder that would be a git directory afterwards."""
-    suspects = [change for change in changes if _GIT_ENTRY.search(change.path)]
+    suspects = [change for change in changes if _GIT_ENTRY.search(f"/{change.path.lower()}")]
     planned = {change.path.lower(): change.after for change in suspects if change.after}
     removed = {change.path for change in suspects if not change.after}
 
@@ -43,7 +43,9 @@ def git_directory_paths(changes: Sequence[Change], project: Tree) -> set[str]:
     paths = {
         path
         for path, _, _ in suspects
-        if any(is_git_directory(path[: entry.start()]) for entry in _GIT_ENTRY.finditer(path))
+        for depth, name in enumerate(path.split("/"))
+        if _GIT_ENTRY.match(f"/{name.lower()}")
+        and is_git_directory("/".join(path.split("/")[:depth]))
     }
     if paths:  # A new folder that would be left empty stays behind too.
         new_folders = {c.path for c in changes if is_folder(c.after) and not c.before}

@@ -1,36 +1,16 @@
 """Writing changes to a tree. The project and the sandboxes all get theirs from here."""
 
 import os
-import sys
-import time
 from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 
 from amplifier_agent.environments.patches.blobs import Blobs
 from amplifier_agent.environments.patches.state import Change, State, is_file, is_folder, parent_of
+from amplifier_agent.environments.patches.times import file_clock
 from amplifier_agent.environments.patches.tree import TEMPORARY, Tree
 
-_CLOCK_REALTIME_COARSE = 5
 # Another process, such as a build in watch mode, is rewriting the same folder.
 _RACE_ERRORS = (FileNotFoundError, FileExistsError, NotADirectoryError, IsADirectoryError)
-
-
-def shifted_to_now(times: Mapping[str, int]) -> dict[str, int]:
-    """Times in the same order that end now.
-
-    Build tools then see these files as newer than all others, and still see which outputs are
-    older than their sources.
-    """
-    now, distinct = _file_clock(), sorted(set(times.values()), reverse=True)
-    shifted = {old: now - 1000 * rank for rank, old in enumerate(distinct)}
-    return {path: shifted[old] for path, old in times.items()}
-
-
-def _file_clock() -> int:
-    """The clock that Linux stamps files with lags the precise one by a few milliseconds."""
-    if sys.platform == "linux":
-        return time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
-    return time.time_ns()
 
 
 def write_changes(
@@ -66,7 +46,7 @@ class _Writer:
         self.skipped: set[str] = set()
         self._tree, self._blobs, self._ignored, self._durable = tree, blobs, ignored, durable
         self._times = dict(times)
-        self._now = _file_clock()
+        self._now = file_clock()
         self._folders: set[str] = set()  # Those whose entries change.
         self._new_folders: set[str] = set()
         self._to_sync: set[str] = set()

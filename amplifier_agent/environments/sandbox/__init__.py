@@ -41,20 +41,21 @@ class Sandbox:
         self.is_copy = copy is not None  # In an overlay, existing folders cannot be renamed.
         self.description = ""  # For the system prompt.
         self.preserved = False
-        self._copy = copy
-        self._stored: Patch | None = None  # The last patch that holds this sandbox's work.
+        self.copy = copy
+        self.last_patch: Patch | None = None  # The last patch that holds this sandbox's work.
         environment.after_change = changes.notice
 
     def restore(self, patch: Patch) -> None:
         """Continue from a kept patch. The next one that is collected supersedes it."""
         self.changes.restore(patch)
-        self._stored = patch
+        self.last_patch = patch
 
     def collect(self, patch: Patch, clean: bool = False) -> None:
         """Store in `patch` all the work that is not applied yet, replacing what it held."""
         patch.changes, patch.ignored, patch.withheld, patch.times = self.changes.collect(clean)
+        patch.updated_ns = self.changes.updated_ns
         patch.save(KEPT)
-        earlier, self._stored = self._stored, patch
+        earlier, self.last_patch = self.last_patch, patch
         if earlier and earlier.folder != patch.folder and earlier.status == KEPT:
             earlier.supersede()
 
@@ -64,7 +65,7 @@ class Sandbox:
 
     def initial_state(self) -> CheckedTree:
         """The project as it was copied. No patch may have been applied since."""
-        return self.changes.files.checked_tree(self._copy.listing if self._copy else None)
+        return self.changes.files.checked_tree(self.copy.listing if self.copy else None)
 
     def report_network_failures(self, emit: Emit) -> None:
         """Warn of the connections that were refused or failed since the last call."""
@@ -105,7 +106,7 @@ def open_sandbox(
     def clean_store(changes: ChangeTracker) -> None:
         with suppress(AgentError, OSError):  # It only frees space.
             if changes.blobs:
-                delete_unused_content(changes.blobs)
+                delete_unused_content(changes.blobs, sandbox.last_patch if sandbox else None)
 
     with ExitStack() as stack:
         machine = _running_twin(spec)

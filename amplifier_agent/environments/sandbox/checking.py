@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 from amplifier_agent.core.cancel import CancelToken
@@ -11,11 +11,13 @@ from amplifier_agent.core.events import Emit
 from amplifier_agent.environments.patches import applying
 from amplifier_agent.environments.patches.merge_queue import CheckedTree
 from amplifier_agent.environments.patches.patch import Patch
-from amplifier_agent.environments.patches.state import Change, State, name_some
+from amplifier_agent.environments.patches.state import Change, State, is_file, is_folder, name_some
+from amplifier_agent.environments.patches.times import times_to_write
 from amplifier_agent.environments.patches.tree import Signature, Tree, signature
 from amplifier_agent.environments.patches.writing import write_changes
 from amplifier_agent.environments.sandbox import Sandbox, open_sandbox
 from amplifier_agent.environments.sandbox.host_view import find_project
+from amplifier_agent.environments.sandbox.project_files import ProjectCopy
 from amplifier_agent.environments.sandbox.spec import SandboxSpec
 
 
@@ -28,7 +30,7 @@ class CheckSandbox:
         self._tracker = sandbox.changes
         self._states: dict[str, State | None] = {c.path: c.after for c in merged}
         with self._tracker.open() as tree:
-            self._signatures = self._scan(tree)
+            self._signatures = self._first_signatures(sandbox.copy, tree)
 
     def changed_files(self) -> list[str]:
         """Those that changed here since the last call, or the start. Ignored files do not count."""
@@ -41,6 +43,24 @@ class CheckSandbox:
                 if now != (old if path in before else None):
                     changed.append(path)
         return changed
+
+    def _first_signatures(self, copy: ProjectCopy | None, tree: Tree) -> dict[str, Signature]:
+        """As `_scan`, but quicker where those of the copy are known."""
+        is_disposable = self._tracker.files.is_disposable
+        paths = (
+            path for path, _, after in self.merged if not is_disposable(path, is_folder(after))
+        )
+        written = {path: tree.stat(path) for path in paths}
+        files = {
+            p: found for p, found in written.items() if found and not stat.S_ISDIR(found.st_mode)
+        }
+        if not copy or any(found.st_nlink > 1 for found in files.values()):
+            return self._scan(tree)
+        return {path: signature(found) for path, found in files.items()} | {
+            path: value
+            for path, value in copy.signatures.items()
+            if path in self.checked.files and path not in written and not stat.S_ISDIR(value[0])
+        }
 
     def _scan(self, tree: Tree) -> dict[str, Signature]:
         found = tree.scan(self._tracker.files.excludes_or_is_disposable)
@@ -71,15 +91,18 @@ def open_check_sandbox(
             with Tree(project) as tree:
                 merged = applying.merged(patch, tree) if patch else []
         with sandbox.changes.open() as tree:
+            if not sandbox.is_copy:
+                _join_hard_links(merged, project, tree)
             if clean and not sandbox.is_copy:
                 _remove_ignored(sandbox, tree)
             if patch:
-                _write_patch(patch, merged, tree, clean)
+                _write_patch(patch, merged, times_to_write(patch, merged, spec.env), tree, clean)
         yield CheckSandbox(sandbox, checked, merged)
 
 
-def _write_patch(patch: Patch, merged: Sequence[Change], tree: Tree, clean: bool) -> None:
-    times = applying.times_after_merge(patch.times, patch.changes, merged)
+def _write_patch(
+    patch: Patch, merged: Sequence[Change], times: Mapping[str, int], tree: Tree, clean: bool
+) -> None:
     # The copy was made before the merge, so it may hold an older version of a file.
     changes = [
         Change(path, tree.state(path) if before else None, after)
@@ -89,6 +112,23 @@ def _write_patch(patch: Patch, merged: Sequence[Change], tree: Tree, clean: bool
     if skipped := write_changes(changes, tree, patch.blobs, times, patch.ignored):
         message = f"These changed while the checks were being prepared: {name_some(skipped)}."
         raise AgentError("apply_conflict", message, "Resume the session.")
+
+
+def _join_hard_links(merged: Sequence[Change], root: str, overlay: Tree) -> None:
+    """Link them again in the upper layer. An overlay would separate them at the first write."""
+    names: dict[tuple[int, int], list[str]] = {}
+    with Tree(root) as project:
+        for found in (
+            project.stat(c.path) for c in merged if is_file(c.before) and is_file(c.after)
+        ):
+            if found and found.st_nlink > 1:
+                names[found.st_dev, found.st_ino] = []
+        for path, found in project.scan() if names else ():
+            names.get((found.st_dev, found.st_ino), []).append(path)
+    for first, *others in filter(None, names.values()):
+        for path in others:
+            overlay.remove(path, is_folder=False)
+            os.link(f"{overlay.root}/{first}", f"{overlay.root}/{path}")
 
 
 def _remove_ignored(sandbox: Sandbox, tree: Tree) -> None:

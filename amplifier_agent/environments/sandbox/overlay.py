@@ -7,7 +7,6 @@ it first, its change time shows that, and the original is unknown.
 
 import os
 import stat
-import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -37,7 +36,6 @@ class OverlayTracker(ChangeTracker):
         super().__init__(files)
         self._machine, self._view = machine, f"/proc/self/fd/{view}"
         self._upper = machine.changes(files.root)
-        self._updated_ns = time.time_ns()
         self._replaced: set[str] = set()  # Paths that hide whatever the project has below them.
 
     @property
@@ -73,7 +71,6 @@ class OverlayTracker(ChangeTracker):
     def _changed_in_project(self, sandbox: Tree, project: Tree) -> Iterable[str]:
         """Only what the upper layer covers. The rest of the project shows through."""
         self._store_originals(project, complete=True)
-        self._updated_ns = time.time_ns()
         self._machine.drop_cached_names(self.files.root)
         waiting = list(self._originals)
         while waiting:
@@ -119,7 +116,7 @@ class OverlayTracker(ChangeTracker):
                 return True
             # A folder's two times move together when only its entries change.
             only_entries = stat.S_ISDIR(found.st_mode) and found.st_ctime_ns == found.st_mtime_ns
-            if found.st_ctime_ns >= self._updated_ns and not only_entries:
+            if found.st_ctime_ns >= self.updated_ns and not only_entries:
                 return True
             path = parent_of(path)
         return False

@@ -27,7 +27,7 @@ from amplifier_agent.environments.patches.blobs import (
 from amplifier_agent.environments.patches.ignored import IgnoreRules
 from amplifier_agent.environments.patches.merge_queue import CheckedTree
 from amplifier_agent.environments.patches.merging import MAX_TEXT_BYTES
-from amplifier_agent.environments.patches.state import UNKNOWN, State, cache_parent, may_come_back
+from amplifier_agent.environments.patches.state import CACHES, UNKNOWN, State, may_come_back
 from amplifier_agent.environments.patches.tree import NOT_THERE, Signature, Tree, signature
 from amplifier_agent.twin.folders import remove_tree
 
@@ -55,21 +55,30 @@ class ProjectFiles:
         hidden: Callable[[str, bool], bool] | None = None,
     ) -> None:
         self.root, self.env, self.shown = root, env, list(shown)
-        self.rules = IgnoreRules(root, env)
         self._hidden, self.hides_files = hidden, hidden is not None
+        self.reload_rules()
         paths = (*shown, *(os.path.realpath(home) for home in (agent_home(env), user_home(env))))
         self.excluded = {os.path.relpath(path, root) for path in paths if is_inside(path, root)}
+
+    def reload_rules(self) -> None:
+        self.rules = IgnoreRules(self.root, self.env)
+        self._disposable: dict[str, bool] = {"/": False}  # A folder's key ends with a slash.
 
     def excludes(self, path: str, is_folder: bool) -> bool:
         return path in self.excluded or bool(self._hidden and self._hidden(path, is_folder))
 
     def is_disposable(self, path: str, is_folder: bool) -> bool:
         """Whether it is ignored by git, a cache, or git's own."""
-        return (
-            not may_come_back(path)
-            or cache_parent(path) is not None
-            or self.rules.ignores(path, is_folder)
-        )
+        key = f"{path}/" if is_folder else path
+        if (known := self._disposable.get(key)) is None:
+            folder, _, name = path.rpartition("/")
+            known = self._disposable[key] = (
+                self.is_disposable(folder, True)
+                or name in CACHES
+                or name.lower() == ".git"
+                or self.rules.ignores(path, is_folder)
+            )
+        return known
 
     def excludes_or_is_disposable(self, path: str, is_folder: bool) -> bool:
         return self.excludes(path, is_folder) or self.is_disposable(path, is_folder)

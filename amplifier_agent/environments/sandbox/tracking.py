@@ -17,7 +17,6 @@ from amplifier_agent.core.errors import AgentError
 from amplifier_agent.environments.patches import withholding
 from amplifier_agent.environments.patches.applying import no_apply_in_progress
 from amplifier_agent.environments.patches.blobs import Blobs
-from amplifier_agent.environments.patches.ignored import IgnoreRules
 from amplifier_agent.environments.patches.merge_queue import CheckedTree
 from amplifier_agent.environments.patches.merging import (
     CONFLICT_MARKER,
@@ -38,8 +37,9 @@ from amplifier_agent.environments.patches.state import (
     may_come_back,
     parent_of,
 )
+from amplifier_agent.environments.patches.times import shifted_to_now, times_to_write
 from amplifier_agent.environments.patches.tree import Signature, Tree, signature
-from amplifier_agent.environments.patches.writing import shifted_to_now, write_changes
+from amplifier_agent.environments.patches.writing import write_changes
 from amplifier_agent.environments.sandbox.project_files import (
     GIT_OBJECTS,
     SHARED_GIT_OBJECTS,
@@ -72,12 +72,13 @@ class ChangeTracker(ABC):
         self.withheld: set[str] = set()  # More paths that never come back.
         self.conflicts: list[str] = []  # Where unapplied work overlaps the user's edits.
         self.blobs: Blobs | None = None
+        self.updated_ns = time.time_ns()  # When the project's changes were last merged in.
         self._lock = threading.RLock()
         self._originals: dict[str, State | None] = {}  # Those that have been looked up.
         self._stale: set[str] = set()  # Paths to compare with the project at the next update.
         self._marked: dict[str, _MarkedConflict] = {}
         self._states: dict[str, tuple[Signature, State | None]] = {}  # Saves reading files again.
-        self._finished: Sequence[Change] = ()
+        self._collected: Sequence[Change] = ()
 
     @property
     @abstractmethod
@@ -109,7 +110,7 @@ class ChangeTracker(ABC):
             if self.blobs:
                 self.blobs.sync()
             self.blobs = blobs
-            self.files.rules = IgnoreRules(self.files.root, self.files.env)
+            self.files.reload_rules()
             self._update()
 
     def update(self) -> CheckedTree:
@@ -119,28 +120,22 @@ class ChangeTracker(ABC):
             self._update()
             return checked
 
-    def so_far(self, clean: bool = False) -> list[Change]:
-        return self._collect(clean).changes
-
-    def finish(self, clean: bool = False) -> list[Change]:
-        return self.collect(clean).changes
-
     def collect(self, clean: bool = False) -> Collected:
         """The changes that a patch is made of. With `clean`, not those that git ignores."""
         with self._lock:
             collected = self._collect(clean)
             self._store.sync()
-            self._finished = collected.changes
+            self._collected = collected.changes
             return collected
 
     def mark_applied(self) -> None:
         """The changes last collected are in the project now, and are changes no longer."""
         with self._lock:
-            for path, _, after in self._finished:
+            for path, _, after in self._collected:
                 self._originals[path] = after
                 self._stale.add(path)
                 self._marked.pop(path, None)
-            self._finished = ()
+            self._collected = ()
 
     def restore(self, patch: Patch) -> None:
         """Continue from a kept patch, merged with what has changed in the project since."""
@@ -153,7 +148,7 @@ class ChangeTracker(ABC):
                 changes = _with_room_for(changes, sandbox)
                 writes = [Change(path, sandbox.state(path), after) for path, _, after in changes]
                 self._originals.update((path, before) for path, before, _ in changes)
-                self._write(writes, sandbox, shifted_to_now(patch.times))
+                self._write(writes, sandbox, times_to_write(patch, changes, self.files.env))
             self._stale.update(change.path for change in changes)
             self._update()
 
@@ -214,7 +209,8 @@ class ChangeTracker(ABC):
                 if not may_come_back(path) or (found and cache_parent(path) is not None):
                     continue
                 after = found and self._sandbox_state(path, found, sandbox)
-                change = self._unmarked(Change(path, self._original(path, project), after))
+                change = Change(path, self._original(path, project), after)
+                change = self._unmarked(change) if path in self._marked else change
                 if change.before != change.after:
                     changes.append(change)
                 if found and is_file(after):
@@ -232,8 +228,7 @@ class ChangeTracker(ABC):
 
     def _unmarked(self, change: Change) -> Change:
         """Until the model resolves a conflict, the patch conflicts too, so no marker is applied."""
-        if not (conflict := self._marked.get(change.path)):
-            return change
+        conflict = self._marked[change.path]
         if change.after == conflict.marked:
             return conflict.work
         return change._replace(before=conflict.work.before) if self._has_marker(change) else change
@@ -245,7 +240,9 @@ class ChangeTracker(ABC):
     def _update(self) -> None:
         root, env = self.files.root, self.files.env
         with no_apply_in_progress(root, env), Tree(root) as project, self.open() as sandbox:
+            started_ns = time.time_ns()
             paths = {*self._changed_in_project(sandbox, project), *self._stale}
+            self.updated_ns = started_ns
             self._stale = paths = paths | self._remove_markers(sandbox)
             incoming = self._incoming(sorted(paths), sandbox, project)
             disposable = {change.path for change in incoming if self._is_disposable(change)}
@@ -328,13 +325,13 @@ class CopyTracker(ChangeTracker):
 
     def _touched(self, sandbox: Tree, project: Tree) -> Mapping[str, os.stat_result | None]:
         def skip(path: str, is_folder: bool) -> bool:
-            return not may_come_back(path) or self.files.excludes(path, is_folder)
+            return path[-5:].lower() in ("/.git", ".git") or self.files.excludes(path, is_folder)
 
         copied, now = self._copy.signatures, dict(sandbox.scan(skip))
         touched: dict[str, os.stat_result | None] = {
             path: found
             for path, found in now.items()
-            if path in self._originals or signature(found) != copied.get(path)
+            if path not in copied or path in self._originals or signature(found) != copied[path]
         }
         return touched | dict.fromkeys(sorted((copied.keys() | self._originals) - now.keys()))
 
