@@ -30,6 +30,21 @@ def test_format_1_is_shown_and_applied(program, record):
     assert os.access(program.project / "bin/tool", os.X_OK)
 
 
+def test_format_2_is_shown_and_applied(program, record):
+    shutil.rmtree(patches := record.parent.parent)
+    text = (shutil.copytree(SAMPLES / "patch-2", patches) / "1/patch.json").read_text()
+    record.write_text(text.replace("/srv/shop", str(program.project)))
+
+    diff = program("sessions", "diff", "s").stdout
+
+    assert diff.startswith("# Not shown: A out (ignored)\n") and "-old\n+new\n" in diff
+    assert program("sessions", "apply", "s").returncode == 0
+    files = {path.name: path for path in program.project.iterdir()}
+    assert sorted(files) == ["a", "large", "link", "out"]
+    assert files["large"].read_text().split() == [str(n) for n in range(1, 14_001)]
+    assert files["out"].stat().st_mtime_ns < files["a"].stat().st_mtime_ns
+
+
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [('"format":1', '"format":3', "newer release"), ('"link",null', '"../link",null', "damaged")],
