@@ -11,7 +11,7 @@ from tests.checks.desk import desk_of, shell, snapshot
 from tests.checks.edits import random_edits
 from tests.checks.sessions import OVERLAY
 from tests.support.model import fails, says
-from tests.twin.users import ORDINARY
+from tests.twin.users import ORDINARY, switch_to
 
 # For each user. `build.py faults` makes it 1,000.
 CASES = 10 * int(os.environ["KILL_ROUNDS"]) if "KILL_ROUNDS" in os.environ else 6
@@ -61,7 +61,7 @@ def test_only_a_tree_that_passed_is_applied(user, seed):
         ending, before = chance.choice([says("Done.")] * 9 + [fails(401)]), []
 
         def last_step(request):
-            desk.sh(by_the_user)
+            subprocess.run(["bash", "-c", by_the_user], cwd=desk.project, **switch_to(desk.user))
             before.append(snapshot(desk.project))
             return ending
 
