@@ -39,7 +39,7 @@ def describe_changes(known_labels: Sequence[str], sections: Sequence[str]) -> st
     """For a model that knows the sections with these labels. Empty if nothing has changed."""
     current = {label_of(section): section for section in sections}
     changes = [
-        f'The section that begins "{label.partition(" ")[2]}" no longer applies.'
+        f'The earlier section that begins "{label.partition(" ")[2]}" no longer applies.'
         for label in known_labels
         if label not in current
     ]

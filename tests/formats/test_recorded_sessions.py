@@ -285,3 +285,17 @@ def test_a_newer_log_is_refused_and_left_as_it_is(agent, program, model):
     assert "newer release" in program("sessions", "export", "tools").stderr
     assert [(folder / name).read_bytes() for name in ("log.ndjson", "transcript.jsonl")] == before
     assert not model.requests
+
+
+def test_a_stored_system_prompt_and_its_notes_are_sent_again(agent, program, model):
+    log = (SAMPLES / "log-1-notes/log.ndjson").read_text()
+    program.write(program.agent_home / "state/workspaces/w/sessions/s/log.ndjson", log)
+
+    agent.results(flags=resuming("s"))
+
+    texts = model.requests[0].user_texts
+    assert texts[0].startswith("<project-at-start>")
+    assert "Use spaces." in texts[2]
+    assert texts[1::2] == ["Do it."] * 3
+    assert f"Working directory: {program.project}" in texts[4]
+    assert model.requests[0].system.endswith("Use tabs.")
