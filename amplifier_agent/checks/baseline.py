@@ -8,7 +8,6 @@ from amplifier_agent.checks.commands import Round, describe_failures
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError, Cancelled
 from amplifier_agent.core.events import Progress, Warned
-from amplifier_agent.core.messages import user_message
 from amplifier_agent.engine.runtime import TurnContext
 from amplifier_agent.environments.sandbox.checking import open_check_sandbox
 from amplifier_agent.environments.sandbox.spec import SandboxSpec
@@ -85,4 +84,4 @@ class Baseline:
         if checks.failures:
             failures = describe_failures(checks.failures, _NOTE_CHARACTERS)
             note = f"[These checks fail on the project as it was before your work:\n{failures}]"
-        self._turn.notes.append(user_message(note))
+        self._turn.notes.append(note)

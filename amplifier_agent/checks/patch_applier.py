@@ -9,7 +9,6 @@ from amplifier_agent.checks.paths import notable_paths
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.events import ChangesSettled, Progress, Warned
-from amplifier_agent.core.messages import user_message
 from amplifier_agent.engine.runtime import TurnContext
 from amplifier_agent.environments.patches import applying
 from amplifier_agent.environments.patches.merge_queue import CheckedTree, apply_checked
@@ -70,7 +69,7 @@ class PatchApplier:
         self._is_first_turn = False
         if conflicts := self._sandbox.changes.conflicts:
             problem = f"The user changed the same lines as you did in {name_some(conflicts)}"
-            turn.notes.append(user_message(f"[{problem}. Resolve the conflict markers there.]"))
+            turn.notes.append(f"[{problem}. Resolve the conflict markers there.]")
 
     def collect(self) -> None:
         try:

@@ -92,7 +92,8 @@ class Agent:
         turn, conversation = self._turn, self.conversation
         self._window.compact_if_nearly_full()
         while True:
-            conversation.add_from(turn.notes)
+            while turn.notes:
+                conversation.add_note(turn.notes.popleft())
             conversation.add_from(self._inbox)
             prompt = Prompt(
                 conversation.system_prompt, self._tools.specs, conversation.view, self._cache

@@ -127,4 +127,4 @@ class TurnContext(NamedTuple):
     cancel: CancelToken
     emit: Emit
     # Anyone may append. The main agent gets them before its next call, if it makes one.
-    notes: deque[Message]
+    notes: deque[str]
