@@ -249,6 +249,12 @@ def catalog_price(row: dict[str, Any]) -> dict[str, Any] | None:
     return price if {"input", "output"} <= price.keys() else None
 
 
+def screenshot(arguments: list[str]) -> None:
+    """write the README's screenshot, docs/terminal.svg"""
+    build([])
+    call(tools("test") / "python", "-m", "tests.code.screenshot", *arguments)
+
+
 def demo(_: list[str]) -> None:
     """build the file and have it do a turn with a small local model"""
     build([])
@@ -286,11 +292,25 @@ def lock(_: list[str]) -> None:
 
 
 def main() -> None:
-    listed = (build, demo, test, lint, pytest, faults, fuzz, bench, docs, models, tidy, lock)
+    listed = (
+        build,
+        demo,
+        test,
+        lint,
+        pytest,
+        faults,
+        fuzz,
+        bench,
+        docs,
+        models,
+        screenshot,
+        tidy,
+        lock,
+    )
     tasks = {task.__name__: task for task in listed}
     parser = argparse.ArgumentParser(
         description=__doc__,
-        epilog="\n".join(f"  {name:<8}{task.__doc__}" for name, task in tasks.items()),
+        epilog="\n".join(f"  {name:<12}{task.__doc__}" for name, task in tasks.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("task", nargs="?", default="build", choices=tasks)

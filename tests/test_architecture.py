@@ -48,4 +48,5 @@ def test_only_the_declared_libraries_are_used():
     used = {name.partition(".")[0] for path in PACKAGE.rglob("*.py") for name in imports(path)}
 
     outside = used - sys.stdlib_module_names - {"amplifier_agent"}
-    assert outside == {"httpx", "h11", "yaml", "fastjsonschema"}
+    terminal = {"prompt_toolkit", "wcwidth", "markdown_it"}
+    assert outside == {"httpx", "h11", "yaml", "fastjsonschema", *terminal}

@@ -12,15 +12,15 @@ class EventLog:
         self.listeners = [listener]
         self.store: SessionState | None = None  # None between turns.
         self.turn_id = ""
-        self._seq = 0
+        self.seq = 0  # Of the latest entry.
         self._lock = threading.RLock()
 
     def emit(self, event: Event, agent: Subagent | None = None) -> None:
         """A message is on disk before any listener sees it, and before this returns."""
         with self._lock:
             store = self.store
-            self._seq = max(self._seq, store.last_seq if store else 0) + 1
-            entry = LogEntry(event, self._seq, timestamp(), self.turn_id, agent)
+            self.seq = max(self.seq, store.last_seq if store else 0) + 1
+            entry = LogEntry(event, self.seq, timestamp(), self.turn_id, agent)
             if store:
                 store.append(entry)
             for listener in self.listeners:

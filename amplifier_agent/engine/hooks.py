@@ -58,6 +58,10 @@ class Hook:
         """
         return None
 
+    def while_running(self, call: ToolCall) -> AbstractContextManager[object]:
+        """Entered once the call is approved, and left however it ends. On the same thread."""
+        return nullcontext()
+
     def after_tool(self, call: ToolCall, result: ToolResult, context: ToolContext) -> ToolResult:
         """The result that the model gets for a call that ran. On the same thread."""
         return result

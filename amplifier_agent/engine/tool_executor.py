@@ -1,7 +1,7 @@
 """Executing a reply's tool calls. Each gets exactly one result, whatever happens."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
@@ -107,12 +107,15 @@ class ToolExecutor:
     def _run(self, tool: Tool, call: ToolCall, context: ToolContext) -> ToolResult:
         assert tool.run  # The loop returns the other calls to the caller.
         turn = self._turn
-        if not turn.runtime.spec.live_output:
-            return tool.run(call.arguments, context)
-        from amplifier_agent.engine.live_output import LiveOutput
+        with ExitStack() as stack:
+            for hook in self._hooks:
+                stack.enter_context(hook.while_running(call))
+            if turn.runtime.spec.live_output:
+                from amplifier_agent.engine.live_output import LiveOutput
 
-        with closing(LiveOutput(call.id, turn.emit, turn.runtime.secrets())) as output:
-            return tool.run(call.arguments, context._replace(on_output=output))
+                output = LiveOutput(call.id, turn.emit, turn.runtime.secrets())
+                context = context._replace(on_output=stack.enter_context(closing(output)))
+            return tool.run(call.arguments, context)
 
     def _authorize(self, call: ToolCall, context: ToolContext) -> tuple[Tool, ToolCall]:
         """The tool and the call as amended, if the hooks and the approval policy let it run."""

@@ -12,7 +12,13 @@ from amplifier_agent.store import session
 from amplifier_agent.store.log import LOG
 from amplifier_agent.store.metadata import METADATA, read_metadata, read_object
 from amplifier_agent.store.transcript import TRANSCRIPT, decode_message
-from amplifier_agent.store.workspaces import check_session_id, last_changed, workspaces_folder
+from amplifier_agent.store.workspaces import (
+    WORKSPACE_VARIABLE,
+    check_session_id,
+    last_changed,
+    workspace_name,
+    workspaces_folder,
+)
 
 _TITLE_LINE_BYTES = 1 << 20
 
@@ -33,6 +39,16 @@ def list_sessions(env: Mapping[str, str], workspace: str | None = None) -> list[
             if (changed := last_changed(folder)) is not None:
                 found.append(SessionInfo(changed, session_id, name, folder))
     return sorted(found, reverse=True)
+
+
+def sessions_of(cwd: str, env: Mapping[str, str]) -> list[SessionInfo]:
+    """Those of a folder, or of the workspace that the variable names. The newest first."""
+    found = list_sessions(env, workspace_name(None, cwd, env))
+    if env.get(WORKSPACE_VARIABLE, "").strip():
+        return found
+    # `shop/api` and `shop-api` get the same workspace name.
+    cwd = os.path.realpath(cwd)
+    return [s for s in found if read_object(f"{s.folder}/{METADATA}").get("cwd", cwd) == cwd]
 
 
 def find_session_info(

@@ -62,6 +62,11 @@ class BackgroundCommand:
         note = f"[{skipped:,} earlier bytes are in {self.log}]\n" if skipped > 0 else ""
         return note + data.decode(errors="backslashreplace").removesuffix("\n")
 
+    def tail(self) -> str:
+        """The end of the output, for a person. It stays new to the model."""
+        start = max(self._log_size() - MAX_READ_BYTES, 0)
+        return self._environment.read(self.log, start, MAX_READ_BYTES).decode(errors="replace")
+
     def send(self, text: str, cancel: CancelToken) -> bool:
         """Write a line to its input. False if it does not take it."""
         line = shlex.quote(text.removesuffix("\n"))

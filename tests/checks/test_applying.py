@@ -195,9 +195,8 @@ def test_the_interactive_mode_shows_the_diff_and_asks(desk, answer, content):
         terminal.type("Do it.\r")
         shown = terminal.read_until("Apply")
         assert file.read_text() == "old\n"
-        terminal.read_until(": ")
         terminal.type(f"{answer}\r")
-        terminal.read_until("You>")
+        terminal.read_until("tokens in")
         terminal.type("/exit\r")
 
     assert ("-old" in shown, "+new" in shown, file.read_text()) == (True, True, content)

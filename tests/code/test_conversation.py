@@ -1,16 +1,17 @@
-"""The interactive mode, on a real pseudo-terminal."""
+"""The interactive mode, in tmux."""
 
 import json
 import os
+import re
 import signal
-import termios
 import threading
 
 import pytest
 
-from tests.code.person import Person, at_prompt
+from tests.code.person import ESC, Person, at_prompt
 from tests.support.model import Raw, calls, events, fails, says
 from tests.support.program import is_running, wait_for
+from tests.support.terminal import OnTerminal
 
 
 def test_a_conversation_has_a_memory_a_cost_and_a_journal_for_each_message(program, model):
@@ -19,7 +20,6 @@ def test_a_conversation_has_a_memory_a_cost_and_a_journal_for_each_message(progr
 
     with at_prompt(program, "--max-turns", "1") as person:
         first = person.says("Count.")
-        person.says("")
         person.says("Sure?")
         cost = person.says("/cost")
 
@@ -32,29 +32,39 @@ def test_a_conversation_has_a_memory_a_cost_and_a_journal_for_each_message(progr
 
 
 @pytest.mark.parametrize(
-    ("leave", "status"), [("/exit\r", 0), ("\x04", 0), ("half\x03", 0), (signal.SIGTERM, 143)]
+    ("leave", "status"), [("/exit\r", 0), ("\x04", 0), ("\x03", 0), (signal.SIGTERM, 143)]
 )
 def test_leaving_gives_the_terminal_back_as_it_was(program, model, leave, status):
-    with Person(program, "code") as person:
+    with Person(program) as person:
         person.ready()
-        assert not termios.tcgetattr(person._master)[3] & termios.ECHO
-        person.type(leave) if isinstance(leave, str) else person.child.send_signal(leave)
-        person.sees("\x1b[?2004l")
-        assert person.child.wait(60) == status
-        assert termios.tcgetattr(person._master)[3] & termios.ECHO
+        person.type(leave) if isinstance(leave, str) else person.signal(leave)
+        assert person.exit_status() == status
+        assert {"echo", "icanon", "icrnl", "isig"} <= set(person.text().split())
+
+
+def test_closing_the_terminal_ends_the_turn_and_its_commands(program, model):
+    pids = program.project / "pids"
+    model.script(calls("bash", command="echo $$ $PPID > pids; sleep 600"))
+
+    with Person(program, "-y") as person:
+        person.ready()
+        person.type("Go.\r")
+        wait_for(lambda: pids.exists() and pids.read_text())
+
+    wait_for(lambda: not any(map(is_running, pids.read_text().split())))
 
 
 @pytest.mark.parametrize("flags", [("--trajectory", "t"), ("--json",), ("--output-schema", "s")])
 def test_flags_for_tasks_are_usage_errors(program, model, flags):
-    with Person(program, "code", *flags) as person:
+    with Person(program, *flags) as person:
         person.sees(f"{flags[0]} needs a task")
-    assert person.child.returncode == 2
+        assert person.exit_status() == 2
 
 
 def test_without_credentials_there_is_advice_and_no_prompt(program):
-    with Person(program, "code") as person:
+    with Person(program) as person:
+        assert person.exit_status() == 1
         assert "You>" not in person.sees("export ANTHROPIC_API_KEY=")
-    assert person.child.returncode == 1
 
 
 def test_a_reply_streams_after_a_sign_of_life(program, model):
@@ -70,7 +80,7 @@ def test_a_reply_streams_after_a_sign_of_life(program, model):
     model.script(Raw(pieces()))
     with at_prompt(program) as person:
         person.type("Go.\r")
-        person.sees("Waiting")
+        person.sees("Working")
         gates[0].set()
         person.sees("first half")
         person.sees("Writing")
@@ -78,7 +88,8 @@ def test_a_reply_streams_after_a_sign_of_life(program, model):
         assert "later half" in person.ready()
 
 
-def test_ctrl_c_stops_the_turn_and_keeps_the_conversation(program, model):
+@pytest.mark.parametrize("key", ["\x03", ESC])
+def test_an_interrupt_stops_the_turn_and_keeps_the_conversation(program, model, key):
     pid = program.project / "pid"
     command = "trap '' INT; echo $$ > pid; sleep 600"
     model.script(model.hang, calls("bash", command=command), says("Still here."))
@@ -86,11 +97,11 @@ def test_ctrl_c_stops_the_turn_and_keeps_the_conversation(program, model):
     with at_prompt(program, "-y") as person:
         person.type("One.\r")
         wait_for(lambda: model.requests)
-        person.type("\x03")
+        person.type(key)
         assert "Interrupted" in person.ready()
         person.type("Two.\r")
         wait_for(lambda: pid.exists() and pid.read_text())
-        person.type("\x03")
+        person.type(key)
         person.ready()
         assert not is_running(int(pid.read_text()))
         assert "Still here." in person.says("Three.")
@@ -102,10 +113,8 @@ def test_a_failed_turn_does_not_end_the_conversation(program, model):
     model.script(fails(400, "no \x1b[2J good", "invalid_request_error"), says("Better."))
 
     with at_prompt(program) as person:
-        assert "[error]" in person.says("One.")
+        assert re.search(r"\[error].*no .x1b.2J good", person.says("One."))
         assert "Better." in person.says("Two.")
-
-    assert "\x1b[2J" not in person.shown
 
 
 def test_yes_no_and_always(program, model):
@@ -117,7 +126,6 @@ def test_yes_no_and_always(program, model):
 
     with at_prompt(program) as person:
         assert "+text" in person.is_asked("Go.")
-        person.is_asked("what?")
         assert person.is_asked("Y").count("+text") == 1  # That of the next question.
         person.is_asked("n")
         assert "touch e" in person.is_asked("always")
@@ -133,7 +141,7 @@ def test_a_guarded_command_is_asked_about_every_time(program, model):
 
     with at_prompt(program, "--config", config) as person:
         person.is_asked("Go.")
-        assert person.is_asked("a").endswith("Allow? [y]es, [n]o: ")
+        assert person.is_asked("a").endswith("Allow? [y]es, [n]o [reason]")
         person.says("n")
 
     assert (program.project / "a").exists()
@@ -152,13 +160,11 @@ def test_a_projects_mcp_server_is_asked_about_once_and_again_when_it_changes(
     model.always(says("Done."))
 
     with at_prompt(program) as person:
-        person.type("One.\r")
-        person.sees("Allow in this conversation? ")
+        person.is_asked("One.")
         person.says(answer)
         person.says("Two.")
         declare("second")
-        person.type("Three.\r")
-        assert "echo second" in person.sees("Allow in this conversation? ")
+        assert "echo second" in person.is_asked("Three.")
         person.says("n")
 
     assert set(starts.read_text().split()) == ({"first"} if answer == "y" else set())
@@ -184,22 +190,6 @@ def test_sub_agents_ask_one_by_one_and_each_diff_is_shown_once(program, model):
     assert sorted(os.listdir(program.project)) == ["a", "b"]
 
 
-def test_what_was_typed_before_a_question_does_not_answer_it(program, model):
-    typed = threading.Event()
-    model.script(lambda _: typed.wait(60) and calls("bash", command="touch a"), says("Done."))
-
-    with at_prompt(program) as person:
-        person.type("Go.\r")
-        person.sees("Waiting")
-        person.type("y\r")
-        person.sees("Waiting")
-        typed.set()
-        person.sees("Allow? ")
-        person.says("n")
-
-    assert not (program.project / "a").exists()
-
-
 def test_ctrl_c_at_the_question_of_a_sub_agent(program, model):
     model.script(calls("delegate", instruction="A.") + calls("delegate", instruction="B."))
     model.script(*[calls("bash", command="touch a")] * 2, says("Still here."))
@@ -216,37 +206,46 @@ def test_ctrl_c_at_the_question_of_a_sub_agent(program, model):
 
 @pytest.mark.parametrize("no_colour", [None, "1"])
 def test_diffs_are_coloured_and_others_escape_sequences_never_pass(program, model, no_colour):
-    codes = "\x1b]0;title\x07\x9b2J\x1b[31m\r"
+    codes = "\x1b]0;title\x07\x9b2J\x1b[35m\r"
     program.write("a", "old\n")
     model.script(
-        says(codes) + calls("write_file", file_path="a", content=f"new{codes}x\n"),
-        calls("bash", command=f"cat a # {codes}") + calls(codes),
-        says("Done."),
+        says(f"{codes} &#x202e; `{codes}`\n\n[x](<{codes}>) [x](%1B]0;title%07)\n```\n{codes}")
+        + calls("write_file", file_path="a", content=f"new{codes}x\n"),
+        calls("bash", command=f"cat a; sleep 0.3; false # {codes}") + calls(codes),
+        says("Finished."),
     )
 
-    with at_prompt(program, env={"NO_COLOR": no_colour}) as person:
-        person.is_asked("Go.")
-        person.is_asked("y")
-        person.says("y")
+    with OnTerminal(program, "code", "-y", env={"NO_COLOR": no_colour}) as terminal:
+        terminal.read_until("You>")
+        terminal.type("Go.\r")
+        shown = terminal.read_until("tokens in")
+        terminal.type("\x0f\x04")
+        shown += terminal.read_until("--resume")
 
-    assert not any(code in person.shown for code in ("\x1b]", "\x07", "\x9b", "\x1b[31m\r"))
-    assert ("\x1b[31m    -old\x1b[0m" in person.shown) == (not no_colour)
-    assert ("\x1b[0m" in person.shown) == (not no_colour)
+    assert not any(code in shown for code in ("\x1b]", "title\x07", "\x9b", "\x1b[35m", "\u202e"))
+    assert ("\x1b[31m    -old\x1b[0m" in shown) == (not no_colour)
+    assert bool(re.search(r"\x1b\[[\d;]*3\d[;m]", shown)) == (not no_colour)
 
 
-def test_a_dumb_terminal_gets_no_codes_at_all(program, model):
-    model.script(calls("bash", command="touch a"), says("Done."))
+def test_a_dumb_terminal_gets_no_codes_and_loses_no_message(program, model):
+    typed = threading.Event()
+    model.script(lambda _: typed.wait(60) and calls("bash", command="touch a"), says("Done."))
 
-    with Person(program, "code", env={"TERM": "dumb"}) as person:
-        person.sees("You> ")
-        person.is_asked("One,\ntwo.")
-        person.type("y\r")
-        person.sees("You> ")
-        person.type("\x04")
-        person.sees("--resume")
+    with OnTerminal(program, "code", env={"TERM": "dumb"}) as terminal:
+        shown = terminal.read_until("You> ")
+        terminal.type("One,\ntwo.\r")
+        wait_for(lambda: model.requests)
+        terminal.type("n\rhalf")
+        shown += terminal.read_until("half")
+        typed.set()
+        shown += terminal.read_until("Allow? ")
+        terminal.type("y\r")
+        shown += terminal.read_until("tokens in") + terminal.read_until("You> ")
+        terminal.type("\x04")
+        shown += terminal.read_until("--resume")
 
-    assert "\x1b" not in person.shown
-    assert model.requests[0].user_texts == ["One,\ntwo."]
+    assert "\x1b" not in shown
+    assert model.requests[-1].user_texts == ["One,\ntwo.", "n\nhalf"]
     assert (program.project / "a").exists()
 
 

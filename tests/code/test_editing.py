@@ -1,22 +1,11 @@
-"""The line editor: what keys send to the model, and what a terminal emulator shows."""
+"""The input: what keys send to the model, and what the screen shows of a draft."""
 
-import re
 import shlex
-import subprocess
-import tempfile
-import threading
 
-import pytest
+from tests.code.person import DOWN, LEFT, UP, Tmux, at_prompt, pasted
+from tests.support.model import says
 
-from tests.code.person import at_prompt
-from tests.support.model import Raw, calls, events, says
-from tests.support.program import need, wait_for
-
-LEFT, UP, DOWN, DELETE = "\x1b[D", "\x1b[A", "\x1b[B", "\x1b[3~"
-
-
-def pasted(text):
-    return f"\x1b[200~{text}\x1b[201~"
+DELETE = "\x1b[3~"
 
 
 def test_keys_and_pastes(program, model):
@@ -27,8 +16,13 @@ def test_keys_and_pastes(program, model):
         "one two three\x17\x1bb\x0bfour": "one four",
         "cut me\x15keep \x19": "keep cut me",
         "日本語\x7f\x1b[15~": "日本",
+        "a🇫🇷👩‍💻e\u0301\x7f\x7f\x7fb": "ab",
+        f"a🇫🇷🇩🇪{LEFT}{LEFT}{DELETE}": "a🇩🇪",
+        "half-written\x03whole": "whole",
         f"one\x1b\rtwo{UP}!": "one!\ntwo",
+        "shift\x1b[13;2uenter\x1b[27;2;13~twice": "shift\nenter\ntwice",
         pasted("one\r\n\ttwo\r\r/exit\r") + "three": "one\n\ttwo\n\n/exit\nthree",
+        pasted("C:\\temp\\"): "C:\\temp\\",
         "unmarked\r\tpaste": "unmarked\n\tpaste",
         pasted(long): long.replace("\r", "\n"),
     }
@@ -38,14 +32,25 @@ def test_keys_and_pastes(program, model):
         for keys, message in cases.items():
             person.says(keys)
             assert model.requests[-1].user_texts[-1] == message
-        person.type("one\\\r")
-        person.sees("\n     ")
-        person.says("two")
+        person.type("first\\\r")
+        person.sees("You> first\n\n")
+        person.says("second")
         person.type("/cos\t")
-        person.sees("/cost ")
+        person.sees("You> /cost")
         assert "tokens in" in person.says("")
 
-    assert model.requests[-1].user_texts[-1] == "one\ntwo"
+    assert model.requests[-1].user_texts[-1] == "first\nsecond"
+
+
+def test_what_is_typed_while_the_program_starts_is_kept(program, model):
+    model.always(says("Done."))
+    script = f"read -rn1; exec {shlex.quote(str(program.executable))} code"
+
+    with Tmux(script, program.env, program.project, (80, 24)) as tmux:
+        tmux.type(".Early.\r")
+        assert tmux.sees("tokens in").count("You> Early.") == 1
+
+    assert model.requests[0].user_texts == ["Early."]
 
 
 def test_history_is_private_and_outlives_the_program(program, model):
@@ -73,86 +78,48 @@ def test_history_forgets_past_its_limits(program, model):
     assert path.read_text().splitlines() == lines.splitlines()[-1000:]
 
 
-def ends_with(rows, expected):
-    """Each expected row is a text or a pattern."""
-    return len(rows) >= len(expected) and all(
-        row == wanted if isinstance(wanted, str) else wanted.fullmatch(row)
-        for row, wanted in zip(rows[-len(expected) :], expected, strict=True)
-    )
+def test_ctrl_r_searches_the_history_and_ctrl_g_opens_an_editor(program, model):
+    editor = program.write("../editor", '#!/bin/sh\nsed -i s/draft/edited/ "$1"\n')
+    editor.chmod(0o755)
+    model.always(says("Done."))
+
+    with at_prompt(program, env={"EDITOR": editor}) as person:
+        person.says("Find the needle.")
+        person.says("Other.")
+        person.type("\x12NEED")
+        person.sees("Search history: NEED")
+        person.type("\r")
+        person.waits(lambda text: "Search history" not in text)
+        person.says("")
+        person.type("My draft.\x07")
+        person.sees("You> My edited.")
+        person.says("")
+
+    assert model.requests[-1].user_texts[2:] == ["Find the needle.", "My edited."]
 
 
-@pytest.fixture
-def tmux(program, model):
-    """`code` under a shell, in 30 columns and 8 rows. Sends keys, and waits for these last rows."""
-    with tempfile.TemporaryDirectory() as folder:  # A socket's path must be short.
+def test_narrowing_the_window_leaves_one_draft_and_all_of_the_conversation(program, model):
+    model.always(says("The answer."))
 
-        def command(*words):
-            argv = [need("tmux"), "-u", "-f", "/dev/null", "-S", f"{folder}/s", *words]
-            options = {"env": program.env | {"PS1": "$ "}, "cwd": program.project}
-            return subprocess.check_output(argv, encoding="utf-8", **options)
-
-        def rows():
-            return command("capture-pane", "-p").rstrip().split("\n")
-
-        def press(keys, *expected):
-            command("send-keys", *keys)
-            try:
-                wait_for(lambda: ends_with(rows(), expected))
-            except AssertionError:
-                assert rows() == expected
-
-        command("new-session", "-d", "-x", "30", "-y", "8", "bash", "--norc")
-        try:
-            press([f"{shlex.quote(str(program.executable))} code -y", "Enter"], "You>")
-            yield press
-        finally:
-            command("kill-server")
+    with at_prompt(program, size=(80, 24)) as person:
+        person.says("Ask.")
+        person.type("START " + "word " * 30 + "END")
+        person.sees("END")
+        for columns in (50, 30, 70):
+            person("resize-window", "-x", str(columns))
+            first_row = ("You> START " + "word " * 30)[:columns].rstrip() + "\n     "
+            text = person.sees(first_row)
+            assert [text.count(part) for part in ("START", "The answer.", "$0.0001")] == [1, 1, 1]
+        person.type("\x03")
 
 
-def test_long_lines_wrap_and_are_edited_in_a_narrow_terminal(tmux):
-    tmux(["a" * 23 + "日本 end"], "", "You> " + "a" * 23, "日本 end")
-    tmux(["Home", "DC"], "", "You> " + "a" * 22 + "日", "本 end")
-    tmux(["End", "C-u", "short"], "", "You> short")
-    tmux(["C-u", "b" * 24 + "c" * 29 * 9], *["c" * 29] * 7)
-    tmux(["Home", "X"], "You> X" + "b" * 23, "b" + "c" * 28, *["c" * 29] * 5)
-
-
-def test_calls_are_cut_to_the_width_and_the_spinner_leaves_nothing(tmux, model):
-    command = "sleep 0.5; echo 日本語日本語日本語日本語日本語"
-    model.script(says("Wait.") + calls("bash", command=command), says("Done."))
-
-    tmux(
-        ["Go.", "Enter"],
-        "Wait.",
-        "● bash sleep 0.5; echo 日本…",
-        "  └ 日本語日本語日本語日本語…",
-        "Done.",
-        "20 tokens in, 10 out, $0.0001",
-        "",
-        "You>",
-    )
-
-
-def test_the_spinner_leaves_nothing_after_wide_text_that_has_wrapped(tmux, model):
-    # A column is left over in each row, where the next character does not fit.
-    rows = ["a" + "日" * 14, *["本a" + "日" * 13] * 4, "本" * 10]
-    paused = threading.Event()
-
-    def pieces():
-        for piece in events(says("".join(rows)) + says("."), {"output_tokens": 1}):
-            if b'"."' in piece:
-                paused.wait(60)
-            yield piece
-
-    model.script(Raw(pieces()))
-
-    tmux(["Go.", "Enter"], rows[-2], re.compile("本+ . Writi.*"))
-    paused.set()
-    tmux([], rows[-2], "本" * 10 + ".", re.compile(".* tokens in.*"), "", "You>")
-
-
-def test_a_draft_survives_ctrl_z(tmux):
-    tmux(["half"], "You> half")
-    tmux(["C-z"], "$")
-    tmux(["fg", "Enter"], "You> half")
-    tmux(["Left", "X"], "You> halXf")
+def test_a_draft_survives_ctrl_z(program, model):
+    with Tmux("PS1='$ ' exec bash --norc", program.env, program.project, (60, 12)) as tmux:
+        tmux.type(f"{shlex.quote(str(program.executable))} code\r")
+        tmux.sees("You>\nanthropic")
+        tmux.type("half\x1a")
+        tmux.sees("Stopped")
+        tmux.type("fg\r")
+        tmux.sees("You> half\nanthropic")
+        tmux.type(f"{LEFT}X")
+        tmux.sees("You> halXf")

@@ -17,14 +17,21 @@ def test_help_skills_and_commands_that_do_not_exist(program, model):
 
     with at_prompt(program) as person:
         listed = person.says("/HELP")
-        assert "no command /gret" in person.says("/gret")
+        assert "no command /gret" in person.says("/gret the room")
         assert "takes nothing" in person.says("/exit now")
         person.says("/greet the room")
         person.says("/etc/hosts is odd")
+        person.says("/tmp is full")
+        person.says("/no-such-volume is gone")
 
     names = "/help /model /mode /compact /cost /undo /exit /code-review /greet"
     assert all(f"  {name} " in listed for name in names.split())
-    assert model.requests[-1].user_texts == ["Greet the room.", "/etc/hosts is odd"]
+    assert model.requests[-1].user_texts == [
+        "Greet the room.",
+        "/etc/hosts is odd",
+        "/tmp is full",
+        "/no-such-volume is gone",
+    ]
 
 
 def test_model_and_mode_apply_to_later_turns(program, model):
@@ -81,7 +88,7 @@ def test_undo_takes_back_the_last_turn_only_and_tells_the_model(program, model):
     assert (script.read_bytes(), os.access(script, os.X_OK)) == (b"\xff old\r\n", True)
     assert (program.project / "doomed").read_text() == "keep me"
     assert (program.project / "doomed").stat().st_mode & 0o777 == 0o700
-    assert "undid your last changes to script" in model.requests[-1].user_texts[-1]
+    assert b"undid your last changes to script" in model.requests[-1].raw
 
 
 def test_undo_refuses_each_file_that_has_changed_since(program, model):
@@ -109,8 +116,7 @@ def test_undo_does_not_claim_to_reach_into_a_sandbox(program, model):
     model.script(write("a", "x"), says("Done."))
 
     with at_prompt(program, "--sandbox", "-y") as person:
-        person.type("Go.\r")
-        person.sees("Apply? ")
+        assert "Apply? " in person.is_asked("Go.")
         assert "Kept 1 change" in person.says("")
         shown = person.says("/undo")
 

@@ -10,9 +10,9 @@ def main(argv: list[str], prog: str) -> int:
     raise_on_signals()
     flags = parse_flags(argv, prog)
     if flags.interactive:
-        from amplifier_agent.cli.code.interactive import run_repl
+        from amplifier_agent.cli.code.startup import start_conversation
 
-        return run_repl(flags)
+        return start_conversation(flags)
     from amplifier_agent.cli.code.headless import run_task
 
     return run_task(flags)

@@ -11,8 +11,8 @@ from amplifier_agent.cli.parsing import Parser
 from amplifier_agent.core.config import PROVIDER_NAMES
 
 DEFAULT_MAX_TURNS = 50
-_HEADLESS_ONLY = ("--trajectory", "--output-schema", "--json", "--result")
-_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+_HEADLESS_ONLY = ("--stdin", "--trajectory", "--output-schema", "--json", "--result")
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _DESCRIPTION = (
     "Work with the agent in the current folder. With a task, from -p, --prompt-file or a pipe, "
     "it does that task and exits. Otherwise it starts a conversation."
@@ -26,13 +26,14 @@ def build_parser(prog: str) -> Parser:
     either = parser.add_mutually_exclusive_group().add_argument
     either("-p", "--prompt", metavar="TEXT", help="The task.")
     either("--prompt-file", metavar="PATH", help="Take the task from a UTF-8 file.")
-    add("--image", metavar="PATH", action="append", help="Attach a picture. Repeatable.")
+    add("--stdin", action="store_true", help="Add piped input to the task of -p or --prompt-file.")
+    add("--image", metavar="PATH", action="append", help="Attach an image. Repeatable.")
 
     providers = f"One of {', '.join(PROVIDER_NAMES)}. The default is the first with credentials."
     add("--provider", metavar="NAME", type=str.lower, choices=PROVIDER_NAMES, help=providers)
     add("--model", metavar="NAME", help="The provider's model.")
-    efforts = f"How hard it thinks: {', '.join(_EFFORTS)}."
-    add("--effort", metavar="LEVEL", type=str.lower, choices=_EFFORTS, help=efforts)
+    efforts = f"How hard it thinks: {', '.join(EFFORTS)}."
+    add("--effort", metavar="LEVEL", type=str.lower, choices=EFFORTS, help=efforts)
     add("--config", metavar="PATH", help="The host config, a JSON file.")
     add("--mode", metavar="NAME", help="Work in this mode, such as plan.")
 
@@ -75,6 +76,8 @@ def parse_flags(argv: list[str], prog: str) -> Namespace:
     for name in _HEADLESS_ONLY if flags.interactive else ():
         if getattr(flags, name[2:].replace("-", "_")) not in (None, False):
             parser.error(f"{name} needs a task: give one with -p, --prompt-file or a pipe")
+    if flags.stdin and sys.stdin.isatty():
+        parser.error("--stdin needs input from a pipe or a file")
     return flags
 
 

@@ -41,7 +41,7 @@ _EXIT_STATUS = {"limit_reached": 0, "checks_failed": 3}
 
 def run_task(flags: Namespace) -> int:
     out, notes = Screen(sys.stdout), Screen(sys.stderr)
-    view = View(notes if flags.output_schema else out, notes, brief=False)
+    view = View(notes if flags.output_schema else out, notes)
     result_file = ResultFile(flags.result, os.environ)
     try:
         with result_file.covering():

@@ -1,8 +1,10 @@
-"""What was typed at the prompt, in this sitting and earlier ones. Losing it is no harm."""
+"""The messages that were typed at the prompt. Failing to store them is not an error."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import closing, suppress
+
+from prompt_toolkit.history import History
 
 from amplifier_agent.core.files import make_private_folder, write_atomic
 from amplifier_agent.core.jsonio import dumps
@@ -14,24 +16,30 @@ KEPT = 1000
 MAX_STORED_CHARACTERS = 10_000
 
 
-class History:
+class PromptHistory(History):
     def __init__(self, env: Mapping[str, str]) -> None:
+        super().__init__()
         self._path = f"{agent_home(env)}/state/prompt-history.jsonl"
-        self.messages: list[str] = []
+
+    def load_history_strings(self) -> Iterable[str]:
+        """The newest first."""
+        kept = []
         with suppress(OSError):
             stored = [record for record in read_jsonl(self._path) if isinstance(record, dict)]
             kept = stored[-KEPT:]
-            self.messages = [str(r.get("text")) for r in kept if r.get("format") == FORMAT]
             if len(stored) > 2 * KEPT:
                 write_atomic(self._path, "".join(f"{dumps(r)}\n" for r in kept).encode())
+        return [str(r.get("text")) for r in reversed(kept) if r.get("format") == FORMAT]
 
-    def add(self, message: str) -> None:
-        if self.messages[-1:] == [message]:
-            return
-        self.messages.append(message)
-        if len(message) <= MAX_STORED_CHARACTERS:
+    def append_string(self, string: str) -> None:
+        message = string.strip()
+        if message != "/exit" and self.get_strings()[-1:] != [message]:
+            super().append_string(message)
+
+    def store_string(self, string: str) -> None:
+        if len(string) <= MAX_STORED_CHARACTERS:
             with suppress(OSError):
                 make_private_folder(os.path.dirname(self._path))
                 with closing(JsonlFile(self._path)) as file:
                     file.repair_tail()
-                    file.append({"format": FORMAT, "text": message}, durable=False)
+                    file.append({"format": FORMAT, "text": string}, durable=False)

@@ -4,9 +4,11 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Mapping
+from contextlib import suppress
 
 from amplifier_agent.app import SessionSpec
 from amplifier_agent.bundle.locations import SKILL_MARKER
+from amplifier_agent.cli.code.screen import Screen
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.messages import Image
 from amplifier_agent.core.paths import expand_user
@@ -21,7 +23,30 @@ def read_task(flags: Namespace) -> str:
             "Give one with -p, --prompt-file or a pipe, or start in a terminal for a conversation."
         )
         raise AgentError("argv_prompt_empty", "The task is empty.", remedy)
+    if flags.prompt is None and flags.prompt_file is None:
+        return task.strip()
+    if not flags.stdin:
+        if _has_piped_input():
+            _warn("The input on stdin was not read. Add --stdin to include it in the task.")
+    elif piped := _read(None).strip("\n"):
+        return f"{task.strip()}\n\n[Input from stdin:]\n{piped}"
+    else:
+        _warn("There was no input on stdin.")
     return task.strip()
+
+
+def _has_piped_input() -> bool:
+    """Without reading any of it, or waiting for it."""
+    import fcntl
+    import termios
+
+    with suppress(OSError):
+        return not os.isatty(0) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
+    return False
+
+
+def _warn(message: str) -> None:
+    Screen(sys.stderr).line(f"[warning] {message}", "yellow")
 
 
 def _read(path: str | None) -> str:

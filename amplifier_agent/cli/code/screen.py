@@ -1,4 +1,4 @@
-"""Writing to a terminal, or to whatever stands in for one. All text is made harmless here."""
+"""Writing lines to a terminal, a pipe or a file. Control characters in the text are escaped."""
 
 import os
 import threading
@@ -8,19 +8,27 @@ from typing import TextIO
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.text import printable
 
-_STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
+PROMPT = "You> "
+_STYLES = {"bold": 1, "dim": 2, "italic": 3, "underline": 4, "strike": 9}
+_STYLES |= {"red": 31, "green": 32, "yellow": 33, "cyan": 36}
+
+
+def paint(text: str, style: str) -> str:
+    """`style` is any number of style names."""
+    codes = ";".join(str(_STYLES[name]) for name in style.split())
+    return f"\x1b[{codes}m{text}\x1b[0m" if codes else text
 
 
 class Screen:
     def __init__(self, stream: TextIO) -> None:
         self.is_terminal = stream.isatty() and os.environ.get("TERM") != "dumb"
-        self.lock = threading.RLock()  # Hold it to keep other threads' output away.
+        self.has_colour = self.is_terminal and not os.environ.get("NO_COLOR")
         self.failure: OSError | None = None  # Why some output was lost.
+        self._lock = threading.RLock()
         self._stream = stream
-        self._coloured = self.is_terminal and not os.environ.get("NO_COLOR")
-        self._column = 0
+        self._is_mid_line = False
         self._held = ""  # A carriage return, until it is known whether a line feed follows.
-        self._has_status = False
+        self._eraser = ""
 
     @property
     def size(self) -> os.terminal_size:
@@ -30,27 +38,23 @@ class Screen:
         return os.terminal_size((80, 24))
 
     def write(self, text: str, style: str = "") -> None:
-        with self.lock:
+        with self._lock:
             text = self._held + text
             self._held = "\r" if text.endswith("\r") else ""
             if text := printable(text.removesuffix("\r")):
-                _, newline, last = text.rpartition("\n")
-                self._column = _wrapped(0 if newline else self._column, last, self.size.columns)
-                self.send(self.styled(text, style))
+                self._is_mid_line = not text.endswith("\n")
+                body = text.rstrip("\n")
+                self.send(paint(body, style if self.has_colour else "") + text[len(body) :])
 
     def line(self, text: str = "", style: str = "") -> None:
         """On a line of its own."""
-        with self.lock:
+        with self._lock:
             self.end_line()
             self.write(f"{text}\n", style)
 
-    def row(self, text: str, style: str = "") -> None:
-        """A line that is cut to the terminal's width."""
-        self.line(fit(text, self.size.columns - 1), style)
-
     def end_line(self) -> None:
-        with self.lock:
-            if self._column or self._held:
+        with self._lock:
+            if self._is_mid_line or self._held:
                 self.write("\n")
 
     def problem(self, error: AgentError, label: str = "error") -> None:
@@ -58,66 +62,21 @@ class Screen:
         if error.remediation:
             self.line(error.remediation)
 
-    def status(self, text: str) -> None:
-        """Show `text` after the cursor, until anything else is written."""
-        with self.lock:
-            room = self.size.columns - 1 - self._column
-            if self.is_terminal and room > 3 and text:
-                shown = fit(" " * bool(self._column) + text, room)
-                # Terminals differ on emoji, and are resized, so our column may be wrong. With
-                # wrapping off and the cursor saved, the status is erased whole all the same.
-                self.send(f"\x1b7\x1b[?7l{self.styled(shown, 'dim')}\x1b[?7h\x1b8")
-                self._has_status = True
-            else:
-                self.send("")
+    def show_until_next_output(self, prompt: str, style: str) -> None:
+        """After a blank line. Only for a terminal."""
+        self.send("\n" + paint(prompt, style if self.has_colour else ""))
+        self._eraser = "\r\x1b[A\x1b[J"
 
-    def styled(self, text: str, style: str) -> str:
-        if not (style and self._coloured):
-            return text
-        body = text.rstrip("\n")
-        return f"\x1b[{_STYLES[style]}m{body}\x1b[0m{text[len(body) :]}"
+    def take_eraser(self) -> str:
+        """The codes that remove what `show_until_next_output` wrote, if it is still there."""
+        eraser, self._eraser = self._eraser, ""
+        return eraser
 
     def send(self, codes: str) -> None:
-        """Write as is. Never for another's text."""
-        with self.lock:
-            erase, self._has_status = "\x1b[K" * self._has_status, False
+        """Write without escaping. Never for untrusted text."""
+        with self._lock:
             try:
-                self._stream.write(erase + codes)
+                self._stream.write(self.take_eraser() + codes)
                 self._stream.flush()
             except OSError as error:  # A reader that has left must not end the work halfway.
                 self.failure = error
-
-
-def advance(column: int, text: str) -> int:
-    """The column after `text`, which has no line break, if lines never wrapped."""
-    if text.isascii() and "\t" not in text:
-        return column + len(text)
-    from unicodedata import category, east_asian_width
-
-    for character in text:
-        if character == "\t":
-            column += 8 - column % 8
-        elif category(character) not in ("Mn", "Me", "Cf"):
-            column += 2 if east_asian_width(character) in "WF" else 1
-    return column
-
-
-def _wrapped(column: int, text: str, columns: int) -> int:
-    """The column after `text` on a terminal, which moves a wide character to the next row whole."""
-    if text.isascii() and "\t" not in text:
-        return (column + len(text) - 1) % columns + 1 if text else column
-    for character in text:
-        if (column := advance(column, character)) > columns:
-            column = columns if character == "\t" else advance(0, character)
-    return column
-
-
-def fit(text: str, columns: int) -> str:
-    """The start of `text`, on one line of at most `columns`."""
-    line = printable(text[: 2 * columns + 1]).replace("\n", " ").expandtabs(4)
-    if len(text) <= 2 * columns and advance(0, line) <= columns:
-        return line
-    line = line[:columns]
-    while line and advance(1, line) > columns:
-        line = line[:-1]
-    return f"{line}…"

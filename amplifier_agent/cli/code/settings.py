@@ -40,7 +40,7 @@ def build_spec(flags: Namespace, env: Mapping[str, str]) -> SessionSpec:
     cwd, settings = working_directory(None, env), settings_choice(flags)
     config = with_default_provider(load_config(flags.config, env), settings, cwd, env)
     default_approval = config.approval_mode or ("prompt" if flags.interactive else "yes")
-    store = _session(flags, workspace_name(None, cwd, env), env)
+    store = _session(flags, cwd, env)
     provider = choose_provider(flags.provider, flags.model, flags, config, env)
     return SessionSpec(
         cwd,
@@ -132,14 +132,15 @@ def _settings_file(env: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def _session(flags: Namespace, workspace: str, env: Mapping[str, str]) -> SessionChoice:
+def _session(flags: Namespace, cwd: str, env: Mapping[str, str]) -> SessionChoice:
+    workspace = workspace_name(None, cwd, env)
     if flags.resume is None and not flags.latest:
         return SessionChoice(workspace)
-    from amplifier_agent.store.sessions import find_session_info, list_sessions
+    from amplifier_agent.store.sessions import find_session_info, list_sessions, sessions_of
 
     if flags.resume is not None:
         stored = find_session_info(flags.resume, list_sessions(env), workspace)
-    elif earlier := list_sessions(env, workspace):
+    elif earlier := sessions_of(cwd, env):
         stored = earlier[0]
     else:
         problem = "This folder has no session to continue."

@@ -12,7 +12,7 @@ from amplifier_agent.core.program import archive_path
 
 # A Python that was compiled without their libraries starts, and lacks these.
 _OPTIONAL_PARTS = ("ssl", "sqlite3", "ctypes")
-_LIBRARIES = ("httpx", "yaml", "fastjsonschema")
+_LIBRARIES = ("httpx", "yaml", "fastjsonschema", "prompt_toolkit", "markdown_it")
 _ENGINE_TOOLS = {"delegate": "engine/subagents.py", "load_skill": "engine/skills.py"}
 
 

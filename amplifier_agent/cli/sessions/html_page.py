@@ -3,6 +3,8 @@
 import html
 from collections.abc import Iterator, Sequence
 
+from markdown_it import MarkdownIt
+
 from amplifier_agent.cli.formatting import format_duration
 from amplifier_agent.cli.sessions.outline import Block, Section, outline, summary_fields
 from amplifier_agent.core.messages import Image
@@ -13,6 +15,9 @@ from amplifier_agent.store.timeline import Timeline
 _CONTENT_SECURITY_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _DIFF_CLASSES = {"+": "added", "-": "removed", "@": "quiet"}
+# HTML, links and images stay text: a reader sees every address, and the page can fetch none.
+_MARKDOWN = MarkdownIt("js-default", {"breaks": True})
+_MARKDOWN.disable(["link", "image", "autolink", "reference"])
 
 
 def as_html(timeline: Timeline) -> str:
@@ -49,7 +54,7 @@ def _classes(section: Section) -> str:
 def _section(section: Section) -> str:
     classes = _classes(section)
     heading = f"<b>{_escape(section.title)}</b> <small>{_escape(section.stats)}</small>"
-    content = "".join(map(_item, section.content))
+    content = "".join(_item(item, section.kind == "reply") for item in section.content)
     thinking, rest = (
         "".join(_section(c) for c in section.children if (c.kind == "thinking") == wanted)
         for wanted in (True, False)
@@ -60,11 +65,13 @@ def _section(section: Section) -> str:
     return f'<details class="{classes}"><summary>{heading}</summary>{body}</details>'
 
 
-def _item(item: Block | Image) -> str:
+def _item(item: Block | Image, is_markdown: bool) -> str:
     if not isinstance(item, Block):
         if item.media_type not in _IMAGE_TYPES:
             return f"<p>{_escape(f'[{item.media_type}]')}</p>"
         return f'<img alt="An image in the conversation" src="{_escape(item.url)}">'
+    if is_markdown and item.kind == "text":
+        return f'<div class="markdown">{_MARKDOWN.render(printable(item.text))}</div>'
     text = _escape(item.text.strip("\n"))
     if item.kind == "diff":
         text = "".join(
