@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from tests.bench._rig import print_table
@@ -51,6 +52,20 @@ def measure(call, project, path):
     return [statistics.median(column) for column in zip(*samples, strict=True)]
 
 
+def rg_itself(rg, call, project):
+    """The milliseconds of the same search, or listing, by rg alone."""
+    (block,) = call.blocks
+    given = block["input"]
+    options = ["--files", "-g"] if block["name"] == "glob" else ["-ni" if "-i" in given else "-n"]
+    argv = [rg, "--no-require-git", *options, given["pattern"]]
+    samples = []
+    for _ in range(ROUNDS):
+        start = time.perf_counter()
+        subprocess.run(argv, cwd=project, stdin=subprocess.DEVNULL, capture_output=True, check=True)
+        samples.append((time.perf_counter() - start) * 1000)
+    return statistics.median(samples)
+
+
 def folder_of(folder, *programs):
     folder.mkdir()
     for name, target in programs:
@@ -74,8 +89,10 @@ def main(scratch):
         made = count
         for name, call in SEARCHES.items():
             cells = [cell for path in paths.values() for cell in measure(call, project, path)]
+            cells += [rg_itself(rg, call, project)] if rg else []
             rows.append((name, f"{count:,}", *cells))
     units = [f"{unit} {name}" for name in paths for unit in ("ms", "MiB")]
+    units += ["ms of rg itself"] if rg else []
     print_table(("Search", "Files of 1.8 kB", *units), *rows)
     path = paths["without rg"] + os.pathsep + os.defpath
     floods = {

@@ -14,6 +14,7 @@ _MAX_CHOICES = 50
 _MAX_COUNT = 20  # Of a repetition that rg is asked to count.
 _REPEATS = ("MAX_REPEAT", "MIN_REPEAT", "POSSESSIVE_REPEAT")
 _ONE_CHARACTER = ("LITERAL", "NOT_LITERAL", "ANY", "IN")
+_LINE_START, _LINE_END = r"^(?:\xef\xbb\xbf)?", r"\r?$"  # We do not see a BOM or a CR.
 _NON_ASCII = r"\x80-\xff"
 # To Python, these are further cases of ASCII letters.
 _OTHER_CASES = {"i": "\u0130\u0131", "k": "\u212a", "s": "\u017f"}
@@ -39,7 +40,8 @@ def ripgrep_pattern(regex: re.Pattern[str], multiline: bool) -> str:
         pattern = _translate(_internal("re._parser", "sre_parse").parse(source), regex.flags)
     except Exception:
         return ""
-    return pattern and f"(?-u){pattern}"
+    head, line_end, tail = pattern.partition(_LINE_END)  # No line starts after the CR that it took.
+    return pattern and f"(?-u){head}{line_end}{tail.replace(_LINE_START, '')}"
 
 
 def _of_sequence(items: Any, ignore_case: bool) -> list[str]:
@@ -95,9 +97,9 @@ def _optional(branches: list[str]) -> str:
 
 def _anchor(name: str, neighbors: Any, flags: int) -> str:
     if name.startswith("AT_BEGINNING"):
-        return r"^(?:\xef\xbb\xbf)?"
+        return _LINE_START
     if name.startswith("AT_END"):
-        return r"\r?$"
+        return _LINE_END
     # Beside an ASCII letter, a word boundary in Unicode is one in ASCII too.
     letters = (chr(value) for operation, value in neighbors if operation.name == "LITERAL")
     unsure = _OTHER_CASES if flags & re.IGNORECASE else ()
@@ -109,7 +111,7 @@ def _character(item: Any, flags: int) -> str:
     """Exact for ASCII. Beyond it, most classes are widened to any character."""
     ((operation, value),) = item
     ignore_case = flags & re.IGNORECASE
-    if operation.name == "LITERAL" and not ignore_case:
+    if operation.name == "LITERAL" and not ignore_case and chr(value) != "\n":
         return _escaped(chr(value))
     matches = _internal("re._compiler", "sre_compile").compile(item, flags).match
     members = "".join(c for c in map(chr, range(128)) if c != "\n" and matches(c))

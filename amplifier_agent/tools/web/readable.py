@@ -65,12 +65,12 @@ class _OpenElement(NamedTuple):
 
 
 def readable_text(html: str, url: str) -> str:
-    reader = _Reader(url)
+    reader = _TextExtractor(url)
     reader.read(html)
     return reader.text()
 
 
-class _Reader(TolerantParser):
+class _TextExtractor(TolerantParser):
     def __init__(self, url: str) -> None:
         super().__init__()
         self._base = url
