@@ -20,6 +20,7 @@ from amplifier_agent.engine.instructions import SubfolderInstructions
 from amplifier_agent.engine.runtime import Runtime
 from amplifier_agent.engine.session import AgentSession
 from amplifier_agent.engine.spec import EngineSpec
+from amplifier_agent.environments import restore_after_kill
 from amplifier_agent.store.session import SessionChoice
 from amplifier_agent.store.workspaces import workspaces_folder
 from amplifier_agent.tools.base import Tool
@@ -89,12 +90,14 @@ def open_session(
             runtime.log.emit(Warned("config_unknown_key", f"{problem} Use mode or patterns."))
         for warning in settings.warnings(tool.spec.name for tool in tools) if settings else ():
             runtime.log.emit(warning)
+        for message in restore_after_kill(env):
+            runtime.log.emit(Warned("project_restored", message))
         if options.is_checked:
             from amplifier_agent.checks.checked_run import CheckedRun
 
             hooks.append(CheckedRun(runtime, options, confirm_patch, cancel or CancelToken()))
         is_offline_sandbox = options.sandbox and not (
-            options.twin or options.network or options.allow_hosts
+            options.twin or options.network or options.allow_hosts or runtime.sandbox_is_in_place
         )
         runtime.is_contained = is_offline_sandbox and confirm_patch is not None
         if settings and settings.hooks:

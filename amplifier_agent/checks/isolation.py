@@ -18,6 +18,7 @@ from amplifier_agent.environments.sandbox import open_sandbox
 from amplifier_agent.environments.sandbox.checking import open_check_sandbox
 from amplifier_agent.environments.sandbox.spec import SandboxSpec
 from amplifier_agent.twin.limits import parse_limits
+from amplifier_agent.twin.records import LANDLOCK, NAMESPACES
 
 RunChecks = Callable[[Round], None]
 
@@ -41,6 +42,7 @@ class IsolatedWork:
             options.network,
             options.expose,
             allow_hosts=options.allow_hosts,
+            isolation=options.isolation or NAMESPACES,
             hide=options.hide,
             denied=[] if options.twin else [rule.path_regex for rule in denials],
             limits=parse_limits(options.max_memory, options.max_processes, options.max_disk),
@@ -49,6 +51,7 @@ class IsolatedWork:
         opening = open_sandbox(self.spec, runtime.log.emit, cancel)
         self.sandbox = runtime.resources.enter_context(opening)
         runtime.sandbox = self.sandbox.environment
+        runtime.sandbox_is_in_place = options.isolation == LANDLOCK
         self.applier = PatchApplier(self.sandbox, options, confirm)
         self._options = options
         self._protected = PathPatterns(options.protect)

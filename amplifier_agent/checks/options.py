@@ -11,6 +11,7 @@ PREFIX = "AMPLIFIER_AGENT_"
 DEFAULT_ROUNDS = 3
 DEFAULT_SECONDS = 1800
 
+ISOLATIONS = ("namespaces", "landlock")
 _SWITCHES = ("sandbox", "gate", "network", "outside_tools", "no_apply", "clean", "no_baseline")
 
 
@@ -30,6 +31,7 @@ class CheckOptions(NamedTuple):
     clean: bool = False
     protect: Sequence[str] = ()
     no_baseline: bool = False
+    isolation: str = ""  # One of ISOLATIONS. Empty for the default.
     allow_hosts: Sequence[str] = ()
     hide: Sequence[str] = ()
     max_memory: int | str | None = None  # These three are parsed when the sandbox opens.
@@ -59,6 +61,7 @@ class CheckOptions(NamedTuple):
             protect=self.protect or _lines(env, "PROTECT"),
             expose=self.expose or _lines(env, "EXPOSE"),
             allow_hosts=self.allow_hosts or _lines(env, "ALLOW_HOST"),
+            isolation=(self.isolation or env.get(f"{PREFIX}ISOLATION", "")).strip().lower(),
             hide=self.hide or _lines(env, "HIDE"),
             max_memory=_given_or_variable(self.max_memory, env, "MAX_MEMORY"),
             max_processes=_given_or_variable(self.max_processes, env, "MAX_PROCESSES"),
@@ -93,6 +96,12 @@ class CheckOptions(NamedTuple):
             return "--network and --expose need --sandbox."
         if (self.allow_hosts or self.hide) and (self.twin or not self.sandbox):
             return "--allow-host and --hide need --sandbox, and do not work with --twin."
+        if self.isolation not in ("", *ISOLATIONS):
+            return f"--isolation must be {' or '.join(ISOLATIONS)}."
+        if self.isolation == "landlock" and (self.twin or not self.sandbox):
+            return "--isolation landlock needs --sandbox, and does not work with --twin."
+        if self.isolation == "landlock" and (self.allow_hosts or self.gate):
+            return "--allow-host and --gate need namespaces, not --isolation landlock."
         if self.allow_hosts and self.network:
             return "--network opens every host, so it cannot be combined with --allow-host."
         if not all(glob.strip(" /") for glob in self.hide):

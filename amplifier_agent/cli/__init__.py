@@ -84,4 +84,15 @@ def _dispatch(called_as: str, argv: list[str]) -> int:
         prog = f"{PROGRAM} {command}"
     else:
         command, rest, prog = "overview", argv, PROGRAM
+    if command not in ("overview", "version"):
+        _restore_after_kill()
     return int(__import__(f"{__name__}.{command}", fromlist=["main"]).main(rest, prog))
+
+
+def _restore_after_kill() -> None:
+    import os
+
+    from amplifier_agent.environments import restore_after_kill
+
+    for message in restore_after_kill(os.environ):
+        print(f"[warning] {message}", file=sys.stderr)

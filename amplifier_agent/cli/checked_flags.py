@@ -27,6 +27,8 @@ def add_checked_flags(parser: ArgumentParser) -> None:
     flag("--no-baseline", "Do not run the checks on the untouched project too.")
     flag("--sandbox", "Work on a copy of the project, without home, keys or network.")
     group.add_argument("--twin", metavar="PROFILE_OR_ID", default="", help="Work in this twin.")
+    about = "How --sandbox isolates: namespaces (default), or landlock inside a container."
+    group.add_argument("--isolation", metavar="KIND", default="", help=about)
     flag("--network", "Give the sandbox this machine's network.")
     repeatable("--expose", "PATH", "Show this path in the sandbox, read-only.")
     repeatable("--allow-host", "HOST[:PORT]", "Let the sandbox reach this host; `*.` is allowed.")
@@ -62,6 +64,7 @@ def checked_options(flags: Namespace) -> CheckOptions:
         gate=flags.gate,
         scope_paths=tuple(flags.scope_path or ()),
         allow_hosts=tuple(flags.allow_host or ()),
+        isolation=flags.isolation,
         hide=tuple(flags.hide or ()),
         max_memory=flags.max_memory,
         max_processes=flags.max_processes,

@@ -57,6 +57,8 @@ class Runtime:
         # The sandbox has no network, and a person approves its changes before they are applied.
         self.is_contained = False
         self.background = BackgroundCommands()
+        # If so, the project on this machine holds a model's files while its tools run.
+        self.sandbox_is_in_place = False
         self.child_env: Mapping[str, str] = {}  # For processes that start on this machine.
         self._secrets = secrets
         self._local: Environment | None = None

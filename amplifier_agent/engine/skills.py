@@ -38,6 +38,8 @@ class SkillRunner:
         self._turn = turn
         self._spec, self._env = turn.runtime.spec, turn.runtime.env
         self._subagents = subagents
+        if turn.runtime.sandbox_is_in_place:  # Later, a skill could be a link to any of our files.
+            list(self._skills)
 
     @cached_property
     def _skills(self) -> "Skills":

@@ -100,6 +100,9 @@ class Machine(ABC):
         """The connections that an allow-list refused, or that failed, since the last call."""
         return []
 
+    def stop(self) -> None:  # noqa: B027
+        """Called by `destroy` before it kills the twin's host processes."""
+
     def host_address(self) -> str:
         """As seen from inside."""
         return self.record.host_address

@@ -18,7 +18,7 @@ from amplifier_agent.core.files import make_private_folder, write_atomic
 from amplifier_agent.core.paths import agent_home
 
 FORMAT = 1
-NAMESPACES, INCUS = "namespaces", "incus"
+NAMESPACES, INCUS, LANDLOCK = "namespaces", "incus", "landlock"
 EVERY_PORT = 0
 Env = Mapping[str, str]
 

@@ -10,7 +10,7 @@ from typing import Any
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.twin import records
 from amplifier_agent.twin.machine import Machine, not_running
-from amplifier_agent.twin.records import INCUS, NAMESPACES, Env, Record
+from amplifier_agent.twin.records import INCUS, LANDLOCK, NAMESPACES, Env, Record
 
 Report = Callable[[str], object]
 STARTING = "twin_starting"
@@ -21,6 +21,10 @@ def quiet(message: str) -> None:
 
 
 def machine_for(record: Record, env: Env) -> Machine:
+    if record.backend == LANDLOCK:
+        from amplifier_agent.twin.landlock import LandlockMachine
+
+        return LandlockMachine(record, env)
     if record.backend == NAMESPACES:
         from amplifier_agent.twin.namespaces.machine import NamespaceMachine
 
@@ -171,6 +175,7 @@ def destroy(machine: Machine, report: Report = quiet) -> None:
     from amplifier_agent.twin.folders import remove_tree
 
     record = machine.record
+    machine.stop()
     daemons.kill_all(record)
     if record.uses_docker:
         from amplifier_agent.twin.docker import remove_containers

@@ -48,11 +48,12 @@ def mcp(env: Env) -> Findings:
 
 def twins(env: Env) -> Findings:
     """Turns need no twin, so a backend that cannot work is no failure."""
-    from amplifier_agent.twin.availability import check_backends
+    from amplifier_agent.twin.availability import check_backends, check_sandboxes
 
     try:
         with temporary_folder("state", env) as home:
-            backends = check_backends({**env, HOME_VARIABLE: home})
+            env = {**env, HOME_VARIABLE: home}
+            backends = check_backends(env) + check_sandboxes(env)
     except AgentError as error:
         yield INFO, f"not tried. {error.message}"
         return

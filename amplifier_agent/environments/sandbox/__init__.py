@@ -1,7 +1,7 @@
 """Where isolated work happens: a sandbox or a twin, with the project at its usual path."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from amplifier_agent.core.cancel import CancelToken
@@ -24,9 +24,12 @@ from amplifier_agent.environments.sandbox.tracking import ChangeTracker, CopyTra
 from amplifier_agent.twin import twins
 from amplifier_agent.twin.allowed_hosts import parse_allowed_hosts
 from amplifier_agent.twin.machine import Machine
-from amplifier_agent.twin.namespaces.layout import HOST, Mount
+from amplifier_agent.twin.namespaces.layout import HOST, NO_NAMESPACES, Mount
 from amplifier_agent.twin.namespaces.machine import NamespaceMachine
-from amplifier_agent.twin.records import NAMESPACES
+from amplifier_agent.twin.records import LANDLOCK, NAMESPACES
+
+# Never a silent fallback: it guarantees less.
+_USE_LANDLOCK = "Add `--isolation landlock` for a weaker sandbox that needs none."
 
 
 class Sandbox:
@@ -91,9 +94,7 @@ def open_sandbox(
     clean: bool = False,
 ) -> Iterator[Sandbox]:
     """The keywords are for `open_check_sandbox`."""
-    cwd = os.path.realpath(spec.cwd)
-    project = find_project(cwd, spec.env)
-    view = HostView(project, cwd, spec.env, spec)
+    project = find_project(os.path.realpath(spec.cwd), spec.env)
     sandbox = None
 
     def destroy(machine: Machine) -> None:
@@ -109,40 +110,62 @@ def open_sandbox(
                 delete_unused_content(changes.blobs, sandbox.last_patch if sandbox else None)
 
     with ExitStack() as stack:
-        machine = _running_twin(spec)
-        is_host, can_mount = (False, False) if machine else _kind_of_twin(spec.twin)
-        hidden = None
-        if (spec.hide or spec.denied) and not for_checks:
-            from amplifier_agent.environments.sandbox.hidden_files import HiddenFiles
+        opener = _open_twin
+        if spec.isolation == LANDLOCK:
+            from amplifier_agent.environments.sandbox.in_place import open_in_place as opener
 
-            hidden = HiddenFiles(project, spec, emit)
-            hidden = hidden if spec.hide or hidden.has_matches else None  # Hiding costs a copy.
-        has_git = not (hidden and hidden(".git", True))
-        mounts = view.mounts(is_host, has_git) if can_mount else []
-        files = ProjectFiles(
-            project, spec.env, [m.path for m in mounts if m.kind == "read-only"], hidden
-        )
-        with no_apply_in_progress(project, spec.env, cancel):
-            copy, mounts = _copy_project(files, mounts, for_checks, clean, stack, cancel)
-        if machine is None:
-            machine = _launch(spec, mounts, emit, cancel)
-            stack.callback(destroy, machine)
-        if copy and can_mount:  # From here on it goes with the twin, also after a kill.
-            copy.move_to(machine.record.path("project"))
-        if spec.twin:
-            from amplifier_agent.twin.readiness import await_ready
-
-            await_ready(machine, cancel=cancel)
-        changes = _track_changes(files, copy, machine, can_mount, stack, emit, cancel)
+        parts = opener(spec, project, for_checks, clean, stack, destroy, emit, cancel)
+        environment, changes, copy, description = parts
         stack.callback(clean_store, changes)
-        if is_host:
-            view.prepare(machine)
-        variables = view.variables if is_host else view.passed_variables
-        environment = TwinEnvironment(machine, project, cwd, variables, bool(spec.twin), is_host)
         sandbox = Sandbox(environment, changes, copy)
-        sandbox.description = view.describe(is_host, sandbox.is_copy)
+        sandbox.description = description
         stack.callback(sandbox.report_network_failures, emit)
         yield sandbox
+
+
+def _open_twin(
+    spec: SandboxSpec,
+    project: str,
+    for_checks: bool,
+    clean: bool,
+    stack: ExitStack,
+    destroy: Callable[[Machine], None],
+    emit: Emit,
+    cancel: CancelToken,
+) -> tuple[TwinEnvironment, ChangeTracker, ProjectCopy | None, str]:
+    """The parts of a `Sandbox`, and its description. `stack` closes them."""
+    cwd = os.path.realpath(spec.cwd)
+    view = HostView(project, cwd, spec.env, spec)
+    machine = _running_twin(spec)
+    is_host, can_mount = (False, False) if machine else _kind_of_twin(spec.twin)
+    hidden = None
+    if (spec.hide or spec.denied) and not for_checks:
+        from amplifier_agent.environments.sandbox.hidden_files import HiddenFiles
+
+        hidden = HiddenFiles(project, spec, emit)
+        hidden = hidden if spec.hide or hidden.has_matches else None  # Hiding costs a copy.
+    has_git = not (hidden and hidden(".git", True))
+    mounts = view.mounts(is_host, has_git) if can_mount else []
+    files = ProjectFiles(
+        project, spec.env, [m.path for m in mounts if m.kind == "read-only"], hidden
+    )
+    with no_apply_in_progress(project, spec.env, cancel):
+        copy, mounts = _copy_project(files, mounts, for_checks, clean, stack, cancel)
+    if machine is None:
+        machine = _launch(spec, mounts, emit, cancel)
+        stack.callback(destroy, machine)
+    if copy and can_mount:  # From here on it goes with the twin, also after a kill.
+        copy.move_to(machine.record.path("project"))
+    if spec.twin:
+        from amplifier_agent.twin.readiness import await_ready
+
+        await_ready(machine, cancel=cancel)
+    changes = _track_changes(files, copy, machine, can_mount, stack, emit, cancel)
+    if is_host:
+        view.prepare(machine)
+    variables = view.variables if is_host else view.passed_variables
+    environment = TwinEnvironment(machine, project, cwd, variables, bool(spec.twin), is_host)
+    return environment, changes, copy, view.describe(is_host, copy is not None)
 
 
 def _copy_project(
@@ -227,9 +250,18 @@ def _launch(
         from amplifier_agent.twin.sandbox import launch_sandbox
 
         allowed = parse_allowed_hosts(spec.allow_hosts)
-        return launch_sandbox(
-            spec.env, mounts, share_network=spec.network, allowed_hosts=allowed, limits=spec.limits
-        )
+        try:
+            return launch_sandbox(
+                spec.env,
+                mounts,
+                share_network=spec.network,
+                allowed_hosts=allowed,
+                limits=spec.limits,
+            )
+        except AgentError as error:
+            if error.code == "twin_unavailable" and error.message.startswith(NO_NAMESPACES):
+                error.remediation = f"{_USE_LANDLOCK} {error.remediation}"
+            raise
     from amplifier_agent.twin.launch import Request, launch
 
     wanted = Request(spec.twin, limits=spec.limits, mounts=mounts, tied=True)

@@ -45,7 +45,9 @@ fi
 mv -f -- "$new" "$target"
 """
 _NAMES = r'find "$1/" -mindepth 1 -maxdepth 1 -printf "%f/%Y\0"'
-_SAVE = 'path=$(mktemp /tmp/amplifier-agent-XXXXXXXX.log); cat >"$path"; printf %s "$path"'
+_SAVE = (
+    'path=$(mktemp "${TMPDIR:-/tmp}/amplifier-agent-XXXXXXXX.log"); cat >"$path"; printf %s "$path"'
+)
 
 
 class TwinEnvironment:

@@ -14,6 +14,7 @@ from amplifier_agent.environments.sandbox.spec import SandboxSpec
 from amplifier_agent.environments.sandbox.toolchains import Toolchains
 from amplifier_agent.twin.machine import Machine
 from amplifier_agent.twin.namespaces.layout import Mount, hidden_homes, mount_points
+from amplifier_agent.twin.records import LANDLOCK
 
 # Any other variable may hold a secret, so it stays outside unless the user names it.
 _PASSED = """
@@ -149,7 +150,12 @@ class HostView:
         ]
         if not is_copy:
             sentences.append("rename() of an existing folder fails, so use `mv`, not `git mv`.")
-        if is_host:
+        if spec.isolation == LANDLOCK:
+            sentences.append(
+                "Only the project, $TMPDIR and $HOME are writable, not /tmp. Unix sockets do not "
+                "work, and background processes are killed when you stop."
+            )
+        elif is_host:
             system = "" if os.geteuid() == 0 else ", as are most system files"
             sentences.append(
                 "The project, /tmp and the emptied home are writable. Toolchains and virtual "
@@ -163,6 +169,8 @@ class HostView:
             sentences.append(f"The network reaches only {', '.join(spec.allow_hosts)}.")
         elif spec.twin:
             sentences.append("The machine's profile decides which hosts can be reached.")
+        elif spec.isolation == LANDLOCK and not spec.network:
+            sentences.append("There is no network, not even on localhost.")
         else:
             sentences.append("The network is open." if spec.network else "There is no network.")
         if limits := spec.limits.describe():

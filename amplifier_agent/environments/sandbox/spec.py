@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from amplifier_agent.twin.limits import NO_LIMITS, Limits
+from amplifier_agent.twin.records import NAMESPACES
 
 
 class SandboxSpec(NamedTuple):
@@ -17,4 +18,5 @@ class SandboxSpec(NamedTuple):
     hide: Sequence[str] = ()  # Globs. A check sandbox ignores them.
     denied: Sequence[str] = ()  # As `hide`, but regular expressions for absolute paths.
     limits: Limits = NO_LIMITS
+    isolation: str = NAMESPACES
     skill_folders: Sequence[str] = ()

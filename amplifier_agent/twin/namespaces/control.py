@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 INIT, MONITOR = "control", "monitor"  # The sockets in a twin's folder.
+_REPLY_SECONDS = 20
 _MAX_DESCRIPTORS = 8
 
 
@@ -22,6 +23,7 @@ def at_socket(folder: str, use: Callable[[str], None], name: str = INIT) -> None
 def request(folder: str, message: dict[str, Any], name: str = INIT) -> dict[str, Any]:
     """Send one message and return the reply. An error reply is raised."""
     with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(_REPLY_SECONDS)
         at_socket(folder, connection.connect, name)
         send(connection, message)
         reply = receive(connection)[0]

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.twin.namespaces import linux
-from amplifier_agent.twin.namespaces.layout import own_ids
+from amplifier_agent.twin.namespaces.layout import NO_NAMESPACES, own_ids
 
 _IN_A_CONTAINER = "start the container with the right to create namespaces and mounts"
 _SETTINGS = (
@@ -27,7 +27,7 @@ def namespace_error(error: OSError) -> AgentError:
         remedy = f"If this is a container, {_IN_A_CONTAINER}."
     else:
         cause, remedy = str(error.strerror), f"Either {_SETTINGS}; or {_IN_A_CONTAINER}."
-    message = f"This system does not let this user create namespaces ({cause})."
+    message = f"{NO_NAMESPACES} ({cause})."
     return AgentError("twin_unavailable", message, remedy)
 
 

@@ -35,7 +35,7 @@ class Init:
         signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # Process 1 only gets signals that it handles.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
         self._watch(signals, lambda: self._reap(signals))
 
     def serve(self) -> NoReturn:
@@ -73,7 +73,9 @@ class Init:
                 self._drain(connection.detach())
                 return
             if request["do"] == "kill-all":
-                self._kill_all()
+                kill_descendants(self._report_exits)
+            if request["do"] == "exit":
+                os._exit(0)
             created = _create_resource(request)
             try:
                 control.send(connection, {}, created)
@@ -130,18 +132,6 @@ class Init:
         os.read(signals, 4096)
         self._report_exits()
 
-    def _kill_all(self) -> None:
-        """Orphans become our children, so once we have no child, no command is left."""
-        deadline = time.monotonic() + _KILL_SECONDS
-        with suppress(ChildProcessError):
-            while time.monotonic() < deadline:
-                for pid in descendants(os.getpid()):
-                    with suppress(ProcessLookupError):
-                        os.kill(pid, signal.SIGKILL)
-                self._report_exits()
-                time.sleep(0.002)
-            raise OSError(errno.EBUSY, "processes survived SIGKILL")
-
     def _report_exits(self) -> None:
         """Raises `ChildProcessError` if no child is left."""
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
@@ -151,8 +141,23 @@ class Init:
                     control.send(connection, {"status": code if code >= 0 else 128 - code})
 
 
+def kill_descendants(reap: Callable[[], object]) -> None:
+    """`reap` raises `ChildProcessError` once no child is left. Orphans become our children."""
+    deadline = time.monotonic() + _KILL_SECONDS
+    with suppress(ChildProcessError):
+        while time.monotonic() < deadline:
+            for pid in descendants(os.getpid()):
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            reap()
+            time.sleep(0.002)
+        raise OSError(errno.EBUSY, "processes survived SIGKILL")
+
+
 def _create_resource(request: dict[str, Any]) -> list[int]:
     """Handle a request that needs a process inside. Returns descriptors for the client."""
+    if os.getpid() != 1:  # Under Landlock, where these would act on the host.
+        return []
     if request["do"] == "terminal":
         master = os.open("/dev/pts/ptmx", os.O_RDWR | os.O_NOCTTY)
         fcntl.ioctl(master, _UNLOCK_TERMINAL, bytes(4))

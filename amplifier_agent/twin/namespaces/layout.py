@@ -11,6 +11,7 @@ from amplifier_agent.twin.limits import NO_LIMITS, Limits
 from amplifier_agent.twin.records import Env
 
 HOST = "host"
+NO_NAMESPACES = "This system does not let this user create namespaces"
 
 # User data and container storage inside the system folders.
 _PRIVATE = (

@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 NEW_MOUNTS, NEW_HOSTNAME, NEW_IPC = 0x20000, 0x4000000, 0x8000000
 NEW_USERS, NEW_PIDS, NEW_NETWORK = 0x10000000, 0x20000000, 0x40000000
@@ -11,6 +11,7 @@ REMOUNT, BIND, RECURSIVE, PRIVATE = 0x20, 0x1000, 0x4000, 0x40000
 
 _PARENT_DEATH_SIGNAL, _DUMPABLE, _DROP_FROM_BOUNDING_SET = 1, 4, 24
 _SET_SECCOMP, _NO_NEW_PRIVILEGES, _SECCOMP_FILTER = 22, 38, 2
+_CHILD_SUBREAPER = 36
 _DETACH = 2
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -77,6 +78,33 @@ def set_seccomp_filter(instructions: Sequence[bytes]) -> None:
     _prctl(_SET_SECCOMP, _SECCOMP_FILTER, ctypes.addressof(program))
 
 
+def adopt_orphans() -> None:
+    _prctl(_CHILD_SUBREAPER, 1)
+
+
+def sync_file_system(folder: str) -> None:
+    fd = os.open(folder, os.O_RDONLY)
+    try:
+        _call("syncfs", folder, fd)
+    finally:
+        os.close(fd)
+
+
+def keep_capabilities(capabilities: Iterable[int]) -> None:
+    """Drop all others. Under `no_new_privs`, not even root regains them. Each must be below 32."""
+    header, sets = _capabilities()
+    kept = sets[1] & sum(1 << capability for capability in capabilities)
+    _call("capset", "", header, (ctypes.c_uint32 * 6)(kept, kept))
+    _prctl(_DUMPABLE, 0)
+
+
+def _capabilities() -> "tuple[ctypes.Array[ctypes.c_uint32], ctypes.Array[ctypes.c_uint32]]":
+    """A header for `capset`, and the effective, permitted and inheritable sets, low words first."""
+    header, sets = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
+    _call("capget", "", header, sets)
+    return header, sets
+
+
 def limit_child_capabilities(capabilities: Container[int]) -> None:
     """Programs that we start get only these. We keep ours, so that they cannot ptrace us."""
     with open("/proc/sys/kernel/cap_last_cap", "rb") as file:
@@ -84,8 +112,7 @@ def limit_child_capabilities(capabilities: Container[int]) -> None:
     for capability in range(last + 1):
         if capability not in capabilities:
             _prctl(_DROP_FROM_BOUNDING_SET, capability)
-    header, sets = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
-    _call("capget", "", header, sets)
+    header, sets = _capabilities()
     sets[2] = sets[5] = 0  # The inheritable set would bypass the bounding set.
     _call("capset", "", header, sets)
     _prctl(_DUMPABLE, 0)

@@ -10,7 +10,7 @@ from amplifier_agent.twin.namespaces.layout import HOST, Layout, Mount, changes_
 from amplifier_agent.twin.namespaces.overlays import SystemView, overlay, read_only_overlay
 
 MAX_SHARED_MEMORY = 1 << 30
-_SYSTEM_FOLDERS = ("usr", "etc", "var", "opt", "bin", "sbin", "lib", "lib32", "lib64", "nix")
+SYSTEM_FOLDERS = ("usr", "etc", "var", "opt", "bin", "sbin", "lib", "lib32", "lib64", "nix")
 _EMPTY_FOLDERS = {"/home": 0o755, "/root": 0o700, "/run": 0o755, "/srv": 0o755, "/tmp": 0o1777}
 _DEVICES = ("full", "null", "random", "tty", "urandom", "zero")
 _DEVICE_LINKS = {"fd": "/proc/self/fd", "ptmx": "pts/ptmx"} | {
@@ -59,7 +59,7 @@ def _assemble(folder: str, layout: Layout, rootless: bool, has_subids: bool) -> 
     hidden = [mount.path for mount in layout.mounts if mount.kind == "hidden"]
     view = SystemView(root, f"{folder}/layers", rootless, hidden)
     if layout.image == HOST:
-        for name in _SYSTEM_FOLDERS:
+        for name in SYSTEM_FOLDERS:
             view.add(f"/{name}", f"/{name}")
     elif os.path.isdir(layout.image):
         view.add(layout.image, "/")

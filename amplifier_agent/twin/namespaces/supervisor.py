@@ -34,7 +34,6 @@ def main(argv: list[str]) -> int:
     mounts = [Mount(*mount) for mount in mounts]
     layout = Layout(image, mounts, own_network, Limits(*limits), restricted)
     os.umask(0o022)
-    preload_late_imports(contextlib, json, json.decoder, json.encoder, os, signal, socket)
     try:
         command_limits = CommandLimits(layout.limits, groups)
         rootless = os.geteuid() != 0
@@ -58,6 +57,7 @@ def main(argv: list[str]) -> int:
 
 def fork_init(folder: str, limits: Limits, groups: Cgroups, measured: list[str]) -> bool:
     """True in the child. The parent enforces the limits, and returns once the child has exited."""
+    preload_late_imports(contextlib, json, json.decoder, json.encoder, os, signal, socket)
     monitor = Monitor(folder, limits, groups, measured) if any(limits) else None
     lifeline, held = os.pipe()  # Not a pidfd, which conda's builds of Python lack.
     if child := os.fork():
