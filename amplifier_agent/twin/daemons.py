@@ -9,7 +9,7 @@ from typing import Any
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.process_tree import JOB_VARIABLE, kill_tree
 from amplifier_agent.core.program import helper_command
-from amplifier_agent.twin.records import Env, Record
+from amplifier_agent.twin.records import Env, TwinRecord
 
 # The variables that helper programs need. API keys are not passed.
 _PASSED = ("PATH", "HOME", "LANG", "LD_LIBRARY_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR")
@@ -21,7 +21,7 @@ def helper_env(env: Env) -> dict[str, str]:
 
 
 def start(
-    record: Record, name: str, argv: Sequence[str], env: Env, **options: Any
+    record: TwinRecord, name: str, argv: Sequence[str], env: Env, **options: Any
 ) -> "subprocess.Popen[bytes]":
     """Start a process whose output goes to the log `name`. `options` are those of `Popen`."""
     with open(record.path(f"{name}.log"), "ab") as log:
@@ -30,13 +30,13 @@ def start(
         return subprocess.Popen(argv, env=marked, start_new_session=True, **options)
 
 
-def log_tail(record: Record, name: str) -> str:
+def log_tail(record: TwinRecord, name: str) -> str:
     with open(record.path(f"{name}.log"), "rb") as log:
         log.seek(max(0, os.fstat(log.fileno()).st_size - 2000))
         return log.read().decode(errors="replace").strip()
 
 
-def start_helper(record: Record, module: str, env: Env, config: object) -> None:
+def start_helper(record: TwinRecord, module: str, env: Env, config: object) -> None:
     """Start one of our modules, send it `config` on stdin, and wait for `report_startup`."""
     name = module.rpartition(".")[2]
     argv = [*helper_command(module), record.folder]
@@ -64,5 +64,5 @@ def report_startup(error: Exception | None) -> None:
     os.dup2(2, 1)
 
 
-def kill_all(record: Record) -> None:
+def kill_all(record: TwinRecord) -> None:
     kill_tree(record.job_id)

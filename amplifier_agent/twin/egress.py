@@ -5,12 +5,12 @@ import socket
 from contextlib import suppress
 
 from amplifier_agent.twin import records
-from amplifier_agent.twin.records import Record
+from amplifier_agent.twin.records import TwinRecord
 
 CONNECT_SECONDS = 30
 
 
-def connect_for(record: Record, host: str, port: int) -> socket.socket:
+def connect_for(record: TwinRecord, host: str, port: int) -> socket.socket:
     """Connect for the twin. Raises `PermissionError` if its profile forbids that."""
     if host == record.host_address:
         # An update may have named more ports since this process started.

@@ -29,7 +29,7 @@ from amplifier_agent.twin.variables import (
 )
 
 
-class Request(NamedTuple):
+class LaunchRequest(NamedTuple):
     profile: str  # A path, or the name of a built-in one.
     variables: Variables = MappingProxyType({})
     name: str | None = None
@@ -47,7 +47,7 @@ class LaunchResult(NamedTuple):
 
 
 def launch(
-    request: Request,
+    request: LaunchRequest,
     env: Env,
     report: Report = quiet,
     cancel: CancelToken | None = None,
@@ -67,7 +67,9 @@ def launch(
 
 
 class _Launch:
-    def __init__(self, request: Request, env: Env, report: Report, secrets: list[str]) -> None:
+    def __init__(
+        self, request: LaunchRequest, env: Env, report: Report, secrets: list[str]
+    ) -> None:
         """Validate as much as possible before anything is created."""
         self._request, self._env, self._report = request, env, report
         self._file, self._folder = profiles.find(request.profile)

@@ -12,7 +12,7 @@ from amplifier_agent.core.output_buffer import OutputBuffer
 from amplifier_agent.core.pipes import InputSource, Job, communicate
 from amplifier_agent.twin.limits import NO_LIMITS, Limits
 from amplifier_agent.twin.namespaces.layout import Mount, parse_id_map
-from amplifier_agent.twin.records import Env, Record, save
+from amplifier_agent.twin.records import Env, TwinRecord, save
 
 HOME = "/root"
 
@@ -33,7 +33,7 @@ class ExecResult(NamedTuple):
 class Machine(ABC):
     """One twin, which need not exist yet. `env` is the caller's environment."""
 
-    def __init__(self, record: Record, env: Env) -> None:
+    def __init__(self, record: TwinRecord, env: Env) -> None:
         self.record = record
         self.env = env
 
@@ -136,7 +136,7 @@ class Machine(ABC):
     ) -> str:
         """The output of an internal shell script. `args` become "$1", "$2" and so on."""
         result = self.run(["sh", "-ec", script, "sh", *args], cwd="/", stdin=stdin, timeout=timeout)
-        check(action, result.status, result.stderr, timeout)
+        raise_for_status(action, result.status, result.stderr, timeout)
         return result.stdout.text()
 
     def ids(self, kind: str) -> list[range]:
@@ -145,7 +145,7 @@ class Machine(ABC):
         return parse_id_map(self.script(f"read the twin's {kind} map", script, path))
 
 
-def check(action: str, status: int | None, stderr: OutputBuffer, timeout: float) -> None:
+def raise_for_status(action: str, status: int | None, stderr: OutputBuffer, timeout: float) -> None:
     if status is None:
         raise AgentError("twin_timeout", f"Could not {action}: timed out after {timeout:g} s.")
     if status:

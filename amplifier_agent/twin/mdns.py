@@ -5,7 +5,7 @@ import shutil
 import time
 
 from amplifier_agent.twin import daemons
-from amplifier_agent.twin.records import Env, Record
+from amplifier_agent.twin.records import Env, TwinRecord
 from amplifier_agent.twin.twins import Report
 
 _PUBLISHER = "avahi-publish-address"
@@ -16,7 +16,7 @@ def is_valid_name(name: str) -> bool:
     return bool(re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?(\.local)?", name))
 
 
-def register(record: Record, name: str, env: Env, report: Report) -> str:
+def register(record: TwinRecord, name: str, env: Env, report: Report) -> str:
     """Returns the full name, or "" if it could not be registered, which is not an error."""
     name = name.removesuffix(".local") + ".local"
     if not shutil.which(_PUBLISHER, path=env.get("PATH")):

@@ -13,7 +13,7 @@ from amplifier_agent.twin.builds import clone
 from amplifier_agent.twin.documents import YamlFile, YamlNode
 from amplifier_agent.twin.profiles.model import Checkout, Mock
 from amplifier_agent.twin.proxy.routes import is_host_name
-from amplifier_agent.twin.records import Env, Record
+from amplifier_agent.twin.records import Env, TwinRecord
 from amplifier_agent.twin.sockets import listen_on_host
 from amplifier_agent.twin.twins import Report
 
@@ -75,7 +75,9 @@ def _word(node: YamlNode, default: str | None) -> str:
     return text
 
 
-def start(mock: MockManifest, settings: dict[str, str], record: Record, env: Env) -> dict[str, Any]:
+def start(
+    mock: MockManifest, settings: dict[str, str], record: TwinRecord, env: Env
+) -> dict[str, Any]:
     """Returns its entry in the result of a launch."""
     if mock.command:
         container, port = None, _start_command(mock, settings, record, env)
@@ -92,7 +94,9 @@ def start(mock: MockManifest, settings: dict[str, str], record: Record, env: Env
     }
 
 
-def _start_command(mock: MockManifest, settings: dict[str, str], record: Record, env: Env) -> int:
+def _start_command(
+    mock: MockManifest, settings: dict[str, str], record: TwinRecord, env: Env
+) -> int:
     with listen_on_host("127.0.0.1", mock.port) as trial:
         port: int = trial.getsockname()[1]
     log, env = f"mock-{mock.name}", {**daemons.helper_env(env), **settings, "PORT": str(port)}

@@ -23,7 +23,7 @@ EVERY_PORT = 0
 Env = Mapping[str, str]
 
 
-class Record(NamedTuple):
+class TwinRecord(NamedTuple):
     id: str
     folder: str  # Empty for an Incus twin that another user or tool launched.
     backend: str = NAMESPACES
@@ -62,7 +62,7 @@ def twins_folder(env: Env) -> str:
     return os.path.realpath(os.path.join(agent_home(env), "state", "twins"))
 
 
-def new_record(name: str | None, backend: str, profile: str, env: Env) -> Record:
+def new_record(name: str | None, backend: str, profile: str, env: Env) -> TwinRecord:
     twin_id = f"dtu-{os.urandom(4).hex()}" if name is None else name
     if not is_valid_id(twin_id):
         raise AgentError(
@@ -71,7 +71,7 @@ def new_record(name: str | None, backend: str, profile: str, env: Env) -> Record
             "Use at most 63 letters, digits and inner hyphens, and start with a letter.",
         )
     now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-    return Record(twin_id, os.path.join(twins_folder(env), twin_id), backend, profile, now)
+    return TwinRecord(twin_id, os.path.join(twins_folder(env), twin_id), backend, profile, now)
 
 
 def stored_ids(env: Env) -> list[str]:
@@ -81,8 +81,8 @@ def stored_ids(env: Env) -> list[str]:
         return []
 
 
-def load(folder: str) -> Record | None:
-    bare = Record(os.path.basename(folder), folder)
+def load(folder: str) -> TwinRecord | None:
+    bare = TwinRecord(os.path.basename(folder), folder)
     try:
         with open(bare.path("twin.json"), "rb") as file:
             fields = json.load(file)
@@ -94,13 +94,13 @@ def load(folder: str) -> Record | None:
         raise AgentError("twin_too_new", message, "Run `amplifier-agent update`.")
     usable = {
         name: fields[name]
-        for name, default in Record._field_defaults.items()
+        for name, default in TwinRecord._field_defaults.items()
         if isinstance(fields.get(name), list if default == () else type(default))
     }
     return bare._replace(**usable)
 
 
-def save(record: Record) -> None:
+def save(record: TwinRecord) -> None:
     fields = {"format": FORMAT, **record._asdict()}
     del fields["id"], fields["folder"]
     write_atomic(record.path("twin.json"), json.dumps(fields).encode())
@@ -112,7 +112,7 @@ def name_taken(twin_id: str) -> AgentError:
 
 
 @contextmanager
-def claim(record: Record) -> Iterator[None]:
+def claim(record: TwinRecord) -> Iterator[None]:
     """Create the twin's folder, and lock it while the launch is in progress."""
     make_private_folder(os.path.dirname(record.folder))
     with ExitStack() as stack:
@@ -127,14 +127,14 @@ def claim(record: Record) -> Iterator[None]:
         yield
 
 
-def _make_folder(record: Record) -> None:
+def _make_folder(record: TwinRecord) -> None:
     try:
         os.mkdir(record.folder, 0o700)
     except FileExistsError:
         raise name_taken(record.id) from None
 
 
-def is_launching(record: Record) -> bool:
+def is_launching(record: TwinRecord) -> bool:
     try:
         fd = os.open(record.folder, os.O_RDONLY)
     except FileNotFoundError:

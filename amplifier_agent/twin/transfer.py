@@ -13,7 +13,7 @@ from typing import IO, NamedTuple
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.output_buffer import OutputBuffer
 from amplifier_agent.core.pipes import communicate
-from amplifier_agent.twin.machine import Machine, check
+from amplifier_agent.twin.machine import Machine, raise_for_status
 from amplifier_agent.twin.twins import Report, quiet
 
 # Arguments: target, name to use if that is a folder, mode, owner, size or nothing, make folders?
@@ -195,7 +195,7 @@ def _pull_tree(
 def _fetch(machine: Machine, source: str, argv: list[str], to: IO[bytes], deadline: float) -> None:
     errors, left = OutputBuffer(4000), _time_left(deadline)
     status = communicate(machine.start(argv, {}, "/"), b"", to.write, errors.add, left)
-    check(f"pull {source}", status, errors, left)
+    raise_for_status(f"pull {source}", status, errors, left)
     to.flush()
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.twin import records
 from amplifier_agent.twin.machine import Machine, not_running
-from amplifier_agent.twin.records import INCUS, LANDLOCK, NAMESPACES, Env, Record
+from amplifier_agent.twin.records import INCUS, LANDLOCK, NAMESPACES, Env, TwinRecord
 
 Report = Callable[[str], object]
 STARTING = "twin_starting"
@@ -20,7 +20,7 @@ def quiet(message: str) -> None:
     """The `Report` of a caller that wants no progress and no warnings."""
 
 
-def machine_for(record: Record, env: Env) -> Machine:
+def machine_for(record: TwinRecord, env: Env) -> Machine:
     if record.backend == LANDLOCK:
         from amplifier_agent.twin.landlock import LandlockMachine
 

@@ -7,7 +7,7 @@ import pytest
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.twin import docker, mocks
 from amplifier_agent.twin.profiles.model import Mock
-from amplifier_agent.twin.records import Record
+from amplifier_agent.twin.records import TwinRecord
 from tests.twin import origin
 from tests.twin.site import site_for
 from tests.twin.users import ORDINARY
@@ -31,7 +31,7 @@ class FakeDocker:
 def start(folder, manifest, settings, env):
     (folder / mocks.MANIFEST).write_text(manifest)
     found = mocks.fetch(Mock(str(folder), {}, None), "", {}, pytest.fail)
-    return mocks.start(found, settings, Record("t1", ""), env)
+    return mocks.start(found, settings, TwinRecord("t1", ""), env)
 
 
 def test_a_mock_is_built_labelled_and_published_on_loopback(tmp_path):

@@ -201,9 +201,9 @@ def test_a_profiles_twin_takes_mounts_and_is_awaited(caller):
 
     early, seen = caller("""
         from amplifier_agent.core.errors import AgentError
-        from amplifier_agent.twin.launch import Request, launch
+        from amplifier_agent.twin.launch import LaunchRequest, launch
         from amplifier_agent.twin.readiness import await_ready
-        request = Request("p.yaml", mounts=[Mount(project, "copy-on-write")], tied=True)
+        request = LaunchRequest("p.yaml", mounts=[Mount(project, "copy-on-write")], tied=True)
         twin = launch(request, env).machine
         try:
             await_ready(twin, timeout=0)

@@ -57,9 +57,9 @@ def _ignore_signals() -> None:
 
 
 def _launch(args: Namespace) -> object:
-    from amplifier_agent.twin.launch import Request, launch
+    from amplifier_agent.twin.launch import LaunchRequest, launch
 
-    request = Request(args.profile, _variables(args), args.name, args.hostname, args.backend)
+    request = LaunchRequest(args.profile, _variables(args), args.name, args.hostname, args.backend)
     with showing_progress() as report:
         machine, mocks = launch(request, os.environ, report, on_commit=_ignore_signals)
     record = machine.record

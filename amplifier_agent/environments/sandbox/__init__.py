@@ -262,9 +262,9 @@ def _launch(
             if error.code == "twin_unavailable" and error.message.startswith(NO_NAMESPACES):
                 error.remediation = f"{_USE_LANDLOCK} {error.remediation}"
             raise
-    from amplifier_agent.twin.launch import Request, launch
+    from amplifier_agent.twin.launch import LaunchRequest, launch
 
-    wanted = Request(spec.twin, limits=spec.limits, mounts=mounts, tied=True)
+    wanted = LaunchRequest(spec.twin, limits=spec.limits, mounts=mounts, tied=True)
     return launch(wanted, spec.env, lambda text: emit(Progress(text)), cancel).machine
 
 

@@ -25,7 +25,7 @@ from amplifier_agent.environments.patches.state import (
 from amplifier_agent.environments.patches.tree import Tree
 from amplifier_agent.environments.sandbox.project_files import ProjectFiles
 from amplifier_agent.environments.sandbox.tracking import ChangeTracker, paused
-from amplifier_agent.twin.namespaces.layout import owns_the_machine
+from amplifier_agent.twin.namespaces.layout import is_real_root
 from amplifier_agent.twin.namespaces.machine import NamespaceMachine
 
 
@@ -131,4 +131,4 @@ def _is_opaque(upper: Tree, path: str) -> bool:
 @cache
 def _opaque_attribute() -> str:
     """Only the one that the kernel uses: a command in the sandbox can set the other."""
-    return "trusted.overlay.opaque" if owns_the_machine() else "user.overlay.opaque"
+    return "trusted.overlay.opaque" if is_real_root() else "user.overlay.opaque"

@@ -38,7 +38,7 @@ from amplifier_agent.environments.patches.writing import write_changes
 from amplifier_agent.environments.sandbox.project_files import ProjectCopy, ProjectFiles
 from amplifier_agent.environments.sandbox.tracking import CopyTracker
 from amplifier_agent.twin.archives import unpack
-from amplifier_agent.twin.machine import Machine, check
+from amplifier_agent.twin.machine import Machine, raise_for_status
 
 _SECONDS = 3600
 # An earlier run's copy is replaced, or its failed work would be checked with this run's.
@@ -125,7 +125,7 @@ class RemoteTracker(CopyTracker):
             result = self._machine.run(
                 argv, cwd="/", stdin=file.fileno(), timeout=_SECONDS, cancel=cancel
             )
-        check(self._uploading, result.status, result.stderr, _SECONDS)
+        raise_for_status(self._uploading, result.status, result.stderr, _SECONDS)
 
     def _download_into(self, mirror: Tree) -> None:
         def skip(path: str, is_folder: bool) -> bool:
@@ -209,7 +209,7 @@ def _download(
     with tempfile.TemporaryFile() as file:
         job = machine.start(["sh", "-c", _PACK, "sh", folder], {}, "/")
         status = communicate(job, b"", file.write, errors.add, _SECONDS, cancel)
-        check(f"read {folder} in the twin", status, errors, _SECONDS)
+        raise_for_status(f"read {folder} in the twin", status, errors, _SECONDS)
         file.seek(0)
         yield file
 

@@ -20,7 +20,7 @@ from amplifier_agent.twin import daemons
 from amplifier_agent.twin.incus import client, tags
 from amplifier_agent.twin.incus.commands import IncusExec, IncusJob
 from amplifier_agent.twin.machine import HOME, Machine, MachineSpec
-from amplifier_agent.twin.records import EVERY_PORT, Env, Record, name_taken
+from amplifier_agent.twin.records import EVERY_PORT, Env, TwinRecord, name_taken
 
 _LAUNCH_SECONDS, _ROUTE_SECONDS = 120, 60
 # An offline twin has no network device. Proxy devices at this address lead to the host.
@@ -28,7 +28,7 @@ _OFFLINE_HOST_ADDRESS = "127.0.2.2"
 
 
 class IncusMachine(Machine):
-    def __init__(self, record: Record, env: Env, cached: dict[str, Any] | None = None) -> None:
+    def __init__(self, record: TwinRecord, env: Env, cached: dict[str, Any] | None = None) -> None:
         """`cached` is a fresh description of the instance from Incus, which saves one call."""
         super().__init__(record, env)
         self._cached = cached

@@ -10,7 +10,7 @@ from functools import partial
 
 from amplifier_agent.twin import egress, records
 from amplifier_agent.twin.machine import Machine
-from amplifier_agent.twin.records import Record
+from amplifier_agent.twin.records import TwinRecord
 from amplifier_agent.twin.sockets import accept_forever, splice
 from amplifier_agent.twin.twins import run_helper
 
@@ -37,7 +37,7 @@ def _is_taken_on_loopback(port: int) -> bool:
     return False
 
 
-def _forward(record: Record, port: int, client: socket.socket) -> None:
+def _forward(record: TwinRecord, port: int, client: socket.socket) -> None:
     peer, folder = client.getpeername()[0], os.path.dirname(record.folder)
     twins = (records.load(os.path.join(folder, name)) for name in os.listdir(folder))
     if any(twin and twin.address == peer and twin.allows_host_port(port) for twin in twins):

@@ -3,14 +3,14 @@
 import json
 from typing import Any
 
-from amplifier_agent.twin.records import INCUS, Record
+from amplifier_agent.twin.records import INCUS, TwinRecord
 
 MANAGED_BY, MANAGER = "user.dtu.managed-by", "amplifier-digital-twin"
 # Only we set this. It tells a launch's instance from another with the same name.
 FOLDER = "user.dtu.folder"
 
 
-def initial_tags(record: Record) -> dict[str, str]:
+def initial_tags(record: TwinRecord) -> dict[str, str]:
     return {
         MANAGED_BY: MANAGER,
         FOLDER: record.folder,
@@ -19,21 +19,21 @@ def initial_tags(record: Record) -> dict[str, str]:
     }
 
 
-def final_tags(record: Record) -> dict[str, str]:
+def final_tags(record: TwinRecord) -> dict[str, str]:
     lists = {"user.dtu.access-ports": record.ports, "user.dtu.readiness": record.readiness}
     tags = {key: json.dumps(value) for key, value in lists.items() if value}
     return tags | {"user.dtu.hostname": record.hostname} if record.hostname else tags
 
 
-def belongs_to(instance: dict[str, Any], record: Record) -> bool:
+def belongs_to(instance: dict[str, Any], record: TwinRecord) -> bool:
     config = instance.get("config") or {}
     return config.get(MANAGED_BY) == MANAGER and record.folder in ("", config.get(FOLDER))
 
 
-def to_record(instance: dict[str, Any]) -> Record:
+def to_record(instance: dict[str, Any]) -> TwinRecord:
     config = instance["config"]
     hostname = config.get("user.dtu.hostname", "").removesuffix(".local")
-    return Record(
+    return TwinRecord(
         id=instance["name"],
         folder="",
         backend=INCUS,

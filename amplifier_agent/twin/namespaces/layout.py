@@ -78,7 +78,7 @@ def changes_folder(twin_folder: str, layout: Layout, path: str) -> str:
     return os.path.join(twin_folder, "layers", f"mount-{number}", "upper")
 
 
-def owns_the_machine() -> bool:
+def is_real_root() -> bool:
     """Whether overlays are mounted by the real root, which a container's root may not be."""
     return os.geteuid() == 0 and own_ids("uid") == [range(2**32 - 1)]
 

@@ -18,7 +18,7 @@ from amplifier_agent.twin.limits.cgroups import Cgroups
 from amplifier_agent.twin.limits.monitor import CommandLimits, Monitor
 from amplifier_agent.twin.namespaces import control, ids, linux, netlink, rootfs, seccomp
 from amplifier_agent.twin.namespaces.init import Init
-from amplifier_agent.twin.namespaces.layout import HOST, Layout, Mount, owns_the_machine
+from amplifier_agent.twin.namespaces.layout import HOST, Layout, Mount, is_real_root
 
 # What package managers and servers need: chown, dac_override, fowner, fsetid, kill, setgid,
 # setuid, setpcap, net_bind_service, sys_chroot, audit_write and setfcap. Mounting is not allowed.
@@ -45,7 +45,7 @@ def main(argv: list[str]) -> int:
         measured = [f"{folder}/root", f"{folder}/layers", *writable]
         if not fork_init(folder, layout.limits, groups, measured):
             return 0
-        listener = _enter_twin(folder, layout, rootless or not owns_the_machine(), has_subids)
+        listener = _enter_twin(folder, layout, rootless or not is_real_root(), has_subids)
     except Exception as error:
         report_startup(error)
         return 1

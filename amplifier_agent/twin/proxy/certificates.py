@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable
 
 from amplifier_agent.twin.host_commands import run_on_host
-from amplifier_agent.twin.records import Env, Record
+from amplifier_agent.twin.records import Env, TwinRecord
 
 CA_CERTIFICATE, CERTIFICATE, KEY = "ca.crt", "proxy.crt", "proxy.key"
 
@@ -28,7 +28,7 @@ subjectAltName = @hosts
 """
 
 
-def issue(record: Record, hosts: Iterable[str], env: Env) -> None:
+def issue(record: TwinRecord, hosts: Iterable[str], env: Env) -> None:
     """Write the three files to the twin's folder. One certificate names all the hosts."""
     with open(record.path("openssl.cnf"), "w") as config:
         config.write(_CONFIG)
