@@ -11,6 +11,7 @@ from amplifier_agent.bundle.locations import SettingsChoice, approvals_path, set
 from amplifier_agent.checks.options import CheckOptions
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.config import HostConfig, ProviderChoice
+from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.events import Listener, Warned
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.engine.approval import Approver
@@ -77,6 +78,14 @@ def open_session(
         spec = replace(spec, outside_tools=spec.outside_tools and options.outside_tools)
     hooks = [*hooks, SubfolderInstructions()]
     settings = load_settings(spec.settings, spec.cwd, env)
+    own_hooks = [hook for hook in settings.hooks if not hook.is_from_project] if settings else []
+    if own_hooks and options.isolation == "landlock":
+        raise AgentError(
+            "config_invalid_type",
+            f"With --isolation landlock, the {own_hooks[0].label} would run unconfined among the "
+            "model's files.",
+            "Move it to the project's settings, whose hooks run inside the sandbox.",
+        )
     if spec.output_schema is not None:
         from amplifier_agent.checks.output_schema import OutputSchemaHook
 
@@ -97,7 +106,7 @@ def open_session(
 
             hooks.append(CheckedRun(runtime, options, confirm_patch, cancel or CancelToken()))
         is_offline_sandbox = options.sandbox and not (
-            options.twin or options.network or options.allow_hosts or runtime.sandbox_is_in_place
+            options.twin or options.network or options.allow_hosts or runtime.restore_project
         )
         runtime.is_contained = is_offline_sandbox and confirm_patch is not None
         if settings and settings.hooks:

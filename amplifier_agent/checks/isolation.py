@@ -51,10 +51,15 @@ class IsolatedWork:
         opening = open_sandbox(self.spec, runtime.log.emit, cancel)
         self.sandbox = runtime.resources.enter_context(opening)
         runtime.sandbox = self.sandbox.environment
-        runtime.sandbox_is_in_place = options.isolation == LANDLOCK
+        if options.isolation == LANDLOCK:
+            runtime.restore_project = self._restore_project
         self.applier = PatchApplier(self.sandbox, options, confirm)
         self._options = options
         self._protected = PathPatterns(options.protect)
+
+    def _restore_project(self) -> None:
+        with self.sandbox.changes.open():  # Opening a sandbox's files stops its work in place.
+            pass
 
     @contextmanager
     def for_turn(self, turn: TurnContext) -> Iterator[None]:

@@ -96,7 +96,7 @@ class SubfolderInstructions(Hook):
         return nullcontext()
 
     def after_tool(self, call: ToolCall, result: ToolResult, context: ToolContext) -> ToolResult:
-        if result.is_error or call.name in ("grep", "glob"):
+        if result.is_error or call.name in ("grep", "glob") or self._turn.runtime.restore_project:
             return result
         sections: list[str] = []
         cwd = context.environment.cwd  # In a twin it may differ from the one on this machine.

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -57,8 +57,9 @@ class Runtime:
         # The sandbox has no network, and a person approves its changes before they are applied.
         self.is_contained = False
         self.background = BackgroundCommands()
-        # If so, the project on this machine holds a model's files while its tools run.
-        self.sandbox_is_in_place = False
+        # Set if the project on this machine holds the model's files while its tools run. Call it
+        # before reading the project from here: those files may be symlinks to any of the user's.
+        self.restore_project: Callable[[], None] | None = None
         self.child_env: Mapping[str, str] = {}  # For processes that start on this machine.
         self._secrets = secrets
         self._local: Environment | None = None

@@ -38,7 +38,7 @@ class SkillRunner:
         self._turn = turn
         self._spec, self._env = turn.runtime.spec, turn.runtime.env
         self._subagents = subagents
-        if turn.runtime.sandbox_is_in_place:  # Later, a skill could be a link to any of our files.
+        if turn.runtime.restore_project:  # Read them while that is safe.
             list(self._skills)
 
     @cached_property

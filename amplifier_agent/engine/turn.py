@@ -160,6 +160,8 @@ class Turn:
         self, context: TurnContext, tools: list[Tool], hooks: list[Hook]
     ) -> tuple[Agent, SkillRunner]:
         parts = self._parts
+        if context.runtime.restore_project:
+            context.runtime.restore_project()
         subagents = Subagents(context, hooks, self._state.subagents)
         skills = SkillRunner(context, subagents)
         sections = [

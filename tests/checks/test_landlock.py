@@ -1,5 +1,6 @@
 """`--isolation landlock`, where namespaces are forbidden as they are in a Docker container."""
 
+import json
 import os
 import shutil
 import signal
@@ -152,6 +153,15 @@ def test_a_link_that_the_model_makes_does_not_make_us_read_the_home(desk):
 
     assert "no skill" in result.results[1]
     assert not any("hunter2" in f"{sent.system}{sent.results}" for sent in desk.model.requests)
+
+
+def test_a_hook_that_would_run_outside_among_the_models_files_is_refused(desk):
+    hooks = {"Stop": [{"hooks": [{"type": "command", "command": "true"}]}]}
+    desk.write(desk.program.agent_home / "settings.json", json.dumps({"hooks": hooks}))
+
+    result = desk.code(flags=FLAGS)
+
+    assert (result.returncode, "unconfined" in result.stderr) == (2, True)
 
 
 def test_the_models_processes_are_gone_before_the_checks(desk):
