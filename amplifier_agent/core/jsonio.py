@@ -1,6 +1,7 @@
 """JSON as we read and write it."""
 
 import json
+import re
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
@@ -11,6 +12,7 @@ Json = dict[str, Any]
 MAX_DEPTH = 100
 MAX_FILE_BYTES = 4 << 20
 _TOO_DEEP = f"it is nested deeper than the limit of {MAX_DEPTH}"
+_STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"?'
 
 # ASCII output keeps U+2028 and lone surrogates harmless to whoever reads it line by line.
 dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
@@ -46,6 +48,29 @@ def load_file(path: StrPath) -> Any:
     if len(data) > MAX_FILE_BYTES:
         raise ValueError(f"it is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
     return loads(data)
+
+
+def load_commented_file(path: StrPath) -> Any:
+    """As `load_file`, with comments and trailing commas. An empty file is an empty object."""
+    try:
+        return load_file(path)
+    except json.JSONDecodeError as error:
+        text = _without_comments(error.doc)
+    try:
+        return loads(text) if text.strip() else {}
+    except json.JSONDecodeError as error:
+        rules = "JSON allows no single quotes or ``` fences"
+        raise ValueError(f"it is not valid JSON ({error}). {rules}") from None
+
+
+def _without_comments(text: str) -> str:
+    """Editors accept comments and trailing commas. Blanking them keeps errors' positions right."""
+
+    def blank(match: re.Match[str]) -> str:
+        return match[0] if match[0][0] == '"' else re.sub(".", " ", match[0])
+
+    text = re.sub(rf"{_STRING}|//.*|/\*(?s:.*?)(?:\*/|\Z)", blank, text)
+    return re.sub(rf"{_STRING}|,(?=\s*[]}}])", blank, text)
 
 
 def normalize_keys(block: Json, keys: Iterable[str]) -> Json:

@@ -148,33 +148,35 @@ class CommandHooks(Hook):
             own: Json = {"tool_name": name, "tool_input": given}
             if result and not result.is_error:
                 own["tool_response"] = _tool_response(name, given, result)
-            answers += self._run_all(hooks, fields | own)
+            answers += self._run_all(hooks, fields | own, context.cancel)
         return answers
 
     def _fire(self, event: str, fields: Json, names: Sequence[str] = ()) -> list[HookAnswer]:
         hooks = [hook for hook in self._matching(event, names) if not hook.condition]
-        return self._run_all(hooks, fields)
+        return self._run_all(hooks, fields, self._turn.cancel)
 
     def _matching(self, event: str, names: Sequence[str]) -> list[HookCommand]:
         return [h for h in self._settings.hooks if h.event == event and h.matches(names)]
 
-    def _run_all(self, hooks: Sequence[HookCommand], fields: Json) -> list[HookAnswer]:
+    def _run_all(
+        self, hooks: Sequence[HookCommand], fields: Json, cancel: CancelToken
+    ) -> list[HookAnswer]:
         """In parallel, and a repeated command only once."""
         distinct = list({(hook.command, hook.project): hook for hook in hooks}.values())
         for hook in distinct:
             if hook.is_async:
                 threading.Thread(target=self._run_async, args=(hook, fields), daemon=True).start()
         waited = [hook for hook in distinct if not hook.is_async]
-        answers = list(parallel_map(lambda h: self._run(h, fields), waited, self._turn.cancel))
+        answers = list(parallel_map(lambda h: self._run(h, fields, cancel), waited, cancel))
         if halt := _joined([answer.halt for answer in answers if "Stop" not in waited[0].event]):
             self._turn.budget.halted = AgentError("hook_stopped", f"A hook ended the turn: {halt}")
         return answers
 
     def _run_async(self, hook: HookCommand, fields: Json) -> None:
         with suppress(Cancelled):
-            self._run(hook, fields)
+            self._run(hook, fields, self._turn.cancel)
 
-    def _run(self, hook: HookCommand, fields: Json) -> HookAnswer:
+    def _run(self, hook: HookCommand, fields: Json, cancel: CancelToken) -> HookAnswer:
         turn, runtime, secrets = self._turn, self._runtime, self._runtime.secrets()
         # The model can edit a project's scripts, so they never run outside its sandbox.
         environment: Environment = (hook.is_from_project and runtime.sandbox) or self._host
@@ -196,7 +198,7 @@ class CommandHooks(Hook):
                 turn.emit(event)
 
         project = os.path.normpath(os.path.join(environment.cwd, to_project))
-        answer = run_hook(hook, event, environment, project, turn.cancel, emit)
+        answer = run_hook(hook, event, environment, project, cancel, emit)
         block, halt, context = (redact(text, secrets) for text in answer[:3])
         return answer._replace(block=block, halt=halt, context=context)
 

@@ -4,13 +4,12 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
-from json import JSONDecodeError
 from typing import Any, NamedTuple
 
 from amplifier_agent.core.booleans import parse_bool
 from amplifier_agent.core.errors import describe_os_error
 from amplifier_agent.core.events import Emit, Warned
-from amplifier_agent.core.jsonio import Json, dumps, load_file, loads
+from amplifier_agent.core.jsonio import Json, dumps, load_commented_file
 from amplifier_agent.core.network import is_web_address, shown_url
 from amplifier_agent.core.paths import expand_user, user_home
 from amplifier_agent.core.secrets import redact
@@ -20,7 +19,6 @@ from amplifier_agent.tools.base import Question
 MAX_SERVERS = 64
 
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+|input:[\w.-]+)(?::-([^{}]*))?\}")
-_STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"?'
 _SECRET_NAME = re.compile("key|token|secret|passw|auth|cookie|credential", re.IGNORECASE)
 HEADER_NAME = re.compile(r"[!-'*+.0-9A-Z^-z|~-]+")
 _TYPES = {"stdio": "stdio", "http": "http", "streamablehttp": "http", "sse": "sse"}
@@ -142,16 +140,7 @@ def read_configs(files: Iterable[McpFile], host: McpHost) -> Iterator[ServerConf
 def _servers_in(path: str) -> Any:
     if os.path.exists(path) and not os.path.isfile(path):  # Opening a pipe would block forever.
         raise ValueError("it is not a regular file")
-    try:
-        document = load_file(path)
-    except JSONDecodeError as error:
-        if not (text := _without_comments(error.doc)).strip():
-            return None
-        try:
-            document = loads(text)
-        except JSONDecodeError as error:
-            rules = "JSON allows no single quotes or ``` fences"
-            raise ValueError(f"it is not valid JSON ({error}). {rules}") from None
+    document = load_commented_file(path)
     fields = _folded(document) if isinstance(document, dict) else None
     if fields is not None and (not fields or fields.keys() & {"mcpservers", "servers"}):
         return fields.get("mcpservers", fields.get("servers"))
@@ -161,16 +150,6 @@ def _servers_in(path: str) -> Any:
     ):
         return {name: one for name, one in document.items() if name != "$schema"}
     raise ValueError('it must have the form {"mcpServers": {"NAME": {"command": ...}}}')
-
-
-def _without_comments(text: str) -> str:
-    """Editors accept comments and trailing commas. Blanking them keeps errors' positions right."""
-
-    def blank(match: re.Match[str]) -> str:
-        return match[0] if match[0][0] == '"' else re.sub(".", " ", match[0])
-
-    text = re.sub(rf"{_STRING}|//.*|/\*(?s:.*?)(?:\*/|\Z)", blank, text)
-    return re.sub(rf"{_STRING}|,(?=\s*[]}}])", blank, text)
 
 
 def _configs(servers: Any, source: McpFile, host: McpHost) -> Iterator[ServerConfig]:

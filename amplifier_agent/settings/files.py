@@ -17,7 +17,7 @@ from amplifier_agent.bundle.locations import (
 from amplifier_agent.core.config import DEFAULT_PROVIDER, PROVIDER_NAMES, HostConfig, ProviderChoice
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.events import Warned
-from amplifier_agent.core.jsonio import MAX_FILE_BYTES, Json, load_file, normalize_keys
+from amplifier_agent.core.jsonio import MAX_FILE_BYTES, Json, load_commented_file, normalize_keys
 from amplifier_agent.environments.base import is_inside
 from amplifier_agent.settings.hook_config import EVENTS, HookCommand, read_hooks
 from amplifier_agent.settings.permissions import Permissions
@@ -152,10 +152,7 @@ def _read(source: SettingsSource, session: Folders) -> SettingsFile:
     if file.is_mcp_file:
         file.digest = _digest_of_file(file.path)
         return file
-    try:
-        document = load_file(source.path)
-    except ValueError as error:
-        raise ValueError(f"it is not valid JSON ({error})") from None
+    document = load_commented_file(source.path)
     if not isinstance(document, dict):
         raise ValueError("it is not a JSON object")
     document = normalize_keys(document, _KEYS)

@@ -81,7 +81,7 @@ def _hook(
     if not isinstance(handler, dict):
         raise ValueError('write it as {"type": "command", "command": "..."}')
     fields = normalize_keys(handler, _FIELDS)
-    if (kind := str(fields.get("type", "command")).lower()) != "command":
+    if (kind := str(fields.get("type", "command")).strip().lower()) != "command":
         raise ValueError(f"the type {kind!r} is not supported")
     if not isinstance(matcher, str | None):
         raise ValueError('its matcher must be a string, such as "Edit|Write"')

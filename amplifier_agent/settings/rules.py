@@ -17,7 +17,7 @@ READING_TOOLS = ("read_file", "grep", "glob")
 EDITING_TOOLS = ("write_file", "edit_file", "apply_patch")
 # For other tools: the argument that a pattern is compared with, and its default.
 SUBJECTS = {"delegate": ("agent", "self"), "load_skill": ("skill_name", "")}
-_RULE = re.compile(r"([\w*.:-]+) ?(?:\((.*)\))?", re.DOTALL)
+_RULE = re.compile(r"([\w*.:@/-]+) ?(?:\((.*)\))?", re.DOTALL)
 
 
 class Folders(NamedTuple):
@@ -68,7 +68,8 @@ def parse_rule(text: str, folders: Folders) -> Rule:
         is_named([found[1]], [name for tool in tools for name in names_of(tool)])
         for tools in (READING_TOOLS, EDITING_TOOLS)
     )
-    rule = Rule(text, found[1], "" if pattern == "*" else pattern, reads, edits)
+    tool = re.sub("[.:@/]", "_", found[1])  # As in the names of MCP tools.
+    rule = Rule(text, tool, "" if pattern == "*" else pattern, reads, edits)
     if not rule.pattern:
         return rule
     if rule.is_for_commands:

@@ -172,7 +172,9 @@ class _Parser:
                 parts.append(found[0])
                 unquoted.append(found[0])
             elif self._take_text("\\"):
-                parts.append((self._text[self._at : self._at + 1] or "\\").replace("\n", ""))
+                if self._at == len(self._text):  # Whether bash keeps it depends on earlier lines.
+                    raise ShellSyntaxError
+                parts.append(self._text[self._at].strip("\n"))
                 self._at += 1
             elif self._take_text("'"):
                 if (end := self._text.find("'", self._at)) < 0:

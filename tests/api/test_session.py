@@ -201,7 +201,7 @@ def test_hooks_refuse_amend_and_send_back(program, model):
             if call.name == "write_file":
                 raise ToolError("Not that one.")
 
-        def after_tool(self, call, result):
+        def after_tool(self, call, result, context):
             return result._replace(text=result.text.upper())
 
         def before_stop(self, stop):

@@ -6,6 +6,7 @@ import pytest
 
 from amplifier_agent.app import load_settings
 from amplifier_agent.bundle.locations import SettingsChoice, approvals_path
+from tests.code.person import Person, at_prompt
 from tests.mcp_client.conftest import Mcp
 from tests.support.model import calls, says
 
@@ -74,7 +75,7 @@ def test_the_default_model_gives_way_to_a_flag(program, model):
 
 
 def test_a_file_as_people_type_it(program, model):
-    text = '\ufeff\r\n{"Permissions": {"Deny": " bash( touch  a ) "}}\r\n'
+    text = '\ufeff// Mine.\r\n{"Permissions": {"Deny": " bash( touch  a ) ",}}\r\n'
     program.write(program.agent_home / "settings.json", text)
     model.script(calls("bash", command="touch a"), says("Done."))
 
@@ -131,3 +132,34 @@ def test_the_first_format_of_stored_approvals_opens(program, model):
     assert (program.project / "a/b").exists()
     program.write(path, sample.replace('"format": 1', '"format": 2'))
     assert "newer" in program("code", "-p", "Go.").stderr
+
+
+def test_a_conversation_asks_for_trust_until_it_is_given(program, model):
+    program.write(".claude/settings.json", json.dumps({"hooks": HOOKS}))
+    program.write(".claude/commands/greet.md", "Greet $0.")
+    model.always(says("Done."))
+
+    for answer in ("", "y"):
+        with Person(program) as person:
+            assert "SessionStart runs: touch hooked" in person.sees("Trust them?")
+            person.says(answer)
+            assert ("Not in force" in person.says("Go.")) == (answer != "y")
+            assert (program.project / "hooked").exists() == (answer == "y")
+    with at_prompt(program) as person:
+        assert "/greet" in person.says("/help")
+        person.says("/greet you")
+
+    assert "Trust" not in person.greeting
+    assert model.requests[-1].user_texts[-1] == "Greet you."
+
+
+def test_always_stores_a_narrow_rule_outside_the_project(program, model):
+    model.script(calls("bash", command="touch a"), calls("bash", command="touch b"), says("Done."))
+    model.script(calls("bash", command="touch c") + calls("bash", command="mkdir d"), says("Done."))
+
+    with at_prompt(program) as person:
+        assert "[a]lways for Bash(touch:*)" in person.is_asked("Go.")
+        person.says("a")
+    program("code", "-n", "-p", "Go.")
+
+    assert sorted(os.listdir(program.project)) == ["a", "b", "c"]

@@ -7,6 +7,7 @@ import pytest
 
 from tests.checks.desk import desk_of
 from tests.support.model import calls, says
+from tests.support.program import is_running, wait_for
 from tests.twin.users import ORDINARY
 
 RECORD = 'cat >>"$CLAUDE_PROJECT_DIR/../events"'
@@ -181,6 +182,7 @@ def test_a_hook_can_end_the_turn(agent, program, model, settings):
         ({"Stop": on("sleep 60", timeout=0.2)}, "Stop hook `sleep 60` was killed after 0.2 s"),
         ({"Stop": on("yes", timeout=0.2)}, "`yes` was killed"),
         ({"SessionStart": on("yes | head -c 9000000")}, "printed 9,000,000 bytes"),
+        ({"SessionEnd": on("echo Oops. >&2; exit 1")}, "status 1. Oops."),
         ({"Stop": on("./missing.sh")}, "status 127"),
         ({"Stop": on("echo '{oops'")}, "invalid JSON"),
         ({"Stop": on(answers(systemMessage="Look here."))}, "Look here."),
@@ -199,6 +201,24 @@ def test_a_faulty_hook_gets_one_warning_and_blocks_nothing(agent, model, setting
     assert result.error is None
     assert [warning in message for message in result.warnings] == [True]
     assert len(model.requests[0].raw) < 30_000
+
+
+def test_a_signal_ends_a_hook_that_hangs_and_an_async_one_delays_nothing(agent, program, settings):
+    hang = "echo $$ >{}; exec sleep 600"
+    settings(
+        {
+            "SessionStart": on(hang.format("a"), **{"async": True}),
+            "UserPromptSubmit": on(hang.format("b"), timeout=600),
+        }
+    )
+    child = agent.start()
+    paths = [program.project / name for name in "ab"]
+    pids = [int(wait_for(lambda path=path: path.exists() and path.read_text())) for path in paths]
+
+    child.terminate()
+    child.communicate(timeout=60)
+
+    assert not any(map(is_running, pids))
 
 
 def test_args_bypass_the_shell(agent, program, settings):

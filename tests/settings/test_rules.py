@@ -81,6 +81,7 @@ def test_a_command_is_allowed_if_each_part_is(judge, command):
         "pytest $OPTIONS",
         "[[ -f x ]] && pytest",
         "pytest 'unclosed",
+        "pytest 'a\nb'\\",
         "pytest >setup.py",
         "pytest >&setup.py",
         "pytest <>setup.py",
@@ -266,7 +267,8 @@ def test_a_search_leaves_out_what_may_not_be_read(agent, program, settings):
 def test_rules_name_mcp_tools_either_way(agent, settings):
     mcp = Mcp(agent)
     mcp.declare(one=mcp.quirky("a", "b"), one_more=mcp.quirky("a", "b"), two=mcp.quirky("a", "b"))
-    settings(deny=["mcp__one", "mcp__two__a", "mcp_one_more_b"])
+    mcp.declare(mcp.project_file, **{"three@beta": mcp.quirky("a")})
+    settings(deny=["mcp__one", "mcp__two__a", "mcp_one_more_b", "mcp__three@beta"])
 
     assert mcp.turn().tools == ["mcp_one_more_a", "mcp_two_b"]
 

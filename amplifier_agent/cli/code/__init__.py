@@ -9,6 +9,10 @@ __all__ = ["build_parser", "main"]
 def main(argv: list[str], prog: str) -> int:
     raise_on_signals()
     flags = parse_flags(argv, prog)
+    if flags.explain:
+        from amplifier_agent.cli.code.explain import explain
+
+        return explain(flags)
     if flags.interactive:
         from amplifier_agent.cli.code.startup import start_conversation
 

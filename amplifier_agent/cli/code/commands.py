@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import NamedTuple
 
+from amplifier_agent.app import with_default_provider
 from amplifier_agent.bundle.modes import find_mode, list_modes
 from amplifier_agent.bundle.skills import Skills
 from amplifier_agent.cli.code.conversation_view import FAILURE_ROWS
@@ -101,7 +102,8 @@ def _model(repl: Repl, text: str) -> None:
         if len(words) > 1:
             providers = f"The providers are: {', '.join(PROVIDER_NAMES)}."
             raise AgentError("argv_command", "Write /model [PROVIDER] [NAME].", providers)
-        config = load_config(repl.flags.config, repl.env)
+        spec, config = repl.spec, load_config(repl.flags.config, repl.env)
+        config = with_default_provider(config, spec.settings, spec.cwd, repl.env)
         repl.set_provider(choose_provider(provider, "".join(words), repl.flags, config, repl.env))
     repl.console.line(f"The model is {repl.model_label}.")
 

@@ -45,6 +45,7 @@ def build_parser(prog: str) -> Parser:
     add("--allow", metavar="RULE", action="append", help=allow)
     add("--deny", metavar="RULE", action="append", help="Never run such calls. Repeatable.")
     add("--settings", metavar="PATH", help="Also read this file of rules and hooks, and trust it.")
+    add("--explain", action="store_true", help="List the files that would be loaded, and exit.")
 
     turns = f"The most model replies for a task (default {DEFAULT_MAX_TURNS})."
     add("--max-turns", metavar="N", type=positive_integer, help=turns)

@@ -1,15 +1,21 @@
 """The start of a conversation: the prompt shows, and takes keys, before its libraries load."""
 
+import os
 import sys
 import termios
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 
 from amplifier_agent import __version__
+from amplifier_agent.app import load_settings
 from amplifier_agent.cli.code.screen import PROMPT, Screen
-from amplifier_agent.cli.code.settings import build_spec, variables
+from amplifier_agent.cli.code.settings import build_spec, settings_choice, variables
+from amplifier_agent.cli.prompting import read_answer
+from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.events import Event, Warned
+from amplifier_agent.core.paths import working_directory
+from amplifier_agent.core.text import printable
 from amplifier_agent.providers.endpoint import resolve_endpoint
 
 
@@ -21,6 +27,7 @@ def start_conversation(flags: Namespace) -> int:
         if isinstance(event, Warned):
             screen.line(f"[warning] {event.message}", "yellow")
 
+    _ask_for_trust(flags, env)
     spec = build_spec(flags, env)
     label = resolve_endpoint(spec.config.provider, env).origin
     if spec.mode is not None:
@@ -33,6 +40,21 @@ def start_conversation(flags: Namespace) -> int:
         from amplifier_agent.cli.code.interactive import run_repl
 
         return run_repl(flags, spec, env, screen)
+
+
+def _ask_for_trust(flags: Namespace, env: Mapping[str, str]) -> None:
+    """Nothing is truncated: a person must see all that they agree to."""
+    cwd = working_directory(None, env)
+    if not (settings := load_settings(settings_choice(flags), cwd, env)) or not settings.untrusted:
+        return
+    lines = ["This project has settings that are new or have changed:"]
+    for file in settings.untrusted:
+        lines.append(f"  {os.path.relpath(file.path, cwd)}")
+        lines += (f"    {line}".replace("\n", "\n      ") for line in file.describe())
+    print(printable("\n".join(lines)), file=sys.stderr)
+    question = "Their hooks and allowed commands would run without a question. Trust them? [y/N] "
+    if read_answer(question, CancelToken()).lower() in ("y", "yes"):
+        settings.trust(settings.untrusted)
 
 
 @contextmanager
