@@ -92,8 +92,15 @@ class IsolatedWork:
 
     def _report_protected(self, checks: Round) -> bool:
         """Whether the patch touches a protected path."""
-        files = self.applier.patch.files() if self._options.protect else []
-        if touched := [f"{how} {path}" for how, path in files if self._protected.matches(path)]:
+        if not self._options.protect:
+            return False
+        linked = self._protected.link_targets(self.sandbox.project)
+        touched = [
+            f"{how} {path}"
+            for how, path in self.applier.patch.files()
+            if self._protected.matches(path) or f"{path.rstrip('/')}/".startswith(linked)
+        ]
+        if touched:
             problem = "These paths are protected. Restore them, and delete those that you added"
             checks.report("protected paths", False, f"{problem}: {name_some(touched, 50)}")
         return bool(touched)

@@ -19,7 +19,8 @@ from amplifier_agent.environments.patches.patch import (
     latest_patch,
     new_patch,
 )
-from amplifier_agent.environments.patches.state import name_some
+from amplifier_agent.environments.patches.state import name_some, parent_of
+from amplifier_agent.environments.patches.withholding import folders_on_path
 from amplifier_agent.environments.sandbox import Sandbox
 
 # Shown the diff, it says whether to apply it. Called on the turn's thread.
@@ -142,6 +143,9 @@ class PatchApplier:
         # Of ignored files only those near the top: dependencies are full of tests and settings.
         candidates = (p for _, p in files if p.rstrip("/") not in patch.ignored or p.count("/") < 2)
         reasons = notable_paths(candidates, self.commands, cwd)
+        if on_path := folders_on_path(patch.project, self._turn.runtime.env):
+            programs = (p for _, p in files if parent_of(p) in on_path and not p.endswith("/"))
+            reasons |= dict.fromkeys(programs, "on your PATH")
         first = [f"{letter} {path}" for letter, path in files if path in reasons]
         shown = {*first, *(f"{line} (ignored)" for line in first)}
         lines = first + [line for line in patch.summary() if line not in shown]

@@ -2,9 +2,11 @@
 
 import os
 import re
+import stat
 from collections.abc import Iterable, Sequence
 
 from amplifier_agent.core.gitignore import Rules
+from amplifier_agent.environments.patches.tree import Tree
 
 _TESTS = """
 test/ tests/ spec/ specs/ __tests__/ __snapshots__/ testdata/ e2e/
@@ -46,6 +48,19 @@ class PathPatterns:
             if self._rules.excludes("/" + "/".join(names[:depth]), name, is_folder):
                 return True
         return False
+
+    def link_targets(self, project: str) -> tuple[str, ...]:
+        """Where the project's matching links lead inside it, each with a final slash."""
+        with Tree(project) as tree:
+            found = tree.scan(lambda path, is_folder: os.path.basename(path) == ".git")
+            links = [path for path, entry in found if stat.S_ISLNK(entry.st_mode)]
+        targets = set()
+        for link in links:
+            full = f"{project}/{link}"
+            if self.matches(link) or (os.path.isdir(full) and self.matches(f"{link}/")):
+                first_hop = os.path.join(os.path.dirname(full), os.readlink(full))
+                targets |= {os.path.normpath(first_hop), os.path.realpath(full)}
+        return tuple(f"{os.path.relpath(target, project)}/" for target in targets)
 
 
 def notable_paths(paths: Iterable[str], commands: Sequence[str], cwd: str) -> dict[str, str]:

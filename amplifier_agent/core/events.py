@@ -8,6 +8,8 @@ from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.messages import Message, ToolCall, Usage
 
+MAX_LISTED_CHANGES = 200
+
 # Class and field names are stored in logs and journals, so they must not change.
 
 
@@ -173,9 +175,12 @@ class ChangesSettled:
 
     @property
     def lines(self) -> list[str]:
-        """For people."""
-        reasons = (self.notable.get(file[2:]) for file in self.files)
-        return [f"{f}  ({why})" if why else f for f, why in zip(self.files, reasons, strict=True)]
+        """For people: every notable file, and the first of the others."""
+        shown = self.files[: len(self.notable) + MAX_LISTED_CHANGES]
+        lines = [f"{f}  ({why})" if (why := self.notable.get(f[2:])) else f for f in shown]
+        if more := len(self.files) - len(shown):
+            lines.append(f"and {more:,} more: `amplifier-agent sessions diff {self.session_id}`")
+        return lines
 
     @property
     def headline(self) -> str:

@@ -15,7 +15,6 @@ from amplifier_agent.protocol.events import usage_fields
 
 RESULT_VARIABLE = "AMPLIFIER_AGENT_RESULT"
 _CHANGES = {"A": "added", "M": "modified", "D": "deleted"}
-_FAILURES = {"checks_failed": "checks_failed", "apply_conflict": "conflict"}
 
 
 def status_of(result: TurnResult) -> str:
@@ -24,8 +23,10 @@ def status_of(result: TurnResult) -> str:
         return "interrupted"
     if code == "limit_reached" or (result.limit_reached and code in ("", "checks_failed")):
         return "limit_reached"
+    if code == "apply_conflict" and result.changes:
+        return "conflict"
     if result.error:
-        return _FAILURES.get(code, "failed")
+        return code if code == "checks_failed" else "failed"
     if result.changes:
         return "applied" if result.changes.applied else "kept"
     return "unchanged" if result.is_isolated else "completed"

@@ -290,3 +290,46 @@ def test_run_and_python_have_the_same_facts(plain):
         (amplifier_agent.ChangedFile("a", "added"),),
     )
     assert result.checks == (amplifier_agent.Check("ls a", passed=True, passed_before=False),)
+
+
+def test_what_a_protected_link_leads_to_is_protected(plain):
+    plain.sh("mkdir real tests; echo false >real/t.sh; ln -s ../real/t.sh tests/t.sh")
+
+    result = checked(plain, shell("echo true >tests/t.sh"), flags="--protect tests/")
+
+    assert (result.returncode, "M real/t.sh" in told(plain)) == (3, True)
+
+
+@pytest.mark.parametrize(
+    "wiring",
+    [
+        "ln -s ../../script .git/hooks/pre-commit",
+        "git config core.fsmonitor ./script",
+        "git config filter.x.clean 'sh script %f'",
+    ],
+)
+def test_a_script_that_git_runs_does_not_come_back(plain, wiring):
+    plain.sh(f"git init -q; echo true >script; {wiring}")
+
+    result = checked(plain, shell("echo 'touch ran' >script; touch other"))
+
+    assert (result.returncode, plain.sh("cat script other")) == (0, "true\n")
+    assert "do not come back: script." in result.stderr
+
+
+def test_in_an_active_environment_our_own_programs_do_not_come_back_and_others_are_named(plain):
+    plain.sh("git init -q; echo .venv >.gitignore; mkdir -p .venv/bin")
+    work = "cd .venv; echo 'home = .' >pyvenv.cfg; cd bin; touch git python3 tool; chmod +x *"
+    env = {"PATH": f"{plain.project}/.venv/bin:{plain.program.env['PATH']}"}
+
+    result = checked(plain, shell(work), env=env)
+
+    assert (result.returncode, plain.sh("find .venv -type f")) == (0, ".venv/bin/tool\n")
+    assert "A .venv/bin/tool  (on your PATH)" in result.stdout
+
+
+def test_the_summary_of_very_many_files_is_bounded(plain):
+    result = checked(plain, shell("touch $(seq 250) test_z.py"))
+
+    assert len(result.record["files"]) == 251
+    assert "A test_z.py  (test)" in result.stdout and "and 50 more" in result.stdout

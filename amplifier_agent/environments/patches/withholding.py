@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 
 from amplifier_agent.core.errors import AgentError
@@ -21,7 +22,17 @@ _HOOK = re.compile(
     r"(?:pre|post|prepare|applypatch|commit|push|proc|reference|sendemail|fsmonitor|p4)-[a-z-]+"
     r"|update"
 )
-_CONFIG_PATHS = r"^(core\.hookspath|include\.path|includeif\..*\.path)$"
+_CONFIG_KEYS = (
+    r"^(core\.(hookspath|fsmonitor|pager|editor|sshcommand)|include\.path|includeif\..*\.path"
+    r"|filter\..*\.(clean|smudge|process)|diff\.(external|.*\.(command|textconv))"
+    r"|merge\..*\.driver|hook\..*\.command|credential\..*helper)$"
+)
+# What this program finds through PATH, and the files that tell Python where its library is.
+_OUR_PROGRAMS = re.compile(
+    r"python[\d.]*t?|git|rg|(ba)?sh|env|docker|incus|new[ug]idmap|openssl|amplifier-agent"
+    r"|pyvenv\.cfg|pybuilddir\.txt|.*\._pth",
+    re.IGNORECASE,
+)
 
 
 def git_directory_paths(changes: Sequence[Change], project: Tree) -> set[str]:
@@ -55,7 +66,7 @@ def git_directory_paths(changes: Sequence[Change], project: Tree) -> set[str]:
 
 
 def git_program_paths(changes: Sequence[Change], project: str, env: Mapping[str, str]) -> set[str]:
-    """The changes to hooks and included config files that git reads from outside .git."""
+    """The changes to hooks, programs and included config files that git uses outside .git."""
     if not changes:
         return set()
     folders = {parent_of(change.path) for change in changes}
@@ -83,9 +94,14 @@ def git_program_paths(changes: Sequence[Change], project: str, env: Mapping[str,
 def _paths_named_by_git(repository: str, env: Mapping[str, str]) -> Iterator[str]:
     from amplifier_agent.core.git import run_git
 
-    # A hook that links to one of the project's files is that file, which is shown like any other.
-    yield f"{repository}/.git/hooks"
-    arguments = ["config", "-z", "--show-origin", "--get-regexp", _CONFIG_PATHS]
+    def with_hooks(folder: str) -> Iterator[str]:
+        """A hook is often a link to one of the project's scripts."""
+        yield folder
+        with suppress(OSError):
+            yield from (entry.path for entry in os.scandir(folder) if entry.is_symlink())
+
+    yield from with_hooks(f"{repository}/.git/hooks")
+    arguments = ["config", "-z", "--show-origin", "--get-regexp", _CONFIG_KEYS]
     try:
         listing = run_git(arguments, cwd=repository, env=env, check=False).stdout.data()
     except AgentError:  # Without git, nothing runs them.
@@ -93,9 +109,42 @@ def _paths_named_by_git(repository: str, env: Mapping[str, str]) -> Iterator[str
     fields = os.fsdecode(listing).split("\0")[:-1]
     for origin, entry in zip(fields[::2], fields[1::2], strict=True):
         key, _, value = entry.partition("\n")
-        folder = "" if key == "core.hookspath" else os.path.dirname(origin.removeprefix("file:"))
-        if value:
+        if value and key == "core.hookspath":
+            yield from with_hooks(os.path.join(repository, expand_user(value, env)))
+        elif value and key.startswith("include"):
+            folder = os.path.dirname(origin.removeprefix("file:"))
             yield os.path.join(repository, folder, expand_user(value, env))
+        else:  # A shell command.
+            words = (os.path.join(repository, word) for word in re.split(r"[\s'\"!;&|]+", value))
+            yield from filter(os.path.isfile, words)
+
+
+def folders_on_path(project: str, env: Mapping[str, str]) -> set[str]:
+    """The project's folders that are on PATH, such as an active virtual environment's `bin`."""
+    named = (os.path.join(project, folder) for folder in os.get_exec_path(env))
+    folders = {form(path) for path in named for form in (os.path.normpath, os.path.realpath)}
+    return {path[len(project) :].lstrip("/") for path in folders if is_inside(path, project)}
+
+
+def own_program_paths(changes: Sequence[Change], project: str, env: Mapping[str, str]) -> set[str]:
+    """The changes that this program itself would run, through PATH or as its Python's library."""
+    on_path = folders_on_path(project, env)
+    library = os.path.relpath(os.path.dirname(os.path.realpath(os.__file__)), project) + "/"
+    if not on_path and library.startswith("../"):
+        return set()
+    searched = on_path | set(map(parent_of, on_path))
+    leading_there = on_path.union(*map(ancestors, on_path))
+    return {
+        path
+        for path, _, after in changes
+        if after
+        and not is_folder(after)
+        and (
+            (parent_of(path) in searched and _OUR_PROGRAMS.fullmatch(os.path.basename(path)))
+            or (after.kind == "link" and path in leading_there)
+            or (path.startswith(library) and not path.startswith(f"{library}site-packages/"))
+        )
+    }
 
 
 def private_link_paths(

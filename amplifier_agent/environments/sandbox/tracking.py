@@ -184,6 +184,7 @@ class ChangeTracker(ABC):
             root, env = self.files.root, self.files.env
             withheld = withholding.git_directory_paths(changes, project)
             withheld |= withholding.git_program_paths(changes, root, env)
+            withheld |= withholding.own_program_paths(changes, root, env)
             withheld |= withholding.private_link_paths(changes, root, self.files.shown, env)
         dropped = withheld | self.withheld
         changes = [change for change in changes if change.path not in dropped]
