@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +12,7 @@ from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.config import HostConfig, ProviderChoice
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.events import Listener, Warned
+from amplifier_agent.core.frozen import replace
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.engine.approval import Approver
 from amplifier_agent.engine.event_log import EventLog
@@ -30,11 +30,10 @@ if TYPE_CHECKING:
     from amplifier_agent.settings.files import Settings
 
 
-@dataclass(frozen=True)
 class SessionSpec(EngineSpec):
     """Plain data. Variables and callbacks stay out of it, so another process can open it too."""
 
-    checks: CheckOptions = field(default_factory=CheckOptions)
+    checks: CheckOptions = CheckOptions()
     output_schema: Json | bool | None = None
 
     def to_json(self) -> Json:

@@ -1,10 +1,10 @@
 """What a session reports. The log, displays, journals and totals are all derived from these."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.frozen import Frozen
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.messages import Message, ToolCall, Usage
 
@@ -13,26 +13,22 @@ MAX_LISTED_CHANGES = 200
 # Class and field names are stored in logs and journals, so they must not change.
 
 
-@dataclass(frozen=True)
-class TurnStarted:
+class TurnStarted(Frozen):
     session_id: str
     folder: str | None  # Where the session is stored, if it is.
     provider: str
     model: str
 
 
-@dataclass(frozen=True)
-class TextDelta:
+class TextDelta(Frozen):
     text: str
 
 
-@dataclass(frozen=True)
-class ThinkingDelta:
+class ThinkingDelta(Frozen):
     text: str
 
 
-@dataclass(frozen=True)
-class ModelCalled:
+class ModelCalled(Frozen):
     """Tokens were spent: on a reply, on a summary, or on an attempt that then failed."""
 
     provider: str
@@ -41,28 +37,24 @@ class ModelCalled:
     duration_ms: int
 
 
-@dataclass(frozen=True)
-class MessageAdded:
+class MessageAdded(Frozen):
     message: Message
 
 
-@dataclass(frozen=True)
-class HistoryReplaced:
+class HistoryReplaced(Frozen):
     """The conversation is now the messages whose sequence numbers lie in these inclusive ranges."""
 
     ranges: Sequence[Sequence[int]]
 
 
-@dataclass(frozen=True)
-class HistoryRepaired:
+class HistoryRepaired(Frozen):
     """A model refused the conversation, and accepted it with these `providers.history.Repairs`."""
 
     origin: str
     repairs: Sequence[str]
 
 
-@dataclass(frozen=True)
-class SystemPromptSet:
+class SystemPromptSet(Frozen):
     """Later requests start with this text, and leave out all earlier notes."""
 
     text: str
@@ -70,31 +62,27 @@ class SystemPromptSet:
     tools: Sequence[str]  # The names of those that are offered with it.
 
 
-@dataclass(frozen=True)
-class NoteAdded:
+class NoteAdded(Frozen):
     """Text that the model gets at this point, and that is no part of the transcript."""
 
     text: str
     sections: Sequence[str]  # The labels of the sections that apply from here on.
 
 
-@dataclass(frozen=True)
-class ToolStarted:
+class ToolStarted(Frozen):
     """Sent before the call is approved, so a declined call has this event too."""
 
     call: ToolCall
 
 
-@dataclass(frozen=True)
-class CommandOutput:
+class CommandOutput(Frozen):
     """The next piece of a running command's output. Sent only under the spec's `live_output`."""
 
     call_id: str
     text: str
 
 
-@dataclass(frozen=True)
-class ApprovalDecided:
+class ApprovalDecided(Frozen):
     call_id: str
     summary: str
     answer: Literal["once", "always", "deny"]
@@ -107,8 +95,7 @@ class FileChange(NamedTuple):
     after: bytes | None
 
 
-@dataclass(frozen=True)
-class ToolCompleted:
+class ToolCompleted(Frozen):
     call: ToolCall
     result: Message
     change: FileChange | None = None
@@ -119,8 +106,7 @@ class ToolCompleted:
         return (self.change, *self.more_changes) if self.change else ()
 
 
-@dataclass(frozen=True)
-class Compacted:
+class Compacted(Frozen):
     """The model's view of the conversation was shortened. Sizes are estimates, in tokens."""
 
     before: int
@@ -129,29 +115,25 @@ class Compacted:
     state: Json | None = None  # What a resumed session needs to rebuild that view.
 
 
-@dataclass(frozen=True)
-class Progress:
+class Progress(Frozen):
     message: str
 
 
-@dataclass(frozen=True)
-class Warned:
+class Warned(Frozen):
     """Something went wrong, and the turn continues."""
 
     code: str
     message: str
 
 
-@dataclass(frozen=True)
-class RawPayload:
+class RawPayload(Frozen):
     """A provider's request or reply as it was sent, under `debug.rawLlmPayloads`."""
 
     direction: str  # "request" or "reply"
     body: str
 
 
-@dataclass(frozen=True)
-class CheckFinished:
+class CheckFinished(Frozen):
     """One of the checks that decide whether the work is accepted."""
 
     command: str
@@ -162,14 +144,13 @@ class CheckFinished:
     passed_before: bool | None = None  # On the untouched project, if that is known.
 
 
-@dataclass(frozen=True)
-class ChangesSettled:
+class ChangesSettled(Frozen):
     """The changes made in a sandbox or twin were applied, or kept as a patch."""
 
     files: Sequence[str]  # Such as "M src/app.py"; A is added and D deleted.
     applied: bool
     session_id: str
-    notable: Mapping[str, str] = field(default_factory=dict)  # Why a path is listed first.
+    notable: Mapping[str, str] = {}  # Why a path is listed first.
     # `files` has one line for a whole ignored folder. This has every path, and is not stored.
     all_files: Sequence[tuple[str, str]] = ()
 
@@ -190,8 +171,7 @@ class ChangesSettled:
         return f"Kept {count} as a patch, for `amplifier-agent sessions apply {self.session_id}`"
 
 
-@dataclass(frozen=True)
-class TurnEnded:
+class TurnEnded(Frozen):
     reply: str
     usage: Usage
     error: AgentError | None = None

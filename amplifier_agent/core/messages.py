@@ -1,9 +1,9 @@
 """A conversation, in no vendor's shape."""
 
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal, NamedTuple
 
+from amplifier_agent.core.frozen import Frozen
 from amplifier_agent.core.jsonio import Json
 
 # The loop sends these as user messages. Stored sessions are matched against their text.
@@ -19,20 +19,17 @@ CONTINUE_PROMPT = (
 # It is only ever sent to the `origin` of the message.
 
 
-@dataclass(frozen=True)
-class Text:
+class Text(Frozen):
     text: str
     vendor: Json | None = None
 
 
-@dataclass(frozen=True)
-class Thinking:
+class Thinking(Frozen):
     text: str
     vendor: Json | None = None
 
 
-@dataclass(frozen=True)
-class Image:
+class Image(Frozen):
     media_type: str
     data: str  # Base64.
 
@@ -41,8 +38,7 @@ class Image:
         return f"data:{self.media_type};base64,{self.data}"
 
 
-@dataclass(frozen=True)
-class ToolCall:
+class ToolCall(Frozen):
     id: str
     name: str
     arguments: Json

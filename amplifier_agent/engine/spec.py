@@ -1,15 +1,14 @@
 """The settings that the engine needs to open a session."""
 
-from dataclasses import dataclass, field
 from decimal import Decimal
 
 from amplifier_agent.bundle.locations import SettingsChoice
 from amplifier_agent.core.config import HostConfig
+from amplifier_agent.core.frozen import Frozen
 from amplifier_agent.store.session import SessionChoice
 
 
-@dataclass(frozen=True)
-class EngineSpec:
+class EngineSpec(Frozen):
     cwd: str
     config: HostConfig
     approval: str  # "yes", "no" or "prompt"
@@ -24,4 +23,4 @@ class EngineSpec:
     # Keeps a terminal's Ctrl-C from MCP servers and background commands that should outlive a turn.
     detach_children: bool = False
     live_output: bool = False  # Emit `CommandOutput` events.
-    settings: SettingsChoice = field(default_factory=SettingsChoice)
+    settings: SettingsChoice = SettingsChoice()

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
 from amplifier_agent.core.clock import Stopwatch
 from amplifier_agent.core.errors import describe_os_error
 from amplifier_agent.core.events import ToolCompleted, ToolStarted
+from amplifier_agent.core.frozen import replace
 from amplifier_agent.core.messages import Message, ToolCall, tool_message
 from amplifier_agent.core.parallel import parallel_map
 from amplifier_agent.core.secrets import redact

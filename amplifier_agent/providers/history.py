@@ -3,9 +3,9 @@
 import re
 import zlib
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
+from amplifier_agent.core.frozen import replace
 from amplifier_agent.core.jsonio import Json, dumps
 from amplifier_agent.core.messages import (
     Image,

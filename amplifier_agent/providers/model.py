@@ -5,7 +5,6 @@ import sys
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from amplifier_agent.core.cancel import CancelToken
@@ -19,6 +18,7 @@ from amplifier_agent.core.events import (
     ThinkingDelta,
     Warned,
 )
+from amplifier_agent.core.frozen import replace
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.messages import Message, Part, Text, ToolCall, Usage
 from amplifier_agent.core.network import Network

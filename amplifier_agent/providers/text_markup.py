@@ -3,10 +3,10 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Literal
 
 from amplifier_agent.core.events import TextDelta, ThinkingDelta
+from amplifier_agent.core.frozen import replace
 from amplifier_agent.core.jsonio import loads
 from amplifier_agent.core.messages import Part, Text, Thinking, ToolSpec
 from amplifier_agent.providers.client import OnDelta

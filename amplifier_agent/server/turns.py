@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from queue import SimpleQueue
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from amplifier_agent.app import SessionSpec, open_session
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.events import LogEntry
+from amplifier_agent.core.frozen import replace
 from amplifier_agent.core.messages import Message
 from amplifier_agent.engine.turn import TurnResult
 from amplifier_agent.server.errors import RETRY_AFTER, HttpError, shutting_down

@@ -8,11 +8,11 @@ import os
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from itertools import count
 
 from amplifier_agent.core import events
 from amplifier_agent.core.events import LogEntry, Subagent
+from amplifier_agent.core.frozen import replace
 from amplifier_agent.core.messages import Message, Usage
 from amplifier_agent.store.jsonl import read_jsonl
 from amplifier_agent.store.log import History, SessionState, decode_entry

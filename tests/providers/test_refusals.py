@@ -3,13 +3,13 @@
 import base64
 import json
 import random
-from dataclasses import replace
 
 import pytest
 
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.config import ProviderChoice
 from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.frozen import replace
 from amplifier_agent.core.messages import (
     Image,
     Message,

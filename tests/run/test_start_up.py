@@ -8,7 +8,8 @@ from tests.support.model import calls, says
 
 # Each takes ten milliseconds or more to import.
 HEAVY = """
-asyncio fastjsonschema httpcore httpx markdown_it prompt_toolkit sqlite3 urllib.request yaml
+asyncio dataclasses
+fastjsonschema httpcore httpx markdown_it prompt_toolkit sqlite3 urllib.request yaml
 amplifier_agent.awm amplifier_agent.server amplifier_agent.twin
 """
 

@@ -3,7 +3,6 @@
 import os
 import sys
 from argparse import Namespace
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from amplifier_agent import __version__
@@ -20,6 +19,7 @@ from amplifier_agent.cli.prompting import plain_approver
 from amplifier_agent.core.cancel import CancelToken, cancel_on_signals
 from amplifier_agent.core.errors import AgentError, Cancelled, describe_os_error
 from amplifier_agent.core.events import Listener, LogEntry, TurnEnded, TurnStarted
+from amplifier_agent.core.frozen import replace
 from amplifier_agent.core.jsonio import Json, dumps
 from amplifier_agent.core.messages import Message, user_message
 from amplifier_agent.engine.budget import TURNS_VARIABLE

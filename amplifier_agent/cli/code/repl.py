@@ -4,7 +4,6 @@ import threading
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from signal import SIGINT
 from typing import TYPE_CHECKING
 
@@ -19,6 +18,7 @@ from amplifier_agent.core.cancel import CancelToken, cancel_on_signals, raise_on
 from amplifier_agent.core.config import ProviderChoice
 from amplifier_agent.core.errors import AgentError, Cancelled, Terminated
 from amplifier_agent.core.events import Compacted, Event, LogEntry, MessageAdded
+from amplifier_agent.core.frozen import replace
 from amplifier_agent.core.messages import Message, Text, Usage
 from amplifier_agent.core.text import truncate_middle
 from amplifier_agent.engine.rewind import Rewind
