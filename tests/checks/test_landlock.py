@@ -90,6 +90,17 @@ def test_after_failing_checks_the_project_is_as_it_was_and_the_work_is_a_patch(d
     assert "+changed" in desk("sessions", "diff", result.session).stdout
 
 
+def test_root_leaves_another_users_project_in_their_ownership(desk):
+    """As with a volume in a container."""
+    desk.sh(REPOSITORY + ("" if desk.user else "chown -hR 4321:4321 ."))
+    owner = desk.sh("stat -c %u:%g .")
+
+    result = desk.code(shell(MESS), flags=FLAGS, check="cat lib/a")
+
+    assert result.returncode == 0, result.stderr
+    assert desk.sh("find . -printf '%U:%G\\n' | sort -u") == owner
+
+
 def test_work_and_hard_links_survive_a_second_round(desk):
     desk.sh("echo old >a; ln a b; ln a c")
 

@@ -183,3 +183,16 @@ def test_connections_past_the_limit_wait_their_turn(world):
         assert not select.select([late], [], [], 0.2)[0]
         held[0].close()
         assert late.recv(2) == b"hi"
+
+
+def test_a_process_of_the_first_release_can_still_start_a_twins_helper(program):
+    account("root")
+    (folder := program.agent_home / "state/twins/old").mkdir(parents=True)
+    words = "--internal-helper", "twin.namespaces.keeper", folder
+
+    helper = program.start(*words, stdin=subprocess.PIPE)
+    helper.stdin.write('["host", [["/root", "hidden"]], true]')
+    helper.stdin.close()
+
+    assert helper.stdout.readline() == "null\n"
+    assert program("twin", "exec", "--stream", "old", "--", "uname", "-n").stdout == "old\n"
