@@ -141,7 +141,6 @@ def test_a_projects_server_gets_no_token_by_sharing_a_name(mcp, program, server)
         assert {visit.headers["authorization"] for visit in other.visits} == {None}
 
         mcp.own_file.unlink()
-        mcp.project_file.rename(program.project / ".mcp.json")
         assert "Add --yes" in program("mcp", "login", "s").stderr
         assert log_in(program, "--yes")[0] == 0
 
