@@ -126,7 +126,8 @@ def _character(item: Any, flags: int) -> str:
             return f"(?u:[{_escaped(members)}{others}])"
     else:
         choices.append(f"[{_NON_ASCII}]{{1,4}}")
-    return f"(?:{'|'.join(choices)})" if choices else ""
+    # A needless group would keep rg from finding the literal text in the pattern.
+    return f"(?:{'|'.join(choices)})" if len(choices) > 1 else "".join(choices)
 
 
 def _escaped(text: str) -> str:
