@@ -73,7 +73,9 @@ class Agent:
                 self._run_tools(calls)
                 if self.pending:
                     return message.text
-            elif stop == "done" and has_text_tool_call(message.text, self._tools.specs):
+            elif stop == "calls" or (
+                stop == "done" and has_text_tool_call(message.text, self._tools.specs)
+            ):
                 cut_off.clear()
                 calls_as_text += 1
                 self._ask_for_real_call(calls_as_text)

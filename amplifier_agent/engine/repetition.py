@@ -9,7 +9,10 @@ from amplifier_agent.core.messages import Message, Text, ToolCall
 
 WARN_AFTER = 3
 STOP_AFTER = 10
-_SAVED_OUTPUT = re.compile(r"\[The output was .*\]")  # It names a new file each time.
+# The name of a saved log and a duration differ each time, and are no sign of progress.
+_INCIDENTAL = re.compile(
+    r"\[The output was .*\]|\b\d{1,9}\.\d{1,9} ?(?:s|ms|sec|seconds)\b|\b\d{1,9} ?ms\b"
+)
 
 
 class RepetitionGuard:
@@ -25,7 +28,7 @@ class RepetitionGuard:
 
     def observe(self, call: ToolCall, result: Message) -> Message:
         """The result, with a warning if one is due."""
-        text = _SAVED_OUTPUT.sub("", result.text)
+        text = _INCIDENTAL.sub("", result.text)
         outcome = hash((call.name, dumps(call.arguments), text))
         if outcome not in self._seen:
             self._seen.add(outcome)

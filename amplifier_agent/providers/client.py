@@ -34,7 +34,7 @@ _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circ
 
 
 OnDelta = Callable[[TextDelta | ThinkingDelta], None]
-Stop = Literal["done", "length", "refused"]
+Stop = Literal["done", "calls", "length", "refused"]  # "calls": it stopped to call tools.
 
 
 class HttpRequest(NamedTuple):

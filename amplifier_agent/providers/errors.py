@@ -50,6 +50,15 @@ _REFUSED_SIGNATURE = (
     "could not be verified",
     "type 'reasoning'",
 )
+_CONTENT_FILTER = (
+    "content management",
+    "content filter",
+    "content_filter",
+    "content policy",
+    "content_policy",
+    "flagged",
+    "request blocked",
+)
 # Some vendors refuse a key with a 400.
 _REFUSED_KEY = ("api key not valid", "api key expired", "personal access tokens are not supported")
 # The status that an error inside a 200 stream would have had on its own.
@@ -117,7 +126,11 @@ class ProviderError(Exception):
         if self.status in (0, 429) or self.status > 500:
             return False
         too_long = self.overflow and self.mentions("token", "context")
-        return self.mentions("image", "multimodal", " vision") and not too_long
+        return self.mentions("image", "multimodal", " vision", "base64") and not too_long
+
+    @property
+    def refuses_content(self) -> bool:
+        return self.status in (400, 403) and self.mentions(*_CONTENT_FILTER)
 
     @property
     def refuses_key(self) -> bool:
@@ -175,6 +188,10 @@ class ProviderError(Exception):
             return AgentError("provider_rate_limited", message, "Check the account's quota.")
         if self.status == 429:
             return AgentError("provider_rate_limited", message, "Wait, then try again.")
+        if self.refuses_content:
+            return AgentError(
+                "provider_error", message, "Reword the request, or use another model."
+            )
         if self.refuses_key:
             return AgentError("provider_auth_failed", message, key_advice)
         if self.status >= 500 or self._is_cdn_challenge:

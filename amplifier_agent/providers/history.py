@@ -22,9 +22,10 @@ INTERRUPTED = (
     "This call was interrupted and its effects are unknown. "
     "Check what it did before you rely on it or repeat it."
 )
+NO_TEXT = "[This was left out: the provider's content filter refused it.]"
 NO_IMAGES = "[An image was left out: this model does not accept it.]"
 
-# What one server needs beyond the repairs that all get: rules, and the results of the three
+# What one server needs beyond the repairs that all get: rules, and the results of the four
 # functions below. These strings are stored in session logs, so they must not change.
 Repairs = frozenset[str]
 REPLY_AFTER_RESULTS = "reply_after_results"  # No user message directly after a tool's result.
@@ -39,6 +40,10 @@ _MAX_ID_LENGTH = 40  # OpenAI's limit, the lowest.
 def without_image(image: Image) -> str:
     """Repairs name their target by its content, which compaction and forks do not move."""
     return f"image:{_checksum(image.data)}"
+
+
+def without_text(message: Message) -> str:
+    return f"text:{_checksum(message.text)}"
 
 
 def without_signatures(reply: Message) -> str:
@@ -183,6 +188,8 @@ def _end_with_reply(results: list[Message], user_follows: bool) -> list[Message]
 
 def _usable_parts(message: Message, recipient: Recipient) -> list[Part]:
     origin, supports_images, repairs = recipient
+    if repairs and message.role != "assistant" and without_text(message) in repairs:
+        return [Text(NO_TEXT)]
     foreign = message.origin != origin or bool(
         repairs and {without_signatures(message), calls_as_text(message)} & repairs
     )

@@ -41,7 +41,7 @@ MAX_RETRY_AFTER = 120
 
 class Reply(NamedTuple):
     message: Message
-    stop: Stop
+    stop: Stop  # "calls" only if the server announced calls and sent none.
     refusal: str = ""  # The server's reason, if `stop` is "refused".
 
 
@@ -150,7 +150,12 @@ class Model:
             usage=usage,
             duration_ms=watch.milliseconds,
         )
-        return Reply(message, reader.stop or "done", reader.refusal[:1000])
+        stop = reader.stop or "done"
+        if stop == "calls" and message.calls:
+            stop = "done"
+        elif stop == "done" and deltas.ended_in_thinking and not message.calls:
+            stop = "length"
+        return Reply(message, stop, reader.refusal[:1000])
 
     def _priced(self, reader: ReplyReader) -> Usage:
         if reader.usage is None:
@@ -240,6 +245,9 @@ class _Call:
             self.emit(HistoryRepaired(origin, new))
             if any(name.startswith("image:") for name in new):
                 self.emit(Warned("images_left_out", self.repair_cause))
+            if any(name.startswith("text:") for name in new):
+                notice = f"A refused message is no longer sent. {self.repair_cause}"
+                self.emit(Warned("message_left_out", notice))
 
 
 @contextmanager
@@ -264,7 +272,7 @@ def _merge(body: Json, extra: Json) -> None:
 
 def _finished_parts(reader: ReplyReader) -> tuple[Part, ...]:
     with parsing("a reply"):
-        parts = split_think_tags(reader.parts(), cut_off=reader.stop == "length")
+        parts = split_think_tags(reader.parts())
     ids = set()
     for index, part in enumerate(parts):
         if isinstance(part, Text):

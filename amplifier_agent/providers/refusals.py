@@ -10,7 +10,7 @@ from amplifier_agent.providers import history
 from amplifier_agent.providers.errors import ProviderError
 from amplifier_agent.providers.history import Repairs
 
-_MAX_IMAGES_TRIED_ALONE = 4
+_MAX_TRIED_ALONE = 4
 _ROLE_ORDER = ("after role 'tool'", "must alternate", "number of function response parts")
 _NO_VISION = re.compile(
     r"not? (support|accept)(ed)? ?(for )?(image|vision)|multimodal| vision|"
@@ -89,8 +89,11 @@ class RepairSearch:
             named = dumps(_follow_path(body, path[0])) if path else ""
             ordered = sorted(self._suspect_images(), key=lambda image: image.data not in named)
             suspects = list(map(history.without_image, ordered))
-            yield from ([suspect] for suspect in suspects[:_MAX_IMAGES_TRIED_ALONE])
+            yield from ([suspect] for suspect in suspects[:_MAX_TRIED_ALONE])
             yield from (suspects[: 2**power] for power in range(1, len(suspects).bit_length() + 1))
+            return
+        if failure.refuses_content:
+            yield from self._unaccepted_texts()
             return
         message = failure.message.lower()
         is_about_history = _PATH.search(message) or _ABOUT_HISTORY.search(message)
@@ -103,6 +106,17 @@ class RepairSearch:
             yield calls[-1:]
             yield calls
             yield [*calls, *images, *self._signatures()]
+
+    def _unaccepted_texts(self) -> Iterator[list[str]]:
+        """Each message since the last reply, and then all. Never the prompt that was just sent."""
+        replies = [n for n, message in enumerate(self._messages) if message.role == "assistant"]
+        new = list(self._messages[max(replies, default=-1) + 1 :])
+        if new and new[-1].role == "user":
+            prompt = new.pop()
+            new = [message for message in new if message.text != prompt.text]
+        suspects = list(map(history.without_text, new))
+        yield from ([suspect] for suspect in suspects[:_MAX_TRIED_ALONE])
+        yield suspects
 
     def _signatures(self) -> list[str]:
         own = (message for message in self._messages if message.origin == self.origin)

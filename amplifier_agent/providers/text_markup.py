@@ -36,13 +36,13 @@ def has_text_tool_call(text: str, tools: Sequence[ToolSpec]) -> bool:
     return False
 
 
-def split_think_tags(parts: Sequence[Part], cut_off: bool) -> list[Part]:
+def split_think_tags(parts: Sequence[Part]) -> list[Part]:
     """Turn a `<think>` block that opens the reply into thinking."""
     for index, part in enumerate(parts):
         if isinstance(part, Text):
             start = part.text.lstrip()
-            thought, closed, answer = start.removeprefix(_OPEN).partition(_CLOSE)
-            if not (start.startswith(_OPEN) and (closed or cut_off)):
+            thought, _, answer = start.removeprefix(_OPEN).partition(_CLOSE)
+            if not start.startswith(_OPEN):
                 break
             rest = [replace(part, text=answer.lstrip())] if answer.strip() else []
             return [*parts[:index], Thinking(thought.strip()), *rest, *parts[index + 1 :]]
@@ -56,6 +56,7 @@ class ThinkTagStream:
         self._on_delta = on_delta
         self._state: Literal["start", "thinking", "closed", "answer"] = "start"
         self._pending = ""
+        self.ended_in_thinking = False
 
     def __call__(self, delta: TextDelta | ThinkingDelta) -> None:
         if self._state == "answer" or isinstance(delta, ThinkingDelta):
@@ -82,6 +83,7 @@ class ThinkTagStream:
                 self.flush()
 
     def flush(self) -> None:
+        self.ended_in_thinking = self._state == "thinking"
         if self._pending:
             kind = ThinkingDelta if self._state == "thinking" else TextDelta
             self._on_delta(kind(self._pending))

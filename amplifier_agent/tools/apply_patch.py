@@ -53,6 +53,9 @@ def file_edits(arguments: Json) -> list[FileEdit]:
         return [FileEdit(path, partial(_create, path, well_formed(diff).encode()))]
     files = parse(diff if is_diff or action != "delete_file" else "")
     first = files[0]
+    # `path` takes precedence over the name in a header, unless the two disagree on the action too.
+    if path and first.path not in ("", path) and action not in (None, first.action):
+        raise ToolError(f"path is {path}, but the diff is for {first.path}. Name only one file.")
     if len(files) == 1 or not first.path:
         first.path, first.action = path or first.path, action or first.action
     if not all(file.path for file in files):

@@ -7,6 +7,7 @@ from amplifier_agent.core.output_buffer import OutputBuffer
 from amplifier_agent.core.text import truncate_middle
 from amplifier_agent.tools.arguments import boolean, define_tool, integer, string, tool_spec
 from amplifier_agent.tools.base import Question, ToolContext, ToolError, ToolResult
+from amplifier_agent.tools.read_tracking import ReadTracker
 
 DEFAULT_SECONDS = 120
 JOB_SECONDS = 5  # How long to wait for a background command's next output.
@@ -15,6 +16,7 @@ MAX_SECONDS = 86_400
 MAX_COMMAND_BYTES = 120_000  # Linux takes 128 KiB in one argument.
 SHORT_BYTES = 8000  # Longer output is reduced to its failures and its ends.
 FULL_BYTES = 30_000
+_VIEWERS = ("cat", "head", "tail", "nl", "sed")
 
 SPEC = tool_spec(
     "bash",
@@ -62,7 +64,24 @@ def run(arguments: Json, context: ToolContext) -> ToolResult:
     elif finished.status:
         lines.append(f"[Exit status {finished.status}]")
     failed = finished.timed_out or finished.status != 0
+    if not failed:
+        _track_shown_files(command, context)
     return ToolResult("\n".join(filter(None, lines)) or "(no output)", failed)
+
+
+def _track_shown_files(command: str, context: ToolContext) -> None:
+    """Models often read with `cat`, and a later write must not discard changes made since."""
+    program, *words = command.split() or [""]
+    if program not in _VIEWERS or any(mark in command for mark in ";&>\n"):
+        return
+    environment = context.environment
+    for word in [word.strip("'\"") for word in words if not word.startswith("-")][:8]:
+        with suppress(OSError):
+            if (info := environment.info(word)) and info.kind == "file" and info.size < 1 << 20:
+                tracker = ReadTracker(context.memory, environment.resolve(word))
+                saw_all = program == "cat" and "|" not in command and info.size <= SHORT_BYTES
+                if saw_all or not tracker.is_tracked:
+                    tracker.mark_current(environment.read(word, 0, info.size))
 
 
 def _shown(output: OutputBuffer, in_full: bool, context: ToolContext) -> str:

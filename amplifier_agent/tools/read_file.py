@@ -40,6 +40,7 @@ def question(arguments: Json, context: ToolContext) -> Question | None:
 def run(arguments: Json, context: ToolContext) -> ToolResult:
     path, environment = arguments["file_path"], context.environment
     if not (entry := environment.info(path)):
+        ReadTracker(context.memory, environment.resolve(path)).mark_missing()
         raise missing_path_error(path, context)
     if entry.kind == "folder":
         names = environment.names(path)

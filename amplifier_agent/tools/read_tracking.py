@@ -35,6 +35,14 @@ class ReadTracker:
         else:
             self._versions[self._path] = _checksum(data)
 
+    def mark_missing(self) -> None:
+        """The model was told that there is no such file, so any content there is new to it."""
+        self._versions[self._path] = "missing"
+
+    @property
+    def is_tracked(self) -> bool:
+        return self._path in self._versions
+
     def has_seen(self, lines: Iterable[NumberedLine]) -> bool:
         """Whether each of these is the same as when it was last shown, in the current context."""
         seen = self._all_lines.get(self._path, {})

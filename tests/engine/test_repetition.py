@@ -11,8 +11,9 @@ MISSING = calls("read_file", file_path="missing")
         MISSING,
         calls("todo", action="list") + MISSING + MISSING,
         calls("bash", command="seq 9000; false"),
+        calls("bash", command="echo 1 failed in 0.${RANDOM}s; false"),
     ],
-    ids=["alone", "among other calls", "with long output"],
+    ids=["alone", "among other calls", "with long output", "with a duration"],
 )
 def test_a_call_that_keeps_failing_is_warned_of_and_ends_the_turn(agent, model, step):
     model.always(step)

@@ -94,6 +94,7 @@ def test_a_fresh_key_that_is_refused_too_is_final_and_not_shown(host):
     [
         (f"echo {SECRET}; echo Please log in. >&2; exit 1", "Please log in."),
         (f"echo Hello; echo {SECRET}", "on one line"),
+        (f"set -x; echo {SECRET}; false", "+ false"),
         ("true", "on one line"),
         ("head -c 16385 /dev/zero | tr '\\0' k", "16 KiB"),
         (["no-such-program"], "not installed"),

@@ -220,3 +220,28 @@ def test_a_passing_error_that_mentions_images_costs_none(server, program):
     server.turn("chat", read, hiccup, hiccup, says("Ok."))
 
     assert [("image",) in request.history for request in server.requests[1:]] == [True, False, True]
+
+
+@pytest.mark.parametrize("status", [400, 403])
+def test_what_a_content_filter_refuses_is_left_out_from_then_on(agent, model, program, status):
+    program.write("good", "harmless"), program.write("bad", "forbidden")
+    model.script(calls("read_file", file_path="good") + calls("read_file", file_path="bad"))
+    refusal = fails(status, "The prompt triggered the content management policy")
+    model.always(lambda request: refusal if b"forbidden" in request.raw else says("Done."))
+    resume = "--session-id", "s", "--resume"
+
+    first, own = agent.run(*resume), agent.run(*resume, prompt="Say forbidden.")
+    later = agent.run(*resume, prompt="Something else.")
+
+    assert (first.error, own.error["code"], later.error) == (None, "provider_error", None)
+    assert "no longer sent" in first.warnings[-1]
+    assert ["harmless" in result for result in model.requests[-1].results] == [True, False]
+
+
+@pytest.mark.parametrize(
+    "reply", [says("I will run it.", stop="tool_use"), says("<think>Never closed")]
+)
+def test_a_reply_without_its_calls_or_its_answer_is_no_success(agent, model, reply):
+    model.always(reply)
+
+    assert agent.run().error["code"] == "provider_error"

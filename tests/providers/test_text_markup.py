@@ -36,7 +36,7 @@ def test_a_think_block_is_thinking(host, api):
     ],
 )
 def test_the_tags_are_found_however_the_text_is_split(text, thinking, answer):
-    whole = Message("assistant", tuple(split_think_tags([Text(text)], cut_off=True)))
+    whole = Message("assistant", tuple(split_think_tags([Text(text)])))
     assert (whole.thinking, whole.text) == (thinking, answer)
 
     for size in range(1, len(text) + 1):

@@ -120,3 +120,24 @@ def test_an_edit_keeps_acls_extended_attributes_and_hard_links(program, answers)
 
     assert list(map(metadata, files)) == before
     assert {path.read_text() for path in (plain, marked, program.project / "second")} == {"two"}
+
+
+def test_a_file_read_with_cat_is_protected_too(agent, program, user_saves):
+    cat = calls("bash", command="cat f")
+
+    _, refused, _, written = agent.results(cat, user_saves("mine\n", WRITE), cat, WRITE)
+
+    assert (REFUSED in refused, written) == (True, "Updated f.")
+
+
+def test_a_file_that_appeared_after_a_failed_read_is_not_overwritten(agent, program, user_saves):
+    (program.project / "f").unlink()
+
+    assert REFUSED in agent.results(READ, user_saves("mine\n", WRITE))[-1]
+
+
+def test_a_diff_for_another_file_is_not_applied_to_the_path(agent, program, user_saves):
+    result = agent.results(patch("*** Begin Patch\n*** Add File: n\n+b\n*** End Patch"))[-1]
+
+    assert "the diff is for n" in result
+    assert (program.project / "f").read_text() == "one\ntwo\n"

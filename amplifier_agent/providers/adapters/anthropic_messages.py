@@ -200,7 +200,7 @@ def _info(entry: Json) -> ModelInfo:
 
 _STOPS: dict[str, Stop] = {
     "end_turn": "done",
-    "tool_use": "done",
+    "tool_use": "calls",
     "stop_sequence": "done",
     "stop": "done",
     "max_tokens": "length",

@@ -142,7 +142,7 @@ def _inputs(group: list[Message]) -> list[Json]:
 # Any other reason, such as DeepSeek's `insufficient_system_resource`, is a failure.
 _STOPS: dict[str, Stop] = {
     **dict.fromkeys(("stop", "end", "end_turn", "eos", "eos_token", "stop_sequence"), "done"),
-    **dict.fromkeys(("tool_calls", "tool_call", "tool_use", "function_call"), "done"),
+    **dict.fromkeys(("tool_calls", "tool_call", "tool_use", "function_call"), "calls"),
     **dict.fromkeys(("complete", "completed", "normal", "finished"), "done"),
     **dict.fromkeys(("length", "max_tokens"), "length"),
     **dict.fromkeys(("content_filter", "refusal", "safety", "sensitive", "recitation"), "refused"),

@@ -33,7 +33,7 @@ class KeyCommand:
         return self.keys[-1]
 
     def _run(self, cancel: CancelToken) -> str:
-        from amplifier_agent.core.commands import CommandError, run_command
+        from amplifier_agent.core.commands import CommandError, error_summary, run_command
 
         # Never in the project, where the model could plant a file that the command would load.
         home = expand_user("~", self._env)
@@ -44,10 +44,14 @@ class KeyCommand:
                 cwd=home if os.path.isabs(home) and os.path.isdir(home) else "/",
                 timeout=COMMAND_SECONDS,
                 cancel=cancel,
+                check=False,
                 limit=2 * MAX_KEY_BYTES,
             )
         except CommandError as error:
             raise _failed(f"failed: {redact(error.reason, self.keys)}") from None
+        if result.status:  # A script under `set -x` prints its key on stderr too.
+            reason = redact(result.stderr.text(), [*self.keys, *result.stdout.text().split()])
+            raise _failed(f"failed: {error_summary(reason) or f'exit status {result.status}'}")
         key = result.stdout.text().removeprefix("\ufeff").strip()
         if len(key) > MAX_KEY_BYTES:
             raise _failed(f"printed more than the limit of {MAX_KEY_BYTES >> 10} KiB.")
