@@ -1,6 +1,7 @@
 """The input: what keys send to the model, and what the screen shows of a draft."""
 
 import shlex
+import subprocess
 
 from tests.code.person import DOWN, LEFT, UP, Tmux, at_prompt, pasted
 from tests.support.model import says
@@ -123,3 +124,23 @@ def test_a_draft_survives_ctrl_z(program, model):
         tmux.sees("You> half\nanthropic")
         tmux.type(f"{LEFT}X")
         tmux.sees("You> halXf")
+
+
+def test_mentions_complete_and_attach_and_a_dragged_image_is_attached(program, model):
+    program.write("src/deep/my notes.txt", b"\xef\xbb\xbfFrom the file.\n")
+    program.write("big", "x" * 100_001)
+    image = program.write("../Screen Shot.png", b"\x89PNG\r\n\x1a\n" + bytes(20))
+    subprocess.run(["git", "init", "-q"], cwd=program.project, check=True)
+    model.always(says("Done."))
+
+    with at_prompt(program) as person:
+        person.type("See @notes\t")
+        person.sees('You> See @"src/deep/my notes.txt"')
+        shown = person.says("and @big, me@src or @nobody")
+        texts = model.requests[-1].user_texts
+        person.says("Look:" + pasted(str(image).replace(" ", "\\ ") + " "))
+
+    assert "Cannot attach big: it is over 100,000 bytes" in shown
+    assert texts[-2].endswith("@nobody")
+    assert "my notes.txt:]\nFrom the file.\n[" in texts[-1]
+    assert len(model.requests[-1].blocks("image")) == 1

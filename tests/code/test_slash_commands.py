@@ -1,7 +1,9 @@
 import os
+import re
 
-from tests.code.person import at_prompt
+from tests.code.person import ESC, at_prompt
 from tests.support.model import calls, says
+from tests.support.program import is_running
 
 
 def write(name, content):
@@ -122,3 +124,88 @@ def test_undo_does_not_claim_to_reach_into_a_sandbox(program, model):
 
     assert "Undid" not in shown
     assert "--undo" in shown
+
+
+def test_new_and_resume_switch_conversations_and_keep_the_cost(program, model):
+    model.always(says("Done."))
+
+    with at_prompt(program) as person:
+        assert "no other conversation" in person.says("/resume")
+        for topic in ("Apples.", "Pears.", "Plums."):
+            person.says(topic)
+            assert model.requests[-1].user_texts == [topic]
+            person.says("/clear")
+        listed = person.is_asked("/resume")
+        assert "You: Apples." in person.says("appl")
+        person.says("More.")
+        assert "40 tokens in" in person.says("/cost")
+
+    assert listed.index("Plums.") < listed.index("Pears.") < listed.index("Apples.")
+    assert model.requests[-1].user_texts == ["Apples.", "More."]
+
+
+def test_status_context_effort_and_init(program, model):
+    program.write("big", "word " * 200 + "\n")
+    model.script(calls("read_file", file_path="big"), says("Done.", usage={"input_tokens": 3000}))
+
+    with at_prompt(program) as person:
+        assert "is empty" in person.says("/context")
+        assert "The levels are" in person.says("/effort extreme")
+        person.says("/effort LOW")
+        person.says("/init")
+        status, context = person.says("/status"), person.says("/context")
+
+    assert "AGENTS.md" in model.requests[0].user_texts[0]
+    assert model.requests[0].body["output_config"]["effort"] == "low"
+    assert "Effort:    low" in status
+    assert f"Folder:    {program.project}" in status
+    assert "3,005 of " in context
+    assert re.search(r"2\d\d  Results of read_file", context)
+
+
+def test_a_shell_command_and_a_failed_check_are_shared_with_the_model(program, model):
+    model.always(says("Done."))
+
+    with at_prompt(program, "-n", "--check", "test -e made") as person:
+        assert "Check failed: test -e made" in person.says("/check")
+        assert "    42\n  └ [Exit status 3]" in person.says("!touch made; echo $((6*7)); exit 3")
+        assert "Check passed: test -e made" in person.says("/check")
+        person.type("!echo started; sleep 600\r")
+        person.sees("    started\n")
+        person.type(ESC)
+        assert "    started\nInterrupted" in person.ready()
+        person.says("Well?")
+
+    typed, check, command = model.requests[0].user_texts
+    assert typed == "Well?"
+    assert check.endswith("$ test -e made\n[Exit status 1]")
+    assert command.endswith("42\n[Exit status 3]")
+
+
+def test_diff(program, model):
+    program.write("tracked", "old\n")
+
+    with at_prompt(program) as person:
+        assert "needs a git repository" in person.says("/diff")
+        person.says("!git init -q; git add .")
+        assert "+old" in person.says("/diff")
+        person.says("!git -c user.name=t -c user.email=t@t commit -qm First")
+        assert "Nothing has changed" in person.says("/diff")
+        person.says("!echo new | tee tracked >other")
+        assert "-old\n+new\nUntracked: other" in person.says("/diff")
+
+
+def test_jobs_outlive_a_turn_and_the_model_hears_of_their_end(program, model):
+    start = calls("bash", command="echo up; touch up; sleep 600", run_in_background=True)
+    model.script(start, calls("bash", command="until [ -e up ]; do sleep .05; done"))
+    model.always(says("Done."))
+
+    with at_prompt(program, "-y") as person:
+        person.says("One.")
+        pid = re.search(r"(\d+) is running: echo up", person.says("/jobs"))[1]
+        assert "\n    up" in person.says(f"/jobs {pid}")
+        assert "was stopped" in person.says(f"/jobs stop {pid}")
+        assert not is_running(pid)
+        person.says("Two.")
+
+    assert model.requests[-1].user_texts[-1].endswith("sleep 600) was stopped]")

@@ -295,3 +295,31 @@ def test_results_of_calls_that_overlap_say_whose_they_are(program, model):
     echo = program("code", "-p", "Go.").stdout
 
     assert [f"└ (self) bash touch {name}; " in echo for name in "ab"] == [True, True]
+
+
+def test_piped_input_joins_the_task_only_on_request(program, model):
+    model.always(says("Done."))
+    patch = program.write("patch", "  +line\r\n")
+
+    added = program("code", "-p", "Review.", "--stdin", input="  +line\r\n")
+    with open(patch) as file:
+        unread = program("code", "-p", "Review.", stdin=file)
+        assert file.read() == "  +line\n"
+    nothing = program("code", "-p", "Review.")
+
+    tasks = [request.user_texts[0] for request in model.requests]
+    assert tasks == ["Review.\n\n[Input from stdin:]\n  +line", "Review.", "Review."]
+    assert ["Add --stdin" in run.stderr for run in (added, unread, nothing)] == [False, True, False]
+
+
+def test_continue_ignores_a_folder_with_a_similar_name(program, model):
+    model.always(says("Done."))
+    ours, other = (program.write(f"{name}/file", "").parent for name in ("shop/api", "shop-api"))
+
+    program("code", "-p", "Other.", cwd=other)
+    assert program("code", "-p", "No.", "--continue", cwd=ours).returncode == 2
+    program("code", "-p", "Ours.", cwd=ours)
+    program("code", "-p", "Other again.", cwd=other)
+    program("code", "-p", "More.", "--continue", cwd=ours)
+
+    assert model.requests[-1].user_texts == ["Ours.", "More."]

@@ -118,3 +118,17 @@ def test_harbor_accepts_a_session_of_microsofts_engine_and_an_empty_one(program)
 
     assert any("observation" in step for step in accepted(program.project / "theirs")["steps"])
     assert accepted(program.project / "empty")["extra"]["terminal"] == {"status": "unfinished"}
+
+
+def test_replies_are_markdown_that_links_to_and_fetches_nothing(agent, program, model):
+    links = "![i](http://localhost/i.png) [a](javascript:alert(1)) <http://localhost/b>"
+    model.script(says(f"- **bold** `code`\n\n|a|\n|-|\n|1|\n\n{links}"))
+    agent.run("--session-id", "s", prompt="*As typed*")
+
+    page = Page(export(program, "s", "html"))
+
+    tags = {tag for tag, _ in page.tags}
+    assert {"li", "strong", "code", "thead"} <= tags
+    assert not {"img", "script", "em"} & tags
+    assert all(named["href"].startswith("#") for tag, named in page.tags if tag == "a")
+    assert links in page.text

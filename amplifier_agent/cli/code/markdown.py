@@ -1,5 +1,6 @@
 """Rendering Markdown for a terminal, while it is still being written."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from markdown_it import MarkdownIt
@@ -10,9 +11,11 @@ from amplifier_agent.cli.code.styled import Span, plain, span_width, wrap
 
 Row = list[Span]
 
-_PARSER = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
+_PARSER = MarkdownIt("commonmark", {"html": False, "maxNesting": 100}).enable(
+    ["table", "strikethrough"]
+)
 _PARSER.disable("reference")  # A definition may come long after its use has been shown.
-_INLINE_STYLES = {"strong": "bold", "em": "italic", "s": "strike", "link": "underline"}
+_INLINE_STYLES = {"strong": "bold", "em": "italic", "s": "strike", "a": "underline"}
 _LISTS = ("bullet_list", "ordered_list")
 _SHORT_BLOCK = 1000  # Characters. A longer block is parsed again only once it has grown enough.
 _NARROWEST_COLUMN = 8
@@ -80,7 +83,10 @@ def render(source: str, columns: int) -> list[Row]:
 
 
 def _parse(lines: Sequence[str]) -> list[SyntaxTreeNode]:
-    return SyntaxTreeNode(_PARSER.parse("".join(f"{plain(line)}\n" for line in lines))).children
+    tokens = _PARSER.parse("".join(f"{plain(line)}\n" for line in lines))
+    for token in tokens:  # Inline tokens stay flat, since emphasis can nest without limit.
+        token.meta["inline"], token.children = token.children or [], None
+    return SyntaxTreeNode(tokens).children
 
 
 def _first_line(node: SyntaxTreeNode) -> int:
@@ -128,32 +134,27 @@ class _Renderer:
 
 
 def _inline(block: SyntaxTreeNode, style: str = "") -> list[Span]:
-    spans: list[Span] = []
-    for child in block.children:
-        spans += _spans(child.token.children or [] if child.token else [], style)
-    return spans
+    return [span for child in block.children for span in _spans(child.meta["inline"], style)]
 
 
 def _spans(tokens: Sequence[Token], base: str) -> Iterator[Span]:
-    styles, target, label = [base], "", ""
+    styles, target, label = Counter(base.split()), "", ""
     for token in tokens:
-        if token.nesting > 0:
-            styles.append(_INLINE_STYLES.get(token.type.removesuffix("_open"), ""))
+        if token.nesting:
+            styles[_INLINE_STYLES[token.tag]] += token.nesting
             if token.type == "link_open":
                 target, label = _PARSER.normalizeLinkText(str(token.attrs["href"])), ""
-        elif token.nesting < 0:
-            styles.pop()
-            if token.type == "link_close" and target not in (label, f"mailto:{label}"):
+            elif token.type == "link_close" and target not in (label, f"mailto:{label}"):
                 yield plain(f" ({target})"), "dim"
         elif token.type.endswith("break"):
             yield "\n", ""
         elif token.type == "image":
             yield plain(f"[{token.content or 'image'}] ({token.attrs['src']})"), "dim"
         else:
-            label += token.content if target else ""
+            label = token.content
             code = ["cyan"] if token.type == "code_inline" else []
             # An entity can stand for a control character.
-            yield plain(token.content), " ".join(dict.fromkeys([*styles, *code])).strip()
+            yield plain(token.content), " ".join([*+styles, *code])
 
 
 def _table(node: SyntaxTreeNode, columns: int) -> Iterator[Row]:

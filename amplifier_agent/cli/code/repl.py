@@ -102,6 +102,7 @@ class Repl:
         self._earlier_usage = self.usage
         self.close()
         self.session, self.context_tokens = None, 0
+        self.view.steering.clear()  # The closed session has stored them.
         self.undo, self.rewind = UndoHook(), Rewind()
         self.spec = replace(self.spec, store=store)
         self.show_stored_conversation()

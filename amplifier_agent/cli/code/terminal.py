@@ -35,6 +35,7 @@ from prompt_toolkit.widgets import SearchToolbar
 from amplifier_agent.cli.code.console import Console
 from amplifier_agent.cli.code.keys import key_bindings
 from amplifier_agent.cli.code.screen import PROMPT, Screen
+from amplifier_agent.cli.code.styled import wrap
 from amplifier_agent.core.cancel import CancelToken
 
 if TYPE_CHECKING:
@@ -348,7 +349,8 @@ class Terminal(Console):
         rows: list[str] = []
         room = max(self.screen.size.lines - 3 - min(self.buffer.document.line_count, 5), 1)
         if self._reply:
-            rows += map(self.as_row, self._reply.preview(self.columns)[-room:])
+            for row in self._reply.preview(self.columns)[-room:]:  # Code comes unwrapped.
+                rows += map(self.as_row, wrap(row, self.columns)[-room:])
         rows += (self.fitted(f"    {line}", "dim") for line in self.view.live_output())
         rows.append("")
         waiting = [*self.view.steering, *filter(None, self._messages)]
@@ -365,7 +367,9 @@ class Terminal(Console):
     def _question_rows(self, question: _Question) -> list[str]:
         rows = self.wrapped(f"  {question.text}", "bold yellow")
         if not question.has_focus:
-            return rows + self.wrapped("  To answer, first send or clear your message.", "dim")
+            return rows + self.wrapped(
+                "  To answer, first send your message, or clear it with Ctrl-U.", "dim"
+            )
         if matches := question.matches(self.buffer.text):
             selected = question.selected % len(matches)
             first = max(selected - _PICKER_ROWS + 1, 0)
