@@ -10,6 +10,7 @@ import pty
 import re
 import select
 import signal
+import statistics
 import struct
 import subprocess
 import tempfile
@@ -19,7 +20,7 @@ from functools import partial
 from pathlib import Path
 
 from amplifier_agent.cli.code.markdown import MarkdownStream
-from tests.bench._rig import InstantModel, Rig, medians, print_table
+from tests.bench._rig import InstantModel, Rig, print_table
 from tests.support.program import EXECUTABLE
 
 # A terminal answers these queries at once: the cursor's position, its own kind, and its colours.
@@ -50,8 +51,8 @@ REPLIES = {
 OPENINGS = {"One code block": "```\n", "One table": "|a|b|\n|-|-|\n"}
 
 
-def start(argv, prompt, rig, env):
-    """Milliseconds until the prompt is shown, and until a key that is then typed is shown."""
+def start(argv, prompt, status, rig, env):
+    """Milliseconds until the prompt, a key that is then typed, and the status line are shown."""
     master, end = pty.openpty()
     fcntl.ioctl(master, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
     began = time.perf_counter()
@@ -65,8 +66,10 @@ def start(argv, prompt, rig, env):
     )
     os.close(end)
 
+    shown = b""
+
     def wait_for(text):
-        shown = b""
+        nonlocal shown
         while text.encode() not in shown:
             assert select.select([master], [], [], 30)[0], shown
             try:
@@ -80,7 +83,7 @@ def start(argv, prompt, rig, env):
     try:
         prompted = wait_for(prompt)
         os.write(master, "ж".encode())
-        return prompted, wait_for("ж")
+        return prompted, wait_for("ж"), wait_for(status)
     finally:
         os.killpg(child.pid, signal.SIGKILL)
         child.wait()
@@ -90,18 +93,21 @@ def start(argv, prompt, rig, env):
 def start_up(folder):
     rig, url = Rig(folder), InstantModel().url
     env = rig.env | {"TERM": "xterm-256color", "LANG": "C.UTF-8", "ANTHROPIC_BASE_URL": url}
-    programs = {"amplifier-agent": ([EXECUTABLE, "code"], "You>")}
+    programs = {"amplifier-agent": ([EXECUTABLE, "code"], "You>", "2manthropic/")}
     if peers := os.environ.get("PEERS"):
         env |= {"PATH": f"{peers}/node/bin:{env['PATH']}", "PI_OFFLINE": "1", "PI_TELEMETRY": "0"}
         (folder / "home/.codex").mkdir(parents=True)
         config = CODEX_CONFIG.format(project=rig.project, url=url)
         (folder / "home/.codex/config.toml").write_text(config)
-        programs["Codex"] = [f"{peers}/codex/node_modules/.bin/codex"], "\u203a"
-        programs["pi"] = [f"{peers}/pi/node_modules/.bin/pi"], "───"
+        programs["Codex"] = [f"{peers}/codex/node_modules/.bin/codex"], "\u203a", "\u203a"
+        programs["pi"] = [f"{peers}/pi/node_modules/.bin/pi"], "───", "(auto)"
     runs = [partial(start, *program, rig, env) for program in programs.values()]
-    prompts, keys = (medians(7, *(lambda run=run, n=n: run()[n] for run in runs)) for n in (0, 1))
-    rows = zip(programs, prompts, keys, strict=True)
-    print_table(("", "First prompt, ms", "First key shown, ms"), *rows)
+    rounds = [[run() for run in runs] for _ in range(12)][1:]  # The first one warms caches.
+    rows = [
+        (name, *map(statistics.median, zip(*samples, strict=True)))
+        for name, *samples in zip(programs, *rounds, strict=True)
+    ]
+    print_table(("", "First prompt, ms", "First key shown, ms", "Status line, ms"), *rows)
 
 
 def rendering(text):

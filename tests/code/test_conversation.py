@@ -23,6 +23,7 @@ def test_a_conversation_has_a_memory_a_cost_and_a_journal_for_each_message(progr
         person.says("Sure?")
         cost = person.says("/cost")
 
+    assert person.greeting.startswith("amplifier-agent ")
     assert "● read_file note\n  └ (2 lines) 1" in first
     assert "Two lines.\n20 tokens in, 10 out, $0.0" in first
     assert "30 tokens in, 15 out, $0.0" in cost

@@ -8,7 +8,7 @@ from amplifier_agent.cli.formatting import call_summary, headline
 from amplifier_agent.core import events
 from amplifier_agent.core.messages import Message, ToolCall
 from amplifier_agent.core.output_buffer import OutputBuffer
-from amplifier_agent.core.text import one_line
+from amplifier_agent.core.text import excerpt, one_line
 
 FAILURE_ROWS = 10
 _LIVE_ROWS = 5
@@ -162,8 +162,8 @@ class ConversationView:
         if with_name:
             self._console.row(f"    {change.path}", "bold")
         lines = diff.split("\n") if diff else []
-        for line in lines[:_DIFF_ROWS]:
-            self._console.row(f"    {line}".removesuffix("\r"), _diff_style(line))
+        limit = 4 * self._console.columns
+        self.show_diff("\n".join(excerpt(line, width=limit) for line in lines[:_DIFF_ROWS]))
         if len(lines) > _DIFF_ROWS:
             self._latest_output = diff
             self._console.row(f"    … {len(lines) - _DIFF_ROWS:,} more lines (Ctrl-O)", "dim")

@@ -5,18 +5,22 @@ import re
 from argparse import Namespace
 from contextlib import closing, suppress
 
-from amplifier_agent.app import SessionSpec
+from amplifier_agent import __version__
 from amplifier_agent.boot.bytecode_cache import warm_if_missing
+from amplifier_agent.bundle.modes import find_mode
 from amplifier_agent.cli import PROGRAM
 from amplifier_agent.cli.code.commands import COMMANDS, run_shell_command, skill_commands
 from amplifier_agent.cli.code.console import Console, PlainConsole
 from amplifier_agent.cli.code.inputs import as_skill_call
 from amplifier_agent.cli.code.repl import Repl
 from amplifier_agent.cli.code.screen import Screen
+from amplifier_agent.cli.code.settings import build_spec
 from amplifier_agent.core.errors import AgentError, Terminated
 
 
-def run_repl(flags: Namespace, spec: SessionSpec, env: dict[str, str], screen: Screen) -> int:
+def run_repl(flags: Namespace, env: dict[str, str], screen: Screen) -> int:
+    spec = build_spec(flags, env)
+
     def commands() -> dict[str, str]:
         return {name: command.summary for name, command in COMMANDS.items()} | skill_commands(repl)
 
@@ -33,7 +37,7 @@ def run_repl(flags: Namespace, spec: SessionSpec, env: dict[str, str], screen: S
         console = PlainConsole(screen)
         repl = Repl(flags, spec, env, console)
     console.steer = lambda text: not _is_command(repl, text) and repl.steer(text)
-    repl.show_stored_conversation()
+    _greet(repl)
     try:
         with closing(repl), console.opened(), suppress(EOFError):
             while True:
@@ -49,6 +53,16 @@ def run_repl(flags: Namespace, spec: SessionSpec, env: dict[str, str], screen: S
         screen.line(f"To continue later: {command} --resume {repl.session_id}", "dim")
     warm_if_missing(env)
     return 0
+
+
+def _greet(repl: Repl) -> None:
+    """What would refuse every turn has been raised by the end of this."""
+    spec, label = repl.spec, repl.model_label
+    if spec.mode is not None:
+        label += f", {find_mode(spec.mode, spec.cwd, repl.env, repl.show).name} mode"
+    repl.console.line(f"{repl.flags.program} {__version__}, {label}", "bold")
+    repl.console.line("/help lists the commands and keys.", "dim")
+    repl.show_stored_conversation()
 
 
 def _is_command(repl: Repl, text: str) -> bool:

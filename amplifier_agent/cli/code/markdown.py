@@ -11,67 +11,75 @@ from amplifier_agent.cli.code.styled import Span, plain, span_width, wrap
 
 Row = list[Span]
 
-_PARSER = MarkdownIt("commonmark", {"html": False, "maxNesting": 100}).enable(
-    ["table", "strikethrough"]
-)
-_PARSER.disable("reference")  # A definition may come long after its use has been shown.
+
+def _parser() -> MarkdownIt:
+    parser = MarkdownIt("commonmark", {"html": False, "maxNesting": 100})
+    # A link's definition may come long after its use has been shown.
+    return parser.enable(["table", "strikethrough"]).disable("reference")
+
+
+_PARSER, _BLOCK_PARSER = _parser(), _parser().disable(["inline", "text_join"])
 _INLINE_STYLES = {"strong": "bold", "em": "italic", "s": "strike", "a": "underline"}
 _LISTS = ("bullet_list", "ordered_list")
-_SHORT_BLOCK = 1000  # Characters. A longer block is parsed again only once it has grown enough.
+_LONG_BLOCK = 3000  # Characters.
 _NARROWEST_COLUMN = 8
 
 
 class MarkdownStream:
     """Gives out the rows that later text cannot change, and a preview of the rest.
 
-    Only the unfinished block is parsed again, so the total time is linear in the length.
+    Only the unfinished block is parsed again. Once that is long, it is previewed as plain text and
+    parsed each time it has grown by a quarter, so the total time is linear in the length.
     """
 
     def __init__(self) -> None:
-        self._source = ""  # From the start of the unfinished block.
-        self._pieces: list[str] = []  # Not yet in `_source`.
-        self._waiting = 0  # Their length.
+        self._pieces: list[str] = []  # From the start of the unfinished block.
+        self._length = 0
+        self._parsed_length = 0
+        self._has_new_line = False
+        self._tail = ""
         self._preview: tuple[str, int, list[Row]] = ("", 0, [])
 
     def feed(self, text: str, columns: int) -> list[Row]:
         self._pieces.append(text)
-        self._waiting += len(text)
-        if len(self._source) > _SHORT_BLOCK and self._waiting < len(self._source) // 8:
+        self._length += len(text)
+        self._tail = (self._tail + text)[-_LONG_BLOCK // 4 :]
+        self._has_new_line |= "\n" in text
+        is_due = self._length < _LONG_BLOCK or self._length > self._parsed_length * 1.25
+        if not (self._has_new_line and is_due):
             return []
-        added = self._take_pieces()
-        return self._take_finished(columns) if "\n" in added else []
+        finished, rest = _split_finished("".join(self._pieces))
+        self._pieces, self._has_new_line = [rest], False
+        self._length = self._parsed_length = len(rest)
+        return render(finished, columns)
 
     def preview(self, columns: int) -> list[Row]:
-        if self._preview[:2] != (self._source, columns):
-            self._preview = self._source, columns, render(self._source, columns)
+        if self._length > _LONG_BLOCK:
+            return wrap([(plain(self._tail), "")], columns)[1:]
+        if self._preview[:2] != (source := "".join(self._pieces), columns):
+            self._preview = source, columns, render(source, columns)
         return self._preview[2]
 
     def finish(self, columns: int) -> list[Row]:
-        self._take_pieces()
-        return render(self._source, columns)
+        return render("".join(self._pieces), columns)
 
-    def _take_pieces(self) -> str:
-        added, self._pieces, self._waiting = "".join(self._pieces), [], 0
-        self._source += added
-        return added
 
-    def _take_finished(self, columns: int) -> list[Row]:
-        # A partial line is left out: "#" is a heading, until it turns into "#include".
-        *lines, partial = self._source.replace("\r\n", "\n").split("\n")
-        blocks = _parse(lines)
-        if not blocks:
-            return []
-        last = blocks[-1]
-        start = _first_line(last.children[-1] if last.type in _LISTS else last)
-        if last.type == "fence" and (count := last.content.count("\n")) > 1:
-            # Its opening line stays, with its last line of code.
-            finished, rest = lines[: start + count], [lines[start], *lines[start + count :]]
-        else:
-            while start and not lines[start - 1].strip():
-                start -= 1
-            finished, rest = lines[:start], lines[start:]
-        self._source = "\n".join([*rest, partial])
-        return render("\n".join([*finished, ""]), columns)
+def _split_finished(source: str) -> tuple[str, str]:
+    """The part that later text cannot change, and the rest. Each can be rendered on its own."""
+    # A partial line is left out: "#" is a heading, until it turns into "#include".
+    *lines, partial = source.replace("\r\n", "\n").split("\n")
+    if not (blocks := _parse(lines, _BLOCK_PARSER)):
+        return "", source
+    last = blocks[-1]
+    start = _first_line(last.children[-1] if last.type in _LISTS else last)
+    if last.type == "fence" and (count := last.content.count("\n")) > 1:
+        # Its opening line stays, with its last line of code.
+        finished, rest = lines[: start + count], [lines[start], *lines[start + count :]]
+    else:
+        while start and not lines[start - 1].strip(" \t"):
+            start -= 1
+        finished, rest = lines[:start], lines[start:]
+    return "\n".join([*finished, ""]), "\n".join([*rest, partial])
 
 
 def render(source: str, columns: int) -> list[Row]:
@@ -82,8 +90,8 @@ def render(source: str, columns: int) -> list[Row]:
     )
 
 
-def _parse(lines: Sequence[str]) -> list[SyntaxTreeNode]:
-    tokens = _PARSER.parse("".join(f"{plain(line)}\n" for line in lines))
+def _parse(lines: Sequence[str], parser: MarkdownIt = _PARSER) -> list[SyntaxTreeNode]:
+    tokens = parser.parse("".join(f"{plain(line)}\n" for line in lines))
     for token in tokens:  # Inline tokens stay flat, since emphasis can nest without limit.
         token.meta["inline"], token.children = token.children or [], None
     return SyntaxTreeNode(tokens).children

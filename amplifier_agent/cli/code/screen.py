@@ -28,7 +28,7 @@ class Screen:
         self._stream = stream
         self._is_mid_line = False
         self._held = ""  # A carriage return, until it is known whether a line feed follows.
-        self._eraser = ""
+        self._deferred = ""
 
     @property
     def size(self) -> os.terminal_size:
@@ -62,21 +62,24 @@ class Screen:
         if error.remediation:
             self.line(error.remediation)
 
-    def show_until_next_output(self, prompt: str, style: str) -> None:
-        """After a blank line. Only for a terminal."""
-        self.send("\n" + paint(prompt, style if self.has_colour else ""))
-        self._eraser = "\r\x1b[A\x1b[J"
+    def show_placeholder(self, prompt: str, style: str) -> None:
+        """A prompt where the real one will be. Output is held back until `end_placeholder`."""
+        self.send("\n\n\n\x1b[?7l" + paint(prompt, style if self.has_colour else ""))
+        self._deferred = "\r\x1b[K\x1b[3A\x1b[?7h"
 
-    def take_eraser(self) -> str:
-        """The codes that remove what `show_until_next_output` wrote, if it is still there."""
-        eraser, self._eraser = self._eraser, ""
-        return eraser
+    def end_placeholder(self) -> str:
+        """The codes that erase it, and the output that was held back."""
+        deferred, self._deferred = self._deferred, ""
+        return deferred
 
     def send(self, codes: str) -> None:
         """Write without escaping. Never for untrusted text."""
         with self._lock:
+            if self._deferred:
+                self._deferred += codes
+                return
             try:
-                self._stream.write(self.take_eraser() + codes)
+                self._stream.write(codes)
                 self._stream.flush()
             except OSError as error:  # A reader that has left must not end the work halfway.
                 self.failure = error

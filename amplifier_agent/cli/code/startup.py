@@ -1,52 +1,42 @@
-"""The start of a conversation: the prompt shows, and takes keys, before its libraries load."""
+"""The start of a conversation: a prompt shows, and takes keys, before anything else loads."""
 
 import os
 import sys
 import termios
 from argparse import Namespace
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from typing import TYPE_CHECKING
 
-from amplifier_agent import __version__
-from amplifier_agent.app import load_settings
 from amplifier_agent.cli.code.screen import PROMPT, Screen
-from amplifier_agent.cli.code.settings import build_spec, settings_choice, variables
-from amplifier_agent.cli.prompting import read_answer
 from amplifier_agent.core.cancel import CancelToken
-from amplifier_agent.core.events import Event, Warned
 from amplifier_agent.core.paths import working_directory
 from amplifier_agent.core.text import printable
-from amplifier_agent.providers.endpoint import resolve_endpoint
+
+if TYPE_CHECKING:
+    from amplifier_agent.settings.files import Settings
 
 
 def start_conversation(flags: Namespace) -> int:
-    """What would refuse every turn is raised before anyone has typed a message."""
-    screen, env = Screen(sys.stdout), variables()
-
-    def warn(event: Event) -> None:
-        if isinstance(event, Warned):
-            screen.line(f"[warning] {event.message}", "yellow")
-
-    _ask_for_trust(flags, env)
-    spec = build_spec(flags, env)
-    label = resolve_endpoint(spec.config.provider, env).origin
-    if spec.mode is not None:
-        from amplifier_agent.bundle.modes import find_mode
-
-        label += f", {find_mode(spec.mode, spec.cwd, env, warn).name} mode"
-    screen.line(f"{flags.program} {__version__}, {label}", "bold")
-    screen.line("/help lists the commands and keys.", "dim")
+    screen = Screen(sys.stdout)
     with _early_prompt(screen) if screen.is_terminal else nullcontext():
+        from amplifier_agent.app import load_settings
         from amplifier_agent.cli.code.interactive import run_repl
+        from amplifier_agent.cli.code.settings import settings_choice, variables
 
-        return run_repl(flags, spec, env, screen)
+        env = variables()
+        cwd = working_directory(None, env)
+        settings = load_settings(settings_choice(flags), cwd, env)
+        if not (settings and settings.untrusted):
+            return run_repl(flags, env, screen)
+    _ask_for_trust(settings, cwd)
+    return run_repl(flags, env, screen)
 
 
-def _ask_for_trust(flags: Namespace, env: Mapping[str, str]) -> None:
+def _ask_for_trust(settings: "Settings", cwd: str) -> None:
     """Nothing is truncated: a person must see all that they agree to."""
-    cwd = working_directory(None, env)
-    if not (settings := load_settings(settings_choice(flags), cwd, env)) or not settings.untrusted:
-        return
+    from amplifier_agent.cli.prompting import read_answer
+
     lines = ["This project has settings that are new or have changed:"]
     for file in settings.untrusted:
         lines.append(f"  {os.path.relpath(file.path, cwd)}")
@@ -59,17 +49,17 @@ def _ask_for_trust(flags: Namespace, env: Mapping[str, str]) -> None:
 
 @contextmanager
 def _early_prompt(screen: Screen) -> Iterator[None]:
-    """Keys and pastes wait, unechoed and unchanged, for the first frame, which replaces this."""
+    """The terminal echoes keys, and keeps them unchanged for the editor that replaces this."""
     usual, modes = termios.tcgetattr(0), termios.tcgetattr(0)
     modes[0] &= ~termios.ICRNL
-    modes[3] &= ~(termios.ICANON | termios.ECHO)
+    modes[3] &= ~termios.ICANON
     modes[6][termios.VMIN], modes[6][termios.VTIME] = 1, 0
     try:
         termios.tcsetattr(0, termios.TCSANOW, modes)
-        screen.send("\x1b[?2004h")
-        screen.show_until_next_output(PROMPT, "bold green")
+        screen.send("\x1b[?2004h")  # Pastes come between marks.
+        screen.show_placeholder(PROMPT, "bold green")
         yield
     finally:
-        screen.send("\x1b[?2004l")
+        screen.send(screen.end_placeholder() + "\x1b[?2004l")
         with suppress(termios.error):  # The terminal may have been closed.
             termios.tcsetattr(0, termios.TCSANOW, usual)

@@ -77,6 +77,10 @@ class _FrameOutput(Vt100_Output):
 
     is_in_frame = False
 
+    def erase_down(self) -> None:
+        """From the first column. tmux would keep a screen that is erased whole as history."""
+        self.write_raw("\x1b[K\x1b[C\x1b[J\r")
+
     def flush(self) -> None:
         if not self.is_in_frame:
             with suppress(OSError):  # The terminal was closed, which the input will report.
@@ -113,7 +117,7 @@ class Terminal(Console):
             key_bindings=key_bindings(self, completer),
             color_depth=ColorDepth.DEPTH_4_BIT if screen.has_colour else ColorDepth.DEPTH_1_BIT,
             erase_when_done=True,
-            min_redraw_interval=0.02,
+            min_redraw_interval=0.03,
             terminal_size_polling_interval=None,
             before_render=self._begin_frame,
             after_render=self._end_frame,
@@ -311,7 +315,7 @@ class Terminal(Console):
 
     def _begin_frame(self, app: Application[None]) -> None:
         self._output.is_in_frame = True
-        self._output.write_raw(self.screen.take_eraser())
+        self._output.write_raw(self.screen.end_placeholder())
         if (columns := self.screen.size.columns) != self._drawn_columns:
             self._output.cursor_up(self._rows_gained_by_reflow(columns))
             app.renderer.erase()
