@@ -26,7 +26,7 @@ ROWS = {
     "The same call": "engine WARN_AFTER STOP_AFTER",
     "The project overview": "engine/project_overview MAX_BYTES GIT_SECONDS",
     "Any tool's result": "engine MAX_RESULT_CHARACTERS",
-    "A check's output": "checks OUTPUT_BYTES FEEDBACK_CHARACTERS",
+    "A check's output": "checks OUTPUT_CHARACTERS FEEDBACK_CHARACTERS",
     "files changed in a sandbox": "environments MAX_BYTES",
     "A path that comes back": "environments MAX_PATH_CHARACTERS MAX_DEPTH",
     "that a sandbox copies": "environments MAX_COPIED_FILES MAX_COPIED_BYTES",

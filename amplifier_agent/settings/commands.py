@@ -9,6 +9,7 @@ from amplifier_agent.settings.shell import ASSIGNMENT, CommandLine, Word, split_
 
 MAX_WRAPPED_WORDS = 200
 MAX_SCRIPT_DEPTH = 3  # Of `sh -c` within `sh -c`.
+MAX_REREAD_CHARACTERS = 300_000  # Wrappers and inner scripts multiply the text to look at.
 
 
 def _names(text: str) -> frozenset[str]:
@@ -75,6 +76,7 @@ class PossibleEffects:
     reads: list[str] = field(default_factory=list)
     writes: list[str] = field(default_factory=list)
     is_complete: bool = True
+    _reread: int = 0
 
     def add_script(self, script: str, depth: int = 0) -> None:
         line = split_command_line(script)
@@ -86,8 +88,7 @@ class PossibleEffects:
             self.commands.update(spellings(words))
             start = next((n for n, w in enumerate(words) if not ASSIGNMENT.match(w.text)), None)
             if start is not None:
-                program = words[start]
-                self.is_complete &= program.is_literal or not re.search(r"[$*?[{}]", _name(program))
+                self.is_complete &= _has_known_program(words[start:])
                 for command in self._wrapped(words[start:]):
                     self._add_command(command, depth)
 
@@ -102,7 +103,15 @@ class PossibleEffects:
         else:
             return
         self.is_complete &= len(starts) <= MAX_WRAPPED_WORDS
-        yield from (words[start:] for start in starts[:MAX_WRAPPED_WORDS])
+        for start in starts[:MAX_WRAPPED_WORDS]:
+            if not self._may_reread(sum(len(text) + 1 for text in texts[start:])):
+                return
+            yield words[start:]
+
+    def _may_reread(self, characters: int) -> bool:
+        self._reread += characters
+        self.is_complete &= self._reread <= MAX_REREAD_CHARACTERS
+        return self._reread <= MAX_REREAD_CHARACTERS
 
     def _add_command(self, words: list[Word], depth: int) -> None:
         name, arguments = _name(words[0]), [word.text for word in words[1:]]
@@ -125,11 +134,22 @@ class PossibleEffects:
             self._add_inner_script(next(iter(scripts), ""), depth)
 
     def _add_inner_script(self, script: str, depth: int) -> None:
-        # Each wrapper multiplies the work, so one that wraps another script ends the search.
-        if depth >= MAX_SCRIPT_DEPTH or (depth and len(self.commands) > 10 * MAX_WRAPPED_WORDS):
+        if depth >= MAX_SCRIPT_DEPTH or not self._may_reread(len(script)):
             self.is_complete = False
         elif normalize_spaces(script).strip():
             self.add_script(script, depth + 1)
+
+
+def _has_known_program(words: list[Word]) -> bool:
+    """Behind a wrapper, the program is the first word that is no option, variable or number."""
+    for word in words:
+        is_prefix = word.text[:1] in "-0123456789" or ASSIGNMENT.match(word.text)
+        if word is words[0] or not is_prefix:
+            if not word.is_literal and re.search(r"[$*?[{}]", _name(word)):
+                return False
+            if _name(word) not in _WRAPPERS or word.text == "for":
+                break
+    return True
 
 
 def possible_effects(script: str) -> PossibleEffects:
@@ -173,7 +193,7 @@ def _unwrapped(words: list[Word]) -> list[Word]:
     more: list[Word] = []
     while found := _HARMLESS_WRAPPER.match(" ".join(w.source for w in words[at : at + 8])):
         following = at + found[0].count(" ")
-        if words[following].text.startswith("-") or ASSIGNMENT.match(words[following].text):
+        if words[following].text.startswith("-") or ASSIGNMENT.match(words[following].source):
             break
         if words[at].text == "xargs":  # It adds arguments, so an exact rule must not match.
             more = [Word("*", "*")]

@@ -142,6 +142,9 @@ def test_a_denied_part_denies_the_command(judge, command):
     [
         ("$PROGRAM x", "ask"),
         ("r{m,} x", "ask"),
+        ("sudo timeout 5 $PROGRAM x", "ask"),
+        (f"sudo {'eval ' * 190}true;" * 100, "ask"),
+        ('timeout 5 pytest "$FILE"', "allow"),
         ("case a in a) true;; esac", "ask"),
         ("$(" * 5000, "ask"),
         ("sudo " * 5000 + "true", "ask"),
