@@ -9,6 +9,7 @@ from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError, Cancelled
 from amplifier_agent.core.events import Progress, Warned
 from amplifier_agent.engine.runtime import TurnContext
+from amplifier_agent.environments.base import Environment
 from amplifier_agent.environments.sandbox.checking import open_check_sandbox
 from amplifier_agent.environments.sandbox.spec import SandboxSpec
 
@@ -17,10 +18,14 @@ _NOTE_CHARACTERS = 13_000
 
 
 class Baseline:
-    """`run_checks` runs the set-up commands and the checks in the round that it is given."""
+    """`run_checks` gets a round for the checks, and the environment for the set-up commands."""
 
     def __init__(
-        self, turn: TurnContext, spec: SandboxSpec, clean: bool, run_checks: Callable[[Round], None]
+        self,
+        turn: TurnContext,
+        spec: SandboxSpec,
+        clean: bool,
+        run_checks: Callable[[Round, Environment], None],
     ) -> None:
         self.passed: dict[str, bool] = {}  # By the check's name. Filled once all have run.
         self.set_up_failed = False
@@ -62,7 +67,7 @@ class Baseline:
             with open_check_sandbox(self._spec, None, quiet.emit, self._cancel, self._clean) as box:
                 self._started.set()
                 checks = Round(0, quiet, box.environment, {})
-                self._run_checks(checks)
+                self._run_checks(checks, box.setup_environment)
                 self._report(checks)
                 self._finished.set()
         except Cancelled:

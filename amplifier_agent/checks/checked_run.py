@@ -13,6 +13,7 @@ from amplifier_agent.core.messages import ToolCall
 from amplifier_agent.core.text import one_line
 from amplifier_agent.engine.hooks import Hook, Stop
 from amplifier_agent.engine.runtime import Runtime, TurnContext
+from amplifier_agent.environments.base import Environment
 from amplifier_agent.tools.base import ToolContext
 
 if TYPE_CHECKING:
@@ -116,7 +117,7 @@ class CheckedRun(Hook):
             turn = self._turn
             commands = Round(0, turn, turn.runtime.environment, {})
             seconds = min(self._options.check_timeout or 0, turn.budget.seconds_left)
-            if not commands.set_up(self._options.setup, seconds):
+            if not commands.set_up(self._options.setup, seconds, commands.environment):
                 command = one_line(commands.failures[0].command.removeprefix("setup: "), 200)
                 remedy = "Correct it. In a sandbox, downloads need --allow-host or --network."
                 raise AgentError("setup_failed", f"The set-up command failed: {command}", remedy)
@@ -130,8 +131,8 @@ class CheckedRun(Hook):
             return
         from amplifier_agent.checks import baseline
 
-        def run_checks(checks: Round) -> None:
-            if checks.set_up(options.setup, options.check_timeout):
+        def run_checks(checks: Round, setup_environment: Environment) -> None:
+            if checks.set_up(options.setup, options.check_timeout, setup_environment):
                 self._run_commands(checks)
                 if self._gate:
                     self._gate.run_unrecorded(checks)

@@ -44,12 +44,14 @@ class Round:
     def failures(self) -> list[CheckFinished]:
         return [check for check in self.results if not check.passed]
 
-    def set_up(self, commands: Sequence[str], seconds: float | None) -> bool:
+    def set_up(
+        self, commands: Sequence[str], seconds: float | None, environment: Environment
+    ) -> bool:
         """False once one fails. Only that one is reported."""
         for command in commands:
             self.turn.emit(Progress(f"Setting up: {command}"))
             watch = Stopwatch()
-            status, output, _ = self.execute(command, seconds)
+            status, output, _ = self.execute(command, seconds, environment)
             if status != 0:
                 self.report(f"setup: {command}", False, output, watch.milliseconds)
                 return False
@@ -61,9 +63,11 @@ class Round:
         status, output, _ = self.execute(script, seconds)
         self.report(name, status == 0, output, watch.milliseconds)
 
-    def execute(self, script: str, seconds: float | None) -> CommandOutcome:
+    def execute(
+        self, script: str, seconds: float | None, environment: Environment | None = None
+    ) -> CommandOutcome:
         try:
-            ran = self.environment.run(script, seconds, self.turn.cancel)
+            ran = (environment or self.environment).run(script, seconds, self.turn.cancel)
         except OSError as error:
             return CommandOutcome(None, f"Could not start. {describe_os_error(error)}", False)
         status = None if ran.timed_out else ran.status

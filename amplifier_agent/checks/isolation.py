@@ -1,5 +1,6 @@
 """Work in a sandbox or twin: only its patch reaches the checks, and then the project."""
 
+import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -109,7 +110,7 @@ class IsolatedWork:
         turn, options, patch = self._turn, self._options, self.applier.patch
         with open_check_sandbox(self.spec, patch, turn.emit, turn.cancel, options.clean) as box:
             checks.environment, self._checked = box.environment, box.checked
-            if not checks.set_up(options.setup, options.check_timeout):
+            if not checks.set_up(options.setup, options.check_timeout, box.setup_environment):
                 return
             if options.setup:
                 box.changed_files()
@@ -153,6 +154,8 @@ class IsolatedWork:
                 f"for you, they rely on something that stayed behind: {ignored}an installed "
                 "package, a file in /tmp or the home, a commit, or a running process."
             )
+            if os.geteuid() != 0 and options.isolation != LANDLOCK:
+                notes.append("They ran as an ordinary user, so file permissions apply to them.")
         if withheld := self.applier.patch.withheld:
             notes.append(f"These never leave the sandbox: {name_some(withheld)}.")
         return notes

@@ -54,6 +54,9 @@ class Driver:
         applying.apply(self.patch, os.environ)
         self.sandbox.changes.mark_applied()
 
+    def apply_stored(self):
+        applying.apply(latest_patch(self.folder), os.environ)
+
     def undo(self):
         applying.undo(latest_patch(self.folder), os.environ)
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from amplifier_agent.core.errors import AgentError
-from tests.checks.desk import snapshot
+from tests.checks.desk import shell, snapshot
 from tests.checks.sessions import OVERLAY
 from tests.support.program import need
 
@@ -71,18 +71,50 @@ def test_a_build_that_is_older_than_its_source_stays_older(desk, session, source
     assert desk.sh("make -s test || echo failed") == "failed\n"
 
 
-@pytest.mark.parametrize("resumed", [False, True])
-def test_a_build_does_not_pass_a_source_that_the_user_changed_meanwhile(desk, session, resumed):
+@pytest.mark.parametrize("then", ["checked", "continued", "resumed"])
+def test_a_build_does_not_pass_a_source_that_the_user_changed_meanwhile(desk, session, then):
+    need("make")
+    names = ["ignored-output", "plain-output", "ignored-source", "edit-before-build"]
+    for name in names:
+        desk.write(f"{name}/Makefile", MAKEFILE)
+        desk.write(f"{name}/app.c", "good\n")
+    desk.write(".gitignore", "ignored-*/out\nignored-source/app.c\n")
+    desk.sh(REPOSITORY)
+    session.work("for d in [ip]*/; do make -C $d; done")
+    desk.sh("for d in */; do echo bad >$d/app.c; done")
+    session.run("make -C edit-before-build")
+    session.collect()
+    if then == "resumed":
+        session.close()
+    if then != "checked":
+        session.work("true")
+    passing = "for d in */; do if make -C $d test >/dev/null 2>&1; then echo $d; fi; done"
+
+    assert session.check(passing)[1] == ""
+    session.apply()
+    assert desk.sh(passing) == ""
+
+
+def test_a_build_does_not_pass_an_ignored_source_when_nothing_else_changed(desk, session):
+    need("make")
+    desk.write("Makefile", MAKEFILE)
+    desk.sh(f"echo good >app.c; printf 'out\\napp.c' >.gitignore; {REPOSITORY}")
+    session.work("make")
+    desk.sh("echo bad >app.c")
+
+    assert session.check("make test")[0] == 2
+
+
+def test_what_the_user_built_meanwhile_does_not_pass_the_models_source(desk, session):
     need("make")
     desk.write("Makefile", MAKEFILE)
     desk.sh(f"echo good >app.c; echo out >.gitignore; {REPOSITORY}")
-    session.work("make")
-    desk.sh("echo bad >app.c")
-    if resumed:
-        session.close()
-        session.work("true")
+    session.work("echo bad >app.c")
+    desk.sh("echo edit >notes; make")
 
     assert session.check("make test")[0] == 2
+    session.apply()
+    assert desk.sh("make -s test || echo failed") == "failed\n"
 
 
 def test_a_build_that_is_newer_than_its_source_stays_newer(desk, session):
@@ -91,6 +123,58 @@ def test_a_build_that_is_newer_than_its_source_stays_newer(desk, session):
     session.work("echo good >app.c; sleep 0.02; make")
 
     assert session.check("make -q")[0] == 0
+
+
+def test_the_checks_have_the_users_permissions(desk, session):
+    desk.sh("echo x >read-only; chmod 444 read-only")
+    session.work("echo x >secret; chmod 0 secret; mkdir -m 555 out; cp /bin/true a; chmod 601 a")
+    probe = (
+        "id -u; id -g; stat -c %u:%g read-only; "
+        "for c in ': >>read-only' 'cat secret' 'touch out/x' ./a 'touch new'; do "
+        'sh -c "$c" >/dev/null 2>&1 && echo allowed || echo refused; done'
+    )
+
+    assert (
+        session.check(probe, baseline=True)[1].split()[:4]
+        == desk.sh(f"cp -a . ~/copy; cd ~/copy; {probe}").split()[:4]
+    )
+    assert session.check("unshare --user true")[0] == 1
+    seen = session.check(probe)[1]
+    session.apply()
+    assert seen == desk.sh(probe)
+
+
+def test_set_up_commands_are_root_and_checks_are_the_user(desk):
+    is_user = f'test "$(id -u) $USER" = "{desk.sh("echo $(id -u) $(id -un)").strip()}"'
+    setup = 'test "$(id -u)" = 0 && cp /bin/true /usr/local/bin/installed'
+
+    result = desk.code(
+        shell("touch a"),
+        flags=["--sandbox", "--setup", setup],
+        check=f"/usr/local/bin/installed && {is_user}",
+    )
+
+    assert result.returncode == 0, result.stderr
+    assert "Before the work, this fails" not in result.stderr
+
+
+def test_an_undo_merges_with_later_edits_unless_they_overlap(desk, start_session):
+    desk.sh("seq 5 | tee f >g")
+    session = start_session()
+    session.work("sed -i 1s/.*/model/ f g")
+    session.apply()
+    desk.sh("sed -i 3s/.*/user/ f; sed -i 1s/.*/user/ g")
+    before = snapshot(desk.project)
+
+    with pytest.raises(AgentError, match=r"changed meanwhile: g\."):
+        session.undo()
+    assert snapshot(desk.project) == before
+
+    desk.sh("sed -i 1s/.*/model/ g")
+    session.undo()
+    assert desk.sh("head -qn3 f g").split() == ["1", "2", "user", "1", "2", "3"]
+    session.apply_stored()
+    assert desk.sh("head -3 f").split() == ["model", "2", "user"]
 
 
 def test_the_checks_see_an_edit_through_each_hard_link(desk, session):

@@ -14,7 +14,7 @@ from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.files import make_private_folder, write_atomic
 from amplifier_agent.core.paths import agent_home
-from amplifier_agent.environments.patches.merging import MAX_TEXT_BYTES, Merge, merge
+from amplifier_agent.environments.patches.merging import MAX_TEXT_BYTES, Merge, merge, merge_file
 from amplifier_agent.environments.patches.patch import APPLIED, KEPT, PARTIAL, Patch, stored_status
 from amplifier_agent.environments.patches.state import (
     Change,
@@ -69,10 +69,23 @@ def apply(
 
 def undo(patch: Patch, env: Env) -> None:
     with _applying(patch, env) as tree:
+        if patch.status == APPLIED:
+            patch.changes = [_with_later_edits(change, patch, tree) for change in patch.changes]
         changes = _remaining(_reversed(patch), patch, tree, can_force=False)
         _begin(patch, env)
         _roll_back(patch, changes, tree)
         patch.save_status(KEPT)
+
+
+def _with_later_edits(change: Change, patch: Patch, tree: Tree) -> Change:
+    """An applied change, with the edits made since on both of its sides, unless they overlap."""
+    path, before, after = change
+    if path in patch.ignored or not is_file(before) or tree.state(path) in (before, after):
+        return change
+    now = tree.state(path, patch.blobs)
+    undone = merge_file(after, before, now, patch.blobs)
+    # An empty change would drop the work from the patch.
+    return Change(path, undone, now) if undone and undone != now else change
 
 
 def merged(patch: Patch, project: Tree) -> list[Change]:

@@ -39,7 +39,7 @@ class Patch:
         self.withheld: list[str] = []  # Changed in the sandbox, but not allowed to come back.
         # Modification times in the sandbox, also of files that were rewritten with no change.
         self.times: dict[str, int] = {}
-        self.updated_ns = 0  # When the sandbox last took in the project's changes.
+        self.updated_ns = 0  # Some of the work was done without the project's later changes.
         self.replaced_times: dict[str, int] = {}  # Those of the files that an apply replaced.
         self._saved_fields = ""
         self.blobs = Blobs(f"{folder if version == 1 else os.path.dirname(folder)}/blobs")

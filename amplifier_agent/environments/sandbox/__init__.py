@@ -55,10 +55,15 @@ class Sandbox:
 
     def collect(self, patch: Patch, clean: bool = False) -> None:
         """Store in `patch` all the work that is not applied yet, replacing what it held."""
+        earlier = self.last_patch
+        # What was built before an update is still built without the changes that it brought.
+        if earlier and earlier.changes and earlier.status == KEPT and earlier.updated_ns:
+            patch.updated_ns = earlier.updated_ns
+        else:
+            patch.updated_ns = self.changes.updated_ns
         patch.changes, patch.ignored, patch.withheld, patch.times = self.changes.collect(clean)
-        patch.updated_ns = self.changes.updated_ns
         patch.save(KEPT)
-        earlier, self.last_patch = self.last_patch, patch
+        self.last_patch = patch
         if earlier and earlier.folder != patch.folder and earlier.status == KEPT:
             earlier.supersede()
 

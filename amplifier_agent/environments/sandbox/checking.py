@@ -24,7 +24,8 @@ from amplifier_agent.environments.sandbox.spec import SandboxSpec
 class CheckSandbox:
     def __init__(self, sandbox: Sandbox, checked: CheckedTree, merged: Sequence[Change]) -> None:
         self.project = sandbox.project
-        self.environment = sandbox.environment
+        self.environment = sandbox.environment.as_user()
+        self.setup_environment = sandbox.environment  # Root, which can install packages.
         self.checked = checked
         self.merged = merged  # The patch's changes, as they will be applied.
         self._tracker = sandbox.changes

@@ -3,6 +3,7 @@
 Commands inside do all reading and writing, so links resolve there and never on this machine.
 """
 
+import copy
 import errno
 import os
 import shlex
@@ -20,6 +21,8 @@ from amplifier_agent.core.program import helper_command
 from amplifier_agent.environments.base import FileInfo
 from amplifier_agent.environments.local import UNATTENDED
 from amplifier_agent.twin.machine import HOME, Machine
+from amplifier_agent.twin.namespaces.machine import NamespaceMachine
+from amplifier_agent.twin.records import NAMESPACES
 
 _SECONDS = 120
 _MAX_NOTES = 10
@@ -65,11 +68,20 @@ class TwinEnvironment:
         self.cwd = cwd
         self.after_change: Callable[[], None] = lambda: None
         self.network_failures: dict[str, None] = {}  # In order, and not yet shown to the user.
+        self._start = machine.start
         self._project = project
         self._variables = {**variables, **UNATTENDED}
         self._login = login
         self._can_run_helpers = can_run_helpers
         self._set_umask = f"umask {_our_umask()}; "  # New files come back with their modes.
+
+    def as_user(self) -> "TwinEnvironment":
+        """The same sandbox, with commands that have the user's permissions instead of root's."""
+        other = copy.copy(self)
+        # Under Landlock, all commands run as the user.
+        if isinstance(self.machine, NamespaceMachine) and self.machine.record.backend == NAMESPACES:
+            other._start = self.machine.start_as_user
+        return other
 
     def resolve(self, path: str) -> str:
         return os.fsdecode(self._script('readlink -m -- "$1"', path)[:-1])
@@ -155,7 +167,7 @@ class TwinEnvironment:
         stdin: bytes = b"",
     ) -> ProcessResult:
         try:
-            job = self.machine.start(argv, self._variables, self.cwd)
+            job = self._start(argv, self._variables, self.cwd)
             status = communicate(
                 job, stdin, tee(stdout.add, on_output), stderr.add, timeout, cancel
             )

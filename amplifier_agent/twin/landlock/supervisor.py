@@ -48,5 +48,5 @@ def main(argv: list[str]) -> int:
         return 1
     report_startup(None)
     detach_from_host([listener.fileno(), *command_limits.fds])
-    Init(listener, command_limits.apply).serve()
+    Init(listener, lambda as_user: command_limits.apply()).serve()
     return 0

@@ -3,6 +3,7 @@
 import errno
 import os
 import pwd
+import signal
 import subprocess
 from contextlib import suppress
 
@@ -47,6 +48,30 @@ def become_root() -> bool:
     except OSError as error:
         raise namespace_error(error) from error
     return mapper is not None and mapper.returncode == 0
+
+
+def nested_namespace(uid: int, gid: int) -> int:
+    """A descriptor of a user namespace below ours, in which our root has these ids.
+
+    A program that starts there is not root, and so has no capabilities.
+    """
+    if not (pid := os.fork()):
+        try:
+            linux.unshare(linux.NEW_USERS)
+            os.kill(os.getpid(), signal.SIGSTOP)
+        except OSError as error:
+            os._exit(error.errno or errno.EPERM)
+        os._exit(errno.EINTR)
+    if not os.WIFSTOPPED(status := os.waitpid(pid, os.WUNTRACED)[1]):
+        number = os.WEXITSTATUS(status)
+        raise namespace_error(OSError(number, os.strerror(number)))
+    try:
+        _write(f"/proc/{pid}/uid_map", f"{uid} 0 1")
+        _write(f"/proc/{pid}/gid_map", f"{gid} 0 1")
+        return os.open(f"/proc/{pid}/ns/user", os.O_RDONLY)
+    finally:
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
 
 
 def _start_mapper(uid: int, gid: int) -> "subprocess.Popen[bytes] | None":

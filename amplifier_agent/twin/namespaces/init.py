@@ -25,8 +25,11 @@ _KILL_SECONDS = 10
 
 
 class Init:
-    def __init__(self, listener: socket.socket, confine: Callable[[], object]) -> None:
-        """`confine` runs in each command's process, just before its program starts."""
+    def __init__(self, listener: socket.socket, confine: Callable[[bool], object]) -> None:
+        """`confine` runs in each command's process, just before its program starts.
+
+        Its argument says whether the command is to run as the user who launched the twin.
+        """
         self._confine = confine
         self._poller = select.poll()
         self._handlers: dict[int, Callable[[], object]] = {}
@@ -187,7 +190,7 @@ def _close_all_but(kept: int) -> None:
 
 
 def _exec(
-    request: dict[str, Any], streams: list[int], job_id: str, confine: Callable[[], object]
+    request: dict[str, Any], streams: list[int], job_id: str, confine: Callable[[bool], object]
 ) -> NoReturn:
     """Exec the requested command in this child. It fails as it would in a shell."""
     argv, status = request["argv"], 126
@@ -202,7 +205,7 @@ def _exec(
             signal.signal(number, signal.SIG_DFL)
         os.chdir(subject)
         subject = argv[0]
-        confine()
+        confine(request.get("asUser", False))
         os.execvpe(argv[0], argv, {**request["env"], JOB_VARIABLE: job_id})
     except (OSError, ValueError) as error:
         status = 127 if isinstance(error, FileNotFoundError) else 126

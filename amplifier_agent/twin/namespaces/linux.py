@@ -33,6 +33,10 @@ def unshare(flags: int) -> None:
     _call("unshare", "", flags)
 
 
+def enter_user_namespace(fd: int) -> None:
+    _call("setns", "", fd, NEW_USERS)
+
+
 def mount(source: str, target: str, kind: str | None, flags: int = 0, options: str = "") -> None:
     _call("mount", target, source, target, kind, ctypes.c_ulong(flags), options or None)
 

@@ -1,6 +1,7 @@
 """The client side of a namespace twin."""
 
 import os
+import pwd
 import re
 import select
 import signal
@@ -136,6 +137,17 @@ class NamespaceMachine(Machine):
         return "running"
 
     def start(self, argv: Sequence[str], env: Env, cwd: str) -> Job:
+        return self._start(argv, env, cwd, as_user=False)
+
+    def start_as_user(self, argv: Sequence[str], env: Env, cwd: str) -> Job:
+        """In a sandbox: with our own ids, and with no capabilities unless we are root."""
+        try:
+            name = pwd.getpwuid(os.geteuid()).pw_name
+        except KeyError:
+            name = str(os.geteuid())
+        return self._start(argv, {"USER": name, **env}, cwd, as_user=True)
+
+    def _start(self, argv: Sequence[str], env: Env, cwd: str, as_user: bool) -> Job:
         (child_in, stdin), (stdout, child_out), (stderr, child_err) = (
             os.pipe(),
             os.pipe(),
@@ -144,7 +156,8 @@ class NamespaceMachine(Machine):
         try:
             for fd in (child_in, child_out, child_err):
                 os.fchmod(fd, 0o666)  # So that the twin's other users can open /dev/stdout.
-            connection = self._run(argv, env, cwd, [child_in, child_out, child_err, stdout, stderr])
+            fds = [child_in, child_out, child_err, stdout, stderr]
+            connection = self._run(argv, env, cwd, fds, as_user)
         except BaseException:
             _close(stdin, stdout, stderr)
             raise
@@ -219,9 +232,11 @@ class NamespaceMachine(Machine):
             raise OSError(reply["errno"], os.strerror(reply["errno"]))
         return fds
 
-    def _run(self, argv: Sequence[str], env: Env, cwd: str, fds: list[int]) -> socket.socket:
+    def _run(
+        self, argv: Sequence[str], env: Env, cwd: str, fds: list[int], as_user: bool = False
+    ) -> socket.socket:
         request = {"do": "run", "argv": list(argv), "env": {**_BASE_ENV, **env}, "cwd": cwd}
-        return self._request(request, fds)
+        return self._request({**request, "asUser": as_user}, fds)
 
     def _request(self, request: dict[str, Any], fds: Sequence[int] = ()) -> socket.socket:
         connection = socket.socket(socket.AF_UNIX)

@@ -36,7 +36,8 @@ def main(argv: list[str]) -> int:
     os.umask(0o022)
     try:
         command_limits = CommandLimits(layout.limits, groups)
-        rootless = os.geteuid() != 0
+        uid, gid = os.geteuid(), os.getegid()
+        rootless = uid != 0
         has_subids = ids.become_root() if rootless else True
         for name in ("root", "layers"):
             os.mkdir(f"{folder}/{name}")
@@ -46,12 +47,24 @@ def main(argv: list[str]) -> int:
         if not fork_init(folder, layout.limits, groups, measured):
             return 0
         listener = _enter_twin(folder, layout, rootless or not is_real_root(), has_subids)
+        # Made before any command runs, because a command could ptrace the process that makes it.
+        users = [ids.nested_namespace(uid, gid)] if rootless and restricted else []
+        _restrict(layout)
+        listener.listen(128)
     except Exception as error:
         report_startup(error)
         return 1
+
+    def confine(as_user: bool) -> None:
+        command_limits.apply()
+        if as_user and users:
+            linux.enter_user_namespace(users[0])
+        if restricted and seccomp.is_supported():
+            seccomp.install(seccomp.NAMESPACES)
+
     report_startup(None)
-    detach_from_host([listener.fileno(), *command_limits.fds])
-    Init(listener, command_limits.apply).serve()
+    detach_from_host([listener.fileno(), *command_limits.fds, *users])
+    Init(listener, confine).serve()
     return 0
 
 
@@ -117,14 +130,18 @@ def _enter_twin(folder: str, layout: Layout, rootless: bool, has_subids: bool) -
     os.makedirs("/etc", exist_ok=True)
     for path, text in files.items():
         _replace(path, text)
-    linux.limit_child_capabilities((*_CAPABILITIES, _RAW_SOCKETS) if network else _CAPABILITIES)
+    return listener
+
+
+def _restrict(layout: Layout) -> None:
+    """Namespaces are refused later, in each command, which may first have to enter one."""
+    raw_sockets = [_RAW_SOCKETS] if layout.own_network else []
+    linux.limit_child_capabilities([*_CAPABILITIES, *raw_sockets])
     if layout.restricted:
         linux.forbid_new_privileges()
     if seccomp.is_supported():
         seccomp.leave_session_keyring()
-        seccomp.install(seccomp.KEYRINGS + (seccomp.NAMESPACES if layout.restricted else []))
-    listener.listen(128)
-    return listener
+        seccomp.install(seccomp.KEYRINGS)
 
 
 def _network_files(name: str, layout: Layout) -> dict[str, str]:
