@@ -22,6 +22,7 @@ from amplifier_agent.engine.runtime import Runtime
 from amplifier_agent.engine.session import AgentSession
 from amplifier_agent.engine.spec import EngineSpec
 from amplifier_agent.environments import restore_after_kill
+from amplifier_agent.mcp.files import mcp_files
 from amplifier_agent.store.session import SessionChoice
 from amplifier_agent.store.workspaces import workspaces_folder
 from amplifier_agent.tools.base import Tool
@@ -96,6 +97,8 @@ def open_session(
         for key in spec.config.unknown_approval_keys:
             problem = f"In the host config, approval.{key} does nothing."
             runtime.log.emit(Warned("config_unknown_key", f"{problem} Use mode or patterns."))
+        if settings:
+            settings.skip_named(mcp_files(spec.config.mcp, spec.cwd, env))
         for warning in settings.warnings(tool.spec.name for tool in tools) if settings else ():
             runtime.log.emit(warning)
         for message in restore_after_kill(env):

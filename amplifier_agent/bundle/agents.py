@@ -48,13 +48,15 @@ def _read(path: str) -> AgentDefinition:
         raise ValueError("it needs another name")
     role = settings.get("model-role")
     role = as_text(role[0] if isinstance(role, list) and role else role).lower()
-    disallowed = settings.get("disallowedtools") or settings.get("disallowed-tools")
+    # A list under a similar key must not leave the agent with every tool.
+    lists = {key.replace("-", "").removesuffix("s"): value for key, value in settings.items()}
+    disallowed = lists.get("disallowedtool") or lists.get("deniedtool")
     return AgentDefinition(
         name,
         description,
         path,
         body or description,
-        _tool_names(settings.get("tools")),
+        _tool_names(lists.get("tool", lists.get("allowedtool"))),
         _tool_names(disallowed) or (),
         role or _ROLE_OF_MODEL.get(as_text(settings.get("model")).lower(), ""),
     )

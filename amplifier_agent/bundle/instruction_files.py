@@ -37,6 +37,8 @@ class InstructionReader:
             return
         try:
             require_inside(path, project)
+            if project and ".git" in os.path.realpath(path)[len(project) :].lower().split("/"):
+                raise ValueError("it is in .git, which is not the project's and may hold tokens")
             if self._is_denied(path):
                 raise ValueError("a rule denies reading it")
             if depth > MAX_IMPORT_DEPTH:

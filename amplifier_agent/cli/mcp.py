@@ -85,7 +85,7 @@ def main(argv: list[str], prog: str) -> int:
 
 
 def _list(servers: list[ServerConfig], host: McpHost, as_json: bool) -> None:
-    own, of_project = select_servers(servers, allows=lambda question: False)
+    own, of_project = select_servers(servers, allows=lambda config: False)
     rows = [
         {
             "name": server.name,
@@ -115,7 +115,7 @@ def _auth_status(server: ServerConfig, host: McpHost) -> str:
 
 
 def _login(named: list[ServerConfig], host: McpHost, flags: Namespace) -> None:
-    chosen, declined = select_servers(named, allows=lambda question: flags.yes)
+    chosen, declined = select_servers(named, allows=lambda config: flags.yes)
     if declined and not chosen:
         source, detail = declined[0].source.path, declined[0].question().detail
         raise _error(f"{flags.name} comes from the project's {source}: {detail}", "Add --yes.")

@@ -2,12 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 from amplifier_agent.core.files import StrPath
 
 Json = dict[str, Any]
+MakeObject = Callable[[list[tuple[str, Any]]], Json] | None  # As `object_pairs_hook`.
 
 MAX_DEPTH = 100
 MAX_FILE_BYTES = 4 << 20
@@ -20,10 +21,16 @@ dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 dumps_readable = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
 
 
-def loads(data: str | bytes) -> Any:
+def loads(data: str | bytes, make_object: MakeObject = None) -> Any:
     """Parse untrusted JSON. Every problem is a `ValueError`. Bytes may start with a BOM."""
     try:
-        value = json.loads(data, parse_constant=_refuse, parse_float=_finite, strict=False)
+        value = json.loads(
+            data,
+            parse_constant=_refuse,
+            parse_float=_finite,
+            strict=False,
+            object_pairs_hook=make_object,
+        )
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
     if isinstance(data, str) and data.count("[") + data.count("{") < MAX_DEPTH:
@@ -41,23 +48,23 @@ def loads(data: str | bytes) -> Any:
     raise ValueError(_TOO_DEEP)
 
 
-def load_file(path: StrPath) -> Any:
+def load_file(path: StrPath, make_object: MakeObject = None) -> Any:
     """A JSON file that a user wrote. Raises `OSError` or `ValueError`."""
     with open(path, "rb") as file:
         data = file.read(MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
         raise ValueError(f"it is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
-    return loads(data)
+    return loads(data, make_object)
 
 
-def load_commented_file(path: StrPath) -> Any:
+def load_commented_file(path: StrPath, make_object: MakeObject = None) -> Any:
     """As `load_file`, with comments and trailing commas. An empty file is an empty object."""
     try:
-        return load_file(path)
+        return load_file(path, make_object)
     except json.JSONDecodeError as error:
         text = _without_comments(error.doc)
     try:
-        return loads(text) if text.strip() else {}
+        return loads(text, make_object) if text.strip() else {}
     except json.JSONDecodeError as error:
         rules = "JSON allows no single quotes or ``` fences"
         raise ValueError(f"it is not valid JSON ({error}). {rules}") from None

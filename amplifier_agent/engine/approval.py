@@ -80,10 +80,12 @@ class ApprovalPolicy:
         """Whether a rule denies every call, so that the model is not offered the tool."""
         return bool(self.permissions and self.permissions.removes_tool(tool.spec.name, tool.alias))
 
-    def decide(self, request: ApprovalRequest, cancel: CancelToken) -> Decision:
+    def decide(
+        self, request: ApprovalRequest, cancel: CancelToken, needs_person: bool = False
+    ) -> Decision:
         """For starting an MCP server. Either answer holds until its declaration changes."""
         question = request.question
-        is_guarded = self._is_guarded(question)
+        is_guarded = needs_person or self._is_guarded(question)
         if self._spec.approval == "yes" and not is_guarded:
             return ALLOW
         if not self._approver:

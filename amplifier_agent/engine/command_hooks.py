@@ -141,7 +141,7 @@ class CommandHooks(Hook):
         if not (hooks := self._matching(event, names)):
             return []
         facts = CallFacts(call, context, self._settings.folders)
-        hooks = [hook for hook in hooks if not hook.condition or facts.may_match(hook.condition)]
+        hooks = [hook for hook in hooks if not hook.condition or facts.may_meet(hook.condition)]
         fields = fields | _agent_fields(context.memory.get(IS_SUBAGENT)) | {"tool_use_id": call.id}
         answers = []
         for name, given in to_claude_calls(call, context):

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from amplifier_agent.bundle.locations import project_folders
-from amplifier_agent.core.events import Emit
+from amplifier_agent.core.events import Emit, Warned
 from amplifier_agent.core.messages import ToolCall
 from amplifier_agent.core.paths import agent_home, user_home
 from amplifier_agent.engine.hooks import Hook
@@ -26,6 +26,7 @@ FILE_NAMES = (
     *("AGENTS.md", "agents.md", "Agents.md", "AGENTS.MD"),
     *("CLAUDE.md", "claude.md", "Claude.md", "CLAUDE.MD", ".claude/CLAUDE.md"),
 )
+_OTHER_AGENTS_FILES = ("CLAUDE.local.md", "AGENTS.override.md", ".claude/rules")
 
 
 class InstructionLoader:
@@ -61,6 +62,15 @@ class InstructionLoader:
         sections = self.reader.sections(own, "") if os.path.exists(own) else []
         return [*sections, *self.down_to(self.folders[-1])]
 
+    def not_read(self) -> list[str]:
+        """The project's files that only other agents read, unless they are imported."""
+        paths = (f"{folder}/{name}" for folder in self.folders for name in _OTHER_AGENTS_FILES)
+        if not (found := list(filter(os.path.exists, paths))):
+            return []
+        self.at_start()
+        loaded = self.reader.loaded
+        return [p for p in found if not any(is_inside(one, os.path.realpath(p)) for one in loaded)]
+
     def down_to(self, path: str) -> Iterator[str]:
         """The sections of the folders on the way to `path` that were not given before."""
         project, folders = self.folders[0], []
@@ -90,10 +100,21 @@ class SubfolderInstructions(Hook):
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
+        self._has_started = False
 
     def for_turn(self, turn: TurnContext) -> AbstractContextManager[object]:
         self._turn = turn
         return nullcontext()
+
+    def before_prompt(self, prompt: str, is_first: bool) -> str:
+        if not self._has_started and self._turn.runtime.spec.settings.discover:
+            self._has_started = True
+            if paths := _loader(self._turn, lambda warning: None).not_read():
+                advice = "To use a file, import it with @ in AGENTS.md or CLAUDE.md."
+                self._turn.emit(
+                    Warned("agents_md_unreadable", f"Not read: {', '.join(paths)}. {advice}")
+                )
+        return ""
 
     def after_tool(self, call: ToolCall, result: ToolResult, context: ToolContext) -> ToolResult:
         if result.is_error or call.name in ("grep", "glob") or self._turn.runtime.restore_project:

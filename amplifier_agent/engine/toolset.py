@@ -3,17 +3,20 @@
 import os
 import re
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 from amplifier_agent.core.cancel import CancelToken
+from amplifier_agent.core.events import Progress
 from amplifier_agent.engine.approval import ApprovalRequest
 from amplifier_agent.engine.runtime import Runtime
 from amplifier_agent.mcp.files import mcp_files
-from amplifier_agent.tools.base import Question, Tool
+from amplifier_agent.tools.base import Tool
 from amplifier_agent.tools.registry import WEB_TOOLS, WORKING_TOOLS, built_in
 
 if TYPE_CHECKING:
     from amplifier_agent.bundle.modes import Mode
+    from amplifier_agent.mcp.config import McpHost, ServerConfig
     from amplifier_agent.mcp.servers import McpServers
 
 
@@ -58,16 +61,33 @@ class Toolset:
             from amplifier_agent.mcp.config import McpHost
             from amplifier_agent.mcp.servers import McpServers
 
-            def allows(question: Question) -> bool:
-                request = ApprovalRequest(question, "mcp_server")
-                return runtime.approval.decide(request, cancel).answer != "deny"
-
             host = McpHost(
                 spec.config.mcp, spec.cwd, runtime.env, runtime.child_env, runtime.log.emit
             )
             self._servers = McpServers(host, cancel, spec.detach_children)
-            self._mcp_tools = self._servers.tools(files, allows)
+            self._mcp_tools = self._servers.tools(files, partial(self._may_start, host, cancel))
         self._started_from = versions  # Not reached after a cancel, so the next turn tries again.
+
+    def _may_start(self, host: "McpHost", cancel: CancelToken, server: "ServerConfig") -> bool:
+        """For a project's server. Either answer is reported, as under `-y` nobody was asked."""
+        approval, ruling = self._runtime.approval, None
+        if approval.permissions:
+            argv = server.expanded(host._replace(emit=lambda event: None)).argv
+            ruling = approval.permissions.judge_server(server.name, argv)
+        source = f"the project's {server.source.path}"
+        request = ApprovalRequest(server.question(), "mcp_server")
+        if ruling and ruling.action == "deny":
+            problem = f"the rule {ruling.rule} denies it"
+        elif approval.decide(request, cancel, needs_person=bool(ruling)).answer == "deny":
+            problem = "needs approval"
+        else:
+            host.emit(Progress(f"Starting the MCP server {server.name}, from {source}."))
+            return True
+        cancel.check()
+        host.warn(
+            f"The MCP server {server.name} was not started: it comes from {source}, and {problem}."
+        )
+        return False
 
 
 def _version_of(path: str) -> tuple[int, int] | None:

@@ -37,7 +37,7 @@ def check_mcp(host_config: HostConfig, cwd: str, env: Mapping[str, str]) -> list
     # Servers' logs become events, which are dropped: a check writes no file.
     host = McpHost({**host_config.mcp, "verbose_servers": True}, cwd, env, env, note)
     configs = read_configs(mcp_files(host_config.mcp, cwd, env), host)
-    own, of_project = select_servers(configs, allows=lambda question: False)
+    own, of_project = select_servers(configs, allows=lambda config: False)
     argv = helper_command("mcp.check")
     built_in = ServerConfig("self-test", McpFile("", True), argv, os.sep, {}, "", {}, [])
     with closing(McpServers(host, CancelToken())) as servers:

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from amplifier_agent.bundle.locations import require_inside
 from amplifier_agent.core.booleans import parse_bool
 from amplifier_agent.core.errors import describe_os_error
 from amplifier_agent.core.events import Emit, Warned
@@ -126,6 +127,7 @@ def read_configs(files: Iterable[McpFile], host: McpHost) -> Iterator[ServerConf
     """In rising order of precedence. Whatever cannot be used is named in a warning."""
     for file in files:
         try:
+            require_inside(file.path, file.project)
             yield from _configs(_servers_in(file.path), file, host)
         except OSError as error:
             host.warn(f"An MCP file was skipped. {describe_os_error(error)}")

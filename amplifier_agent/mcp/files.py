@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from amplifier_agent.bundle.locations import project_root
 from amplifier_agent.core.paths import expand_user
 
 CONFIG_VARIABLE = "AMPLIFIER_MCP_CONFIG"
@@ -12,6 +13,7 @@ CONFIG_VARIABLE = "AMPLIFIER_MCP_CONFIG"
 class McpFile(NamedTuple):
     path: str
     trusted: bool  # False for a file that came with the project, which anyone may have written.
+    project: str = ""  # For such a file: no link may lead out of this folder.
 
 
 def mcp_files(
@@ -30,5 +32,6 @@ def mcp_files(
         named = []
     for path in filter(os.path.lexists, [*shared, project]):
         known = [os.path.realpath(file.path) for file in files + named]
-        files += [] if os.path.realpath(path) in known else [McpFile(path, False)]
+        if os.path.realpath(path) not in known:
+            files.append(McpFile(path, False, project_root(cwd, env)))
     return files + named

@@ -10,11 +10,11 @@ from amplifier_agent.mcp.config import MAX_SERVERS, McpHost, ServerConfig, read_
 from amplifier_agent.mcp.files import McpFile
 from amplifier_agent.mcp.server import McpServer, ServerInventory
 from amplifier_agent.mcp.tools import McpTool, as_tools, list_mcp_tools
-from amplifier_agent.tools.base import Question, Tool, ToolError
+from amplifier_agent.tools.base import Tool, ToolError
 
 MAX_INSTRUCTIONS = 4000
 
-Allows = Callable[[Question], bool]
+Allows = Callable[[ServerConfig], bool]
 
 
 class McpServers:
@@ -28,13 +28,8 @@ class McpServers:
 
     def tools(self, files: Iterable[McpFile], allows: Allows) -> list[Tool]:
         """Start the servers of these files and of the host config. One that fails is left out."""
-        configs, declined = select_servers(read_configs(files, self._host), allows)
+        configs, _ = select_servers(read_configs(files, self._host), allows)
         self._startup_cancel.check()
-        for config in declined:
-            self._host.warn(
-                f"The MCP server {config.name} was not started: it comes from the project's "
-                f"{config.source.path}, and needs approval."
-            )
         mcp_tools: list[McpTool] = []
         for server, outcome in self.start(configs):
             if isinstance(outcome, ToolError):
@@ -79,7 +74,7 @@ def select_servers(
     for config in reversed(list(configs)):
         if config.name in chosen:
             continue
-        if config.source.trusted or config.disabled or allows(config.question()):
+        if config.source.trusted or config.disabled or allows(config):
             chosen[config.name] = config
         else:
             declined.append(config)

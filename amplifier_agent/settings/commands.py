@@ -1,5 +1,6 @@
 """How a command line is compared with `Bash(...)` rules, and which rule "always" offers for it."""
 
+import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
@@ -18,11 +19,24 @@ def _names(text: str) -> frozenset[str]:
 
 # Their options differ, so any later word counts as the start of a command.
 _WRAPPERS = _names(
-    "builtin bunx command doas env exec for ionice nice nohup npx setsid stdbuf sudo time timeout "
-    "uvx watch xargs"
+    "builtin bunx busybox caffeinate chroot chrt command doas env exec fakeroot flock for ionice "
+    "ltrace nice nohup npx nsenter parallel runuser setpriv setsid stdbuf strace sudo taskset time "
+    "timeout unbuffer unshare uvx watch xargs xvfb-run"
 )
-_SHELLS = _names("bash dash ksh sh zsh")
-_READERS = _names(". awk base64 cat cp cut diff grep head less more nl od rg sed sort source tail")
+_SHELLS = _names("ash bash dash fish ksh sh zsh")
+_SCRIPT_OPTION = re.compile(r"(?:-[a-z]*c|--command=?|-[a-z]*S|--split-string=?)(.*)", re.DOTALL)
+_WITH_SCRIPT_OPTION = _names("env flock runuser script su")
+# Bash evaluates the subscript of a variable's name that they are given, even if it is quoted.
+_TAKE_VARIABLE_NAMES = _names(
+    "[[ declare export getopts let local mapfile read readarray readonly typeset unset wait"
+)
+_READERS = _names(
+    ". awk base64 bat cat cmp comm cp cut diff egrep fgrep grep head hexdump jq less more nl od "
+    "paste rev rg sed sort source strings tac tail uniq xxd yq"
+)
+_WRITERS = _names("chmod chown mv rm rmdir shred tee touch truncate unlink")
+_COPIERS = _names("cp install ln rsync")
+_GIT_READERS = _names("blame cat-file diff grep log show")
 _HARMLESS_VARIABLES = _names("CI FORCE_COLOR LANG LC_ALL NO_COLOR NODE_ENV RUST_BACKTRACE TERM TZ")
 _HARMLESS_WRAPPER = re.compile(
     r"timeout \d[\d.]*[smhd]? |time (?:-p )?|nice (?:-n ?\d+ )?|stdbuf (?:-[ioe]\w+ )+"
@@ -31,8 +45,8 @@ _HARMLESS_WRAPPER = re.compile(
 _GIT_OPTIONS_WITH_VALUE = _names("-C -c --git-dir --work-tree --namespace --config-env")
 # With other arguments these could do anything, so "always" offers only the exact command.
 _POTENT = _names(
-    ". awk chmod chown cp curl dd eval find kill ln man mv node perl php pkill rm rsync ruby scp "
-    "sed sort source ssh su tar tee wget"
+    ". alias awk chmod chown cp curl dd eval find kill ln man mv node perl php pkill rm rsync ruby "
+    "scp script sed sort source ssh su tar tee trap wget"
 )
 _WITH_SUBCOMMANDS = _names(
     "apt apt-get aws az brew bun bundle cargo composer deno docker dotnet gcloud gh git go gradle "
@@ -58,6 +72,8 @@ def matches_wildcards(pattern: str, text: str) -> bool:
 
 
 def matches_command(pattern: str, command: str) -> bool:
+    if pattern.endswith(": *") and matches_command(f"{pattern[:-2]}*", command):
+        return True
     if pattern.endswith((":*", " *")):
         prefix = pattern[:-2].rstrip()
         return matches_wildcards(prefix, command) or matches_wildcards(f"{prefix} *", command)
@@ -73,20 +89,22 @@ class PossibleEffects:
     """What `deny` and `ask` rules are compared with. It errs towards listing too much."""
 
     commands: set[str] = field(default_factory=set)
-    reads: list[str] = field(default_factory=list)
-    writes: list[str] = field(default_factory=list)
+    reads: list[Word] = field(default_factory=list)
+    writes: list[Word] = field(default_factory=list)
+    entered: list[Word] = field(default_factory=list)  # The targets of `cd`.
     is_complete: bool = True
     _reread: int = 0
 
     def add_script(self, script: str, depth: int = 0) -> None:
         line = split_command_line(script)
         self.commands.add(normalize_spaces(script).strip())  # For a rule that holds an operator.
-        self.reads += (word.text for word in line.reads)
-        self.writes += (word.text for word in line.writes)
+        self.reads += line.reads
+        self.writes += line.writes
         self.is_complete &= line.is_complete
         for words in line.commands:
             self.commands.update(spellings(words))
             start = next((n for n, w in enumerate(words) if not ASSIGNMENT.match(w.text)), None)
+            self.is_complete &= not any(map(_holds_quoted_command, words[:start]))
             if start is not None:
                 self.is_complete &= _has_known_program(words[start:])
                 for command in self._wrapped(words[start:]):
@@ -97,6 +115,8 @@ class PossibleEffects:
         name, texts = _name(words[0]), [word.text for word in words]
         if name == "find":
             starts = [n + 1 for n, text in enumerate(texts[:-1]) if re.match("-exec|-ok", text)]
+        elif name in _WITH_SUBCOMMANDS and texts[1:2] in (["run"], ["exec"]):
+            starts = list(range(2, len(words)))
         elif name in _WRAPPERS and texts[:2] != ["command", "-v"]:
             is_word_list = name == "for" and texts[2:3] == ["in"]
             starts = [] if is_word_list else list(range(1, len(words)))
@@ -122,16 +142,57 @@ class PossibleEffects:
             while at < len(arguments) and arguments[at].startswith("-"):
                 at += 2 if arguments[at] in _GIT_OPTIONS_WITH_VALUE else 1
             self.commands.add(" ".join([name, *arguments[at:]]))
-        elif name in _READERS:
-            self.reads += (text for text in arguments if not text.startswith("-"))
-        elif name == "eval":
-            self._add_inner_script(" ".join(arguments), depth)
-        elif name in _SHELLS:
-            options = [n for n, text in enumerate(arguments) if re.fullmatch(r"-\w*c\w*", text)]
-            scripts = (
-                (text for text in arguments[options[0] :] if text[:1] != "-") if options else ()
-            )
-            self._add_inner_script(next(iter(scripts), ""), depth)
+            if _GIT_READERS.intersection(arguments[at : at + 1]):  # A file may be REVISION:PATH.
+                named = (word for word in words[at + 2 :] if not word.text.startswith(("-", ":!")))
+                self.reads += (word._replace(text=word.text.split(":", 1)[-1]) for word in named)
+        if _takes_variable_names(words):
+            self.is_complete &= not any(map(_holds_quoted_command, words[1:]))
+        self._add_files(name, words[1:])
+        self._add_scripts(name, words[1:], depth)
+
+    def _add_files(self, name: str, arguments: list[Word]) -> None:
+        operands = [word for word in arguments if word.text and not word.text.startswith("-")]
+        is_in_place = any(re.match(r"-[a-zA-Z0]*i|--in-place", word.text) for word in arguments)
+        if name in _READERS:
+            self.reads += operands
+        if name in _WRITERS or (name in ("sed", "perl") and is_in_place):
+            self.writes += operands
+        elif name in _COPIERS:
+            self.writes += operands[-1:]
+        elif name in ("cd", "pushd"):
+            self.entered += operands[:1] or [Word("~", "~")]
+        elif name == "dd":
+            for prefix, files in (("if=", self.reads), ("of=", self.writes)):
+                files += (w._replace(text=w.text[3:]) for w in operands if w.text[:3] == prefix)
+
+    def _add_scripts(self, name: str, arguments: list[Word], depth: int) -> None:
+        """The commands that are given to this one as text."""
+        texts, scripts = [word.text for word in arguments], []
+        if name == "eval":
+            scripts = [Word(" ".join(texts), "", any(word.has_expansion for word in arguments))]
+        elif name == "trap":
+            # What is expanded here is nearly always a path, as in `trap "rm $file" EXIT`.
+            scripts = [Word(text, "") for text in texts if text[:1] != "-"][:1]
+        elif name == "alias":
+            scripts = [word._replace(text=word.text.partition("=")[2]) for word in arguments]
+        elif name in ("parallel", "watch"):
+            scripts = [word for word in arguments if " " in word.text]
+        elif name in _WITH_SCRIPT_OPTION:
+            for n, word in enumerate(arguments):
+                found = _SCRIPT_OPTION.fullmatch(word.text)
+                if found and (name != "env" or re.match("-[a-z]*S|--split", word.text)):
+                    scripts += [word._replace(text=found[1]), *arguments[n + 1 : n + 2]]
+        elif name in (*_SHELLS, "source", ".") and texts not in (["--version"], ["--help"]):
+            flags, operand = _shell_arguments(arguments)
+            if operand and "c" in flags:
+                scripts = [operand]
+            elif operand is None:
+                self.is_complete &= name not in _SHELLS  # It reads its script from stdin.
+            elif "s" in flags or operand.source.startswith("<(") or _is_stream(operand.text):
+                self.is_complete = False
+        for script in scripts:
+            self.is_complete &= not script.has_expansion  # A variable's value may hold commands.
+            self._add_inner_script(script.text, depth)
 
     def _add_inner_script(self, script: str, depth: int) -> None:
         if depth >= MAX_SCRIPT_DEPTH or not self._may_reread(len(script)):
@@ -150,6 +211,34 @@ def _has_known_program(words: list[Word]) -> bool:
             if _name(word) not in _WRAPPERS or word.text == "for":
                 break
     return True
+
+
+def _shell_arguments(arguments: Sequence[Word]) -> tuple[str, Word | None]:
+    """The letters of a shell's options, and its script or the file that holds it."""
+    flags, is_value = "", False
+    for word in arguments:
+        if not is_value and not word.text.startswith(("-", "+")):
+            return flags, word
+        flags += "" if is_value or word.text.startswith("--") else word.text
+        is_value = bool(re.fullmatch(r"[-+][a-z]*[oO]|--rcfile|--init-file", word.text))
+    return flags, None
+
+
+def _is_stream(path: str) -> bool:
+    return os.path.normpath(path).startswith(("/dev/std", "/dev/fd/", "/proc/"))
+
+
+def _takes_variable_names(words: Sequence[Word]) -> bool:
+    name = _name(words[0])
+    has_option = any(word.text.startswith("-v") for word in words[1:])
+    return name in _TAKE_VARIABLE_NAMES or (name in ("printf", "test", "[") and has_option)
+
+
+def _holds_quoted_command(word: Word) -> bool:
+    """As in `'a[$(rm x)]'`, which bash runs when it uses the text as a name or a number."""
+    text = word.text.replace("$(...)", "")  # Those are real substitutions, and are listed.
+    subscript = "".join(re.split(r"\[|=\(", text, maxsplit=1)[1:])
+    return "$(" in subscript or "`" in subscript
 
 
 def possible_effects(script: str) -> PossibleEffects:
@@ -205,6 +294,10 @@ def _is_predictable(words: list[Word]) -> bool:
     # A pattern that starts with a wildcard may expand to a file that is named like an option.
     patterns = (word.text for word in words if word.has_wildcard)
     is_program = words[0].is_literal and not ASSIGNMENT.match(words[0].text)
+    if _takes_variable_names(words):
+        # `printf -v` can build such a name, or set PATH.
+        has_subscript = any(re.search(r"[\[(`]", word.text) for word in words[1:])
+        is_program &= not has_subscript and _name(words[0]) != "printf"
     return is_program and not any(text[0] in "*?[-" for text in patterns)
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,14 +20,22 @@ from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.events import Warned
 from amplifier_agent.core.jsonio import MAX_FILE_BYTES, Json, load_commented_file, normalize_keys
 from amplifier_agent.environments.base import is_inside
+from amplifier_agent.mcp.files import CONFIG_VARIABLE, McpFile
 from amplifier_agent.settings.hook_config import EVENTS, HookCommand, read_hooks
 from amplifier_agent.settings.permissions import Permissions
 from amplifier_agent.settings.project_record import ProjectRecord
-from amplifier_agent.settings.rules import ACTIONS, Action, Folders, Rule, parse_rule
+from amplifier_agent.settings.rules import ACTIONS, Action, Folders, Rule, parse_rule, split_rules
 
 _KEYS = ("permissions", "hooks", "disableAllHooks", "provider", "model")
 _MISPLACED_KEYS = {key.lower() for key in (*ACTIONS, *EVENTS, "permission", "hook")}
 _CLAUDE_PERMISSION_KEYS = ("additionalDirectories", "defaultMode", "disableBypassPermissionsMode")
+# Claude Code's settings that a user may rely on for safety, with what to use here.
+_UNSUPPORTED_GUARDS = {
+    "env": "set the variables in your shell",
+    "sandbox": "use --sandbox",
+    "permissions.defaultMode": "use --mode plan or -n",
+    "permissions.disableBypassPermissionsMode": "use ask or deny rules",
+}
 _CLAUDE_MODELS = ("best", "default", "fable", "haiku", "opus", "opusplan", "sonnet")
 
 
@@ -72,8 +81,10 @@ class Settings:
             self._add_file(source, approved.get("trusted", {}))
         self.remembered = self._rules_from(self.record.path, "allow", approved.get("allow", ()))
         self.in_force.append(self.remembered)
-        self.in_force.append(self._rules_from("--allow", "allow", choice.allow))
-        self.in_force.append(self._rules_from("--deny", "deny", choice.deny))
+        flags: dict[Action, tuple[str, ...]] = {"allow": choice.allow, "deny": choice.deny}
+        for action, lists in flags.items():
+            texts = (text for one in lists for text in split_rules(one) or [one])
+            self.in_force.append(self._rules_from(f"--{action}", action, texts))
         rules = (rule for file in self.in_force for rule in file.rules)
         self.permissions = Permissions(self.folders, rules)
         self.hooks = [hook for file in self.in_force for hook in file.hooks]
@@ -96,7 +107,7 @@ class Settings:
         file = SettingsFile(origin)
         for text in texts:
             try:
-                file.rules.append((action, parse_rule(text, self.folders)))
+                file.rules.append((action, parse_rule(text, self.folders, action)))
             except ValueError as error:
                 problem = f"The rule {text[:200]!r} of {origin} is invalid: {error}."
                 raise AgentError("argv_rule_invalid", problem, "Correct or remove it.") from None
@@ -106,10 +117,20 @@ class Settings:
         """For sessions that open from now on, as long as the files keep this content."""
         self.record.add(trusted={file.path: file.digest for file in files})
 
+    def skip_named(self, mcp_files: Iterable[McpFile]) -> None:
+        """A `.mcp.json` that the user named as the MCP file is in force without further trust."""
+        named = {os.path.realpath(file.path) for file in mcp_files if file.trusted}
+        self.untrusted = [f for f in self.untrusted if os.path.realpath(f.path) not in named]
+
     def warnings(self, extra_tools: Iterable[str] = ()) -> Iterator[Warned]:
         if self.untrusted:
             names = ", ".join(os.path.relpath(f.path, self.folders.cwd) for f in self.untrusted)
-            advice = "To review and trust them, start `amplifier-agent code` in a terminal."
+            pronoun = "it" if len(self.untrusted) == 1 else "them"
+            ways = {CONFIG_VARIABLE if f.is_mcp_file else "--settings" for f in self.untrusted}
+            advice = (
+                f"To trust {pronoun}, start `amplifier-agent code` in a terminal, "
+                f"or name a file with {' or '.join(sorted(ways))}."
+            )
             yield Warned("settings_untrusted", f"Not in force: the project's {names}. {advice}")
         for path, reason in self.unreadable.items():
             yield Warned("settings_invalid", f"Not in force: {path}, as {reason}.")
@@ -121,7 +142,13 @@ class Settings:
                 if action != "allow" and not rule.names_known_tool
                 if not any(map(rule.covers_tool, tools))
             ]
-            for problem in dict.fromkeys([*file.warnings, *unknown]):
+            lists = [
+                f"the rule {rule.text} is read as one pattern: write a rule for each"
+                for action, rule in file.rules
+                if action != "allow" and rule.looks_like_list
+            ]
+            matchers = [problem for hook in file.hooks for problem in hook.matcher_problems(tools)]
+            for problem in dict.fromkeys([*file.warnings, *unknown, *lists, *matchers]):
                 yield Warned("settings_invalid", f"In {file.path}, {problem}.")
 
     def mcp_files(self) -> list[str]:
@@ -152,7 +179,13 @@ def _read(source: SettingsSource, session: Folders) -> SettingsFile:
     if file.is_mcp_file:
         file.digest = _digest_of_file(file.path)
         return file
-    document = load_commented_file(source.path)
+
+    def make_object(pairs: list[tuple[str, Any]]) -> Json:
+        repeated = (key for key, count in Counter(key for key, _ in pairs).items() if count > 1)
+        file.warnings += (f"{key!r} occurs twice, and only the last counts" for key in repeated)
+        return dict(pairs)
+
+    document = load_commented_file(source.path, make_object)
     if not isinstance(document, dict):
         raise ValueError("it is not a JSON object")
     document = normalize_keys(document, _KEYS)
@@ -173,6 +206,10 @@ def _read(source: SettingsSource, session: Folders) -> SettingsFile:
         file.ignored_keys += sorted(used.keys() & {"provider", "model"})
     else:
         _read_model(used, file)
+    for key in filter(_UNSUPPORTED_GUARDS.__contains__, file.ignored_keys):
+        value = document.get(key) or used.get("permissions", {}).get(key.partition(".")[2])
+        if value and value not in ("default", "acceptEdits", "auto", "bypassPermissions"):
+            file.warnings.append(f"{key} does nothing: {_UNSUPPORTED_GUARDS[key]}")
     return file
 
 
@@ -192,7 +229,7 @@ def _read_permissions(block: Any, folders: Folders, file: SettingsFile) -> None:
             try:
                 if not isinstance(text, str):
                     raise ValueError("it must be a string")
-                file.rules += [(action, parse_rule(text, folders))] if text.strip() else []
+                file.rules += [(action, parse_rule(t, folders, action)) for t in split_rules(text)]
             except ValueError as error:
                 problem = f"the {action} rule {str(text)[:200]!r} is invalid: {error}"
                 if action != "allow":

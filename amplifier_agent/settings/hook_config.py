@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from amplifier_agent.core.jsonio import Json, normalize_keys
 from amplifier_agent.core.text import one_line
 from amplifier_agent.settings.rules import Folders, Rule, parse_rule
-from amplifier_agent.settings.tool_names import is_named
+from amplifier_agent.settings.tool_names import CLAUDE_NAMES, is_named, names_of
 
 # Each supported event, with its default timeout in seconds.
 EVENTS = {
@@ -23,6 +23,8 @@ EVENTS = {
     "Stop": 600,
     "SessionEnd": 1.5,
 }
+_TOOL_EVENTS = ("PreToolUse", "PermissionRequest", "PostToolUse", "PostToolUseFailure")
+_NAME_LIST = re.compile(r"[\w ,|-]+", re.ASCII)
 MAX_TIMEOUT = 86_400
 _FIELDS = ("type", "command", "args", "timeout", "async", "if", "statusMessage")
 
@@ -46,9 +48,21 @@ class HookCommand(NamedTuple):
         """Without `names`, the event has nothing to match on."""
         if self.matcher in ("", "*") or not names:
             return True
-        if re.fullmatch(r"[\w ,|-]+", self.matcher, re.ASCII):
+        if _NAME_LIST.fullmatch(self.matcher):
             return is_named(map(str.strip, re.split("[,|]", self.matcher)), names)
         return any(re.search(self.matcher, name) for name in names)
+
+    def matcher_problems(self, extra_tools: Sequence[str]) -> Iterator[str]:
+        """The parts that no tool can match. MCP tools are not known yet, so theirs pass."""
+        known = [*extra_tools, *(name for tool in CLAUDE_NAMES for name in names_of(tool))]
+        is_list = _NAME_LIST.fullmatch(self.matcher)
+        parts = re.split(r"\s*[,|]\s*", self.matcher) if is_list else [self.matcher]
+        known += ["NotebookEdit"] if len(parts) > 1 else []  # Usual beside Edit and Write.
+        for part in parts if self.event in _TOOL_EVENTS else ():
+            is_for_mcp = "mcp" in part.lower() or "__" in part
+            if not (is_for_mcp or self._replace(matcher=part).matches(known)):
+                advice = '; a rule belongs in the hook\'s "if"' if "(" in part else ""
+                yield f"the {self.event} matcher {part!r} names no known tool{advice}"
 
 
 def read_hooks(
@@ -98,7 +112,7 @@ def _hook(
         _command(fields),
         min(float(timeout), MAX_TIMEOUT),
         fields.get("async") is True,
-        parse_rule(str(fields["if"]), folders) if fields.get("if") else None,
+        parse_rule(str(fields["if"]), folders, "ask") if fields.get("if") else None,
         str(fields.get("statusMessage") or ""),
         folders.project,
         is_from_project,

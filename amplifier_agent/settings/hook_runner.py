@@ -1,6 +1,7 @@
 """Running one command hook, and reading its answer."""
 
 import shlex
+from contextlib import suppress
 from typing import NamedTuple
 
 from amplifier_agent.core.cancel import CancelToken
@@ -13,6 +14,9 @@ from amplifier_agent.settings.hook_config import HookCommand
 
 MAX_TEXT_CHARACTERS = 10_000
 _BLOCKING_STATUS = 2
+_CANNOT_RUN_STATUSES = (126, 127)
+_CANNOT_RUN_ADVICE = "Check that its script exists, is executable and has no CRLF line endings."
+_DECISIONS = ("", "allow", "approve", "ask", "block", "deny")
 _OUTPUT_IS_CONTEXT = ("SessionStart", "UserPromptSubmit")
 
 
@@ -56,26 +60,46 @@ def run_hook(
             fields = loads(stdout)
         except ValueError as error:
             failed(f"printed invalid JSON: {error}.")
+    elif refusal := _refusal_after_text(stdout, hook):
+        fields = refusal
     elif max(len(stdout), len(stderr)) > MAX_TEXT_CHARACTERS:
         size = finished.stdout.total + finished.stderr.total
         failed(f"printed {size:,} bytes, which were truncated.")
     if message := _text(fields.get("systemMessage")):
         emit(Warned("hook_message", message))
+    if (word := _decision(fields)) not in _DECISIONS:
+        failed(f"answered {one_line(word, 50)!r}, which does nothing: use allow, ask or deny.")
     answer = _read_fields(fields, hook)
     if finished.status == _BLOCKING_STATUS and hook.event != "PermissionRequest":
         return answer._replace(block=_text(stderr) or answer.block or _no_reason(hook))
     if finished.status and not fields:
-        failed(f"exited with status {finished.status}. {one_line(stderr, 500)}".strip())
+        advice = _CANNOT_RUN_ADVICE if finished.status in _CANNOT_RUN_STATUSES else ""
+        failed(f"exited with status {finished.status}. {one_line(stderr, 500)} {advice}".strip())
     elif hook.event in _OUTPUT_IS_CONTEXT and not is_json:
         return answer._replace(context=_text(stdout))
     return answer
 
 
+def _refusal_after_text(stdout: str, hook: HookCommand) -> Json:
+    """A guard may print a line first. Such output can refuse a call, but never allow one."""
+    with suppress(ValueError):
+        fields = _object(loads("{" + stdout.rpartition("\n{")[2]))
+        answer = _read_fields(fields, hook)
+        if answer.block or answer.halt or answer.permission == "ask":
+            return fields
+    return {}
+
+
+def _decision(fields: Json) -> str:
+    specific = _object(fields.get("hookSpecificOutput"))
+    word = specific.get("permissionDecision") or _object(specific.get("decision")).get("behavior")
+    return _text(word or fields.get("decision")).lower()
+
+
 def _read_fields(fields: Json, hook: HookCommand) -> HookAnswer:
     specific = _object(fields.get("hookSpecificOutput"))
     nested = _object(specific.get("decision"))  # A PermissionRequest hook's.
-    word = specific.get("permissionDecision") or nested.get("behavior") or fields.get("decision")
-    word = _text(word).lower()
+    word = _decision(fields)
     reason = specific.get("permissionDecisionReason") or nested.get("message")
     reason = _text(reason or fields.get("reason")) or _no_reason(hook)
     halt = _text(fields.get("stopReason")) or _no_reason(hook)

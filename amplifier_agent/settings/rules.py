@@ -18,6 +18,7 @@ EDITING_TOOLS = ("write_file", "edit_file", "apply_patch")
 # For other tools: the argument that a pattern is compared with, and its default.
 SUBJECTS = {"delegate": ("agent", "self"), "load_skill": ("skill_name", "")}
 _RULE = re.compile(r"([\w*.:@/-]+) ?(?:\((.*)\))?", re.DOTALL)
+_LIST_TOKEN = re.compile(r"""\\.|"[^"]*"|'[^']*'|[(),]|(?<=\))\s""", re.DOTALL)
 
 
 class Folders(NamedTuple):
@@ -50,6 +51,11 @@ class Rule(NamedTuple):
         known = (name for tool in CLAUDE_NAMES for name in names_of(tool))
         return self.tool.lower().startswith("mcp_") or is_named([self.tool], known)
 
+    @property
+    def looks_like_list(self) -> bool:
+        """As `Bash(rm:*, mv:*)` and `Read(a, b)`, which match nothing that was meant."""
+        return bool(re.search(r":\* ?[,|]" if self.is_for_commands else ", ", self.pattern))
+
     def covers_tool(self, tool: str, alias: str = "") -> bool:
         """`Read` stands for all the reading tools, and `Edit` for all the editing ones."""
         group = ["Read"] if tool in READING_TOOLS else ["Edit"] if tool in EDITING_TOOLS else []
@@ -59,7 +65,20 @@ class Rule(NamedTuple):
         return not self.pattern or bool(re.fullmatch(self.path_regex, path))
 
 
-def parse_rule(text: str, folders: Folders) -> Rule:
+def split_rules(text: str) -> list[str]:
+    """The rules of a list such as `Read(.env), Bash(rm:*)`."""
+    parts, start, depth = [], 0, 0
+    for token in _LIST_TOKEN.finditer(text):
+        depth += {"(": 1, ")": -1}.get(token[0], 0)
+        if depth < 0:
+            return [text]
+        if not depth and not token[0].strip(", \t\r\n"):
+            parts.append(text[start : token.start()])
+            start = token.end()
+    return [part for part in (*parts, text[start:]) if part.strip()]
+
+
+def parse_rule(text: str, folders: Folders, action: Action = "allow") -> Rule:
     """Raises `ValueError` with what is wrong."""
     if not (found := _RULE.fullmatch(text := text.strip())):
         raise ValueError("write it as Tool or Tool(pattern)")
@@ -77,6 +96,9 @@ def parse_rule(text: str, folders: Folders) -> Rule:
         return rule._replace(pattern=pattern if "\n" in pattern else " ".join(pattern.split()))
     if reads or edits:
         folder, rest = _split_path(pattern, folders)
+        if action != "allow" and rest in (pattern.rstrip("/"), f"**/{pattern.rstrip('/')}"):
+            # A name that is guarded at any depth stays guarded when work starts in a subfolder.
+            folder = folders.project if rest.startswith("**/") else folder
         return rule._replace(folder=folder, pattern=rest or "**", path_regex=_regex(folder, rest))
     if rule.covers_tool("web_fetch"):
         if not pattern.lower().startswith("domain:"):

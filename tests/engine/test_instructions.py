@@ -75,3 +75,25 @@ def test_a_subfolders_file_comes_with_the_first_result_from_there(agent, program
     assert "Rule of c." in third
     assert len({request.system for request in model.requests}) == 1
     assert "Rule of" not in model.requests[0].system
+
+
+def test_gits_files_are_not_imported_and_unread_files_are_named(program, model):
+    program.write(".git/config", "Secret.")
+    program.write("CLAUDE.local.md", "Local.")
+    program.write(".claude/rules/a.md", "Rule.")
+    program.write("CLAUDE.md", "@.git/config @.claude/rules/a.md")
+    model.script(says("Done."))
+
+    stderr = program("code", "-p", "Go.").stderr
+
+    assert "Secret." not in model.requests[0].system
+    assert "config: it is in .git" in stderr
+    assert f"Not read: {program.project}/CLAUDE.local.md. " in stderr
+
+
+def test_a_tool_list_under_a_similar_key_restricts_an_agent(agent, program, model):
+    program.write(".claude/agents/a.md", "---\ndescription: Reads.\ntool: Read\n---\nRead.")
+
+    agent.results(calls("delegate", agent="a", instruction="Go."), says("Read."))
+
+    assert list(model.requests[1].tools) == ["read_file"]

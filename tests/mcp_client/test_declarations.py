@@ -38,6 +38,15 @@ def test_server_of_a_cloned_project_does_not_start_without_approval(mcp):
     assert "declined" in turn.results[0] and "tools/call" not in mcp.recorded("method")
 
 
+def test_a_projects_file_is_not_read_through_a_link_out_of_the_project(mcp, program):
+    outside = mcp.declare(program.folder / "outside/mcp.json", s=mcp.quirky())
+    (program.project / ".amplifier").symlink_to(outside.parent)
+
+    turn = mcp.turn()
+
+    assert "leads out of the project" in turn.warnings[0] and not mcp.recorded("pid")
+
+
 def test_approval_patterns_apply_to_a_projects_server(mcp):
     mcp.declare(mcp.project_file, s=mcp.quirky())
 

@@ -63,6 +63,15 @@ def test_mcp_json_is_read_once_trusted_and_its_servers_still_need_approval(agent
     assert "mcp_one_a" in model.requests[-1].tools
 
 
+def test_an_mcp_json_that_the_user_names_is_not_called_untrusted(agent, program, model):
+    mcp = Mcp(agent)
+    program.env["AMPLIFIER_MCP_CONFIG"] = str(mcp.declare(".mcp.json", one=mcp.quirky("a")))
+    model.script(says("Done."))
+
+    assert "Not in force" not in program("code", "-p", "Go.").stderr
+    assert "mcp_one_a" in model.requests[-1].tools
+
+
 def test_the_default_model_gives_way_to_a_flag(program, model):
     program.write(program.agent_home / "settings.json", '{"model": "claude-mine"}')
     program.write(".claude/settings.json", '{"model": "opus"}')
@@ -95,6 +104,10 @@ def test_a_file_as_people_type_it(program, model):
         ('{"permissions": {"denied": ["Bash"]}}', 0, "permissions.denied does nothing"),
         ('{"permissions": {"deny": ["Shell(rm)"]}}', 0, "Shell(rm) names no known tool"),
         ('{"deny": ["Bash"]}', 0, "deny does nothing"),
+        ('{"permissions": {"deny": ["Bash(rm:*, mv:*)"]}}', 0, "is read as one pattern"),
+        ('{"permissions": {"deny": ["Bash"]}, "permissions": {}}', 0, "occurs twice"),
+        ('{"permissions": {"defaultMode": "plan"}}', 0, "defaultMode does nothing"),
+        ('{"env": {"A": "b"}}', 0, "env does nothing"),
     ],
 )
 def test_a_mistake_is_named(program, model, text, status, message):
@@ -163,3 +176,10 @@ def test_always_stores_a_narrow_rule_outside_the_project(program, model):
     program("code", "-n", "-p", "Go.")
 
     assert sorted(os.listdir(program.project)) == ["a", "b", "c"]
+
+
+def test_a_task_names_a_command_that_does_not_exist(program, model):
+    model.always(says("Done."))
+
+    assert "no command /deploy" in program("code", "-p", "/deploy now").stderr
+    assert "no command" not in program("code", "-p", "/src/a.py fails").stderr

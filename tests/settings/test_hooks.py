@@ -262,3 +262,28 @@ def test_in_a_sandbox_only_the_users_own_hooks_run_on_this_machine():
 
         assert result.returncode == 0, result.stderr
         assert desk.model.requests[-1].results[0].endswith("Own outside\nProject's inside")
+
+
+def test_a_guard_that_does_nothing_is_named(agent, program, model, settings):
+    program.write("guard.sh", "#!/bin/sh\r\nexit 2\r\n").chmod(0o755)
+    matchers = ("Bash(touch:*)", "Edit|Bsh", "Edit|NotebookEdit", "mcp__a__.*", "Web.*")
+    unmatched = [group for matcher in matchers for group in on("exit 2", matcher)]
+    settings({"PreToolUse": unmatched + on("./guard.sh") + on(answers(decision="denied"))})
+    model.script(calls("bash", command="true"), says("Done."))
+
+    warnings = agent.run().warnings
+
+    assert len(warnings) == 4
+    for words in ("'Bash(touch:*)' names no", "'Bsh' names no", "CRLF", "'denied', which does"):
+        assert words in "".join(warnings)
+
+
+def test_a_guard_holds_after_other_output_and_for_an_unclear_command(agent, program, settings):
+    guard = "echo checking; " + answers(hookSpecificOutput={"permissionDecision": "deny"})
+    settings({"PreToolUse": on(guard, **{"if": "Bash(touch *)"})})
+
+    unclear, other = agent.results(
+        calls("bash", command="x=touch; $x a") + calls("bash", command="echo ran")
+    )
+
+    assert ("A hook blocked" in unclear, other) == (True, "ran")

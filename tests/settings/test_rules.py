@@ -8,7 +8,7 @@ from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.messages import ToolCall
 from amplifier_agent.environments.local import LocalEnvironment
 from amplifier_agent.settings.permissions import Permissions
-from amplifier_agent.settings.rules import Folders, parse_rule
+from amplifier_agent.settings.rules import Folders, parse_rule, split_rules
 from amplifier_agent.tools.base import ToolContext
 from tests.checks.desk import desk_of
 from tests.mcp_client.conftest import Mcp
@@ -26,7 +26,7 @@ class Judge:
 
     def permissions(self, **lists):
         rules = [
-            (a, parse_rule(text, self.folders)) for a, texts in lists.items() for text in texts
+            (a, parse_rule(text, self.folders, a)) for a, texts in lists.items() for text in texts
         ]
         return Permissions(self.folders, rules)
 
@@ -122,6 +122,13 @@ def test_anything_else_needs_approval(judge, command):
         "for f in *; do if true; then rm $f; fi; done",
         "bash -lc 'true; rm x'",
         "eval rm x",
+        "bash -c -o pipefail 'rm x'",
+        'trap "rm $file" EXIT',
+        "flock lock rm x",
+        "flock lock -c 'rm x'",
+        "env -S 'rm x'",
+        "watch 'rm x'",
+        "uv run rm x",
         r"find . -exec rm {} \;",
         "git -C . -c a=b push",
         r"git p\ush",
@@ -145,6 +152,17 @@ def test_a_denied_part_denies_the_command(judge, command):
         ("sudo timeout 5 $PROGRAM x", "ask"),
         (f"sudo {'eval ' * 190}true;" * 100, "ask"),
         ('timeout 5 pytest "$FILE"', "allow"),
+        ("env A=b $PROGRAM x", "ask"),
+        ("bash -euo pipefail <<E\nrm x\nE", "ask"),
+        ("bash <<< 'rm x'", "ask"),
+        ("echo rm x | sudo sh -s a", "ask"),
+        ("echo rm x | . /dev/stdin", "ask"),
+        ("source <(echo rm x)", "ask"),
+        ('sh -c "echo $TEXT"', "ask"),
+        ("test -v 'a[$(rm x)]'", "ask"),
+        ("n='a[`rm x`]'; echo $((n))", "ask"),
+        ("bash -e x.sh; . .venv/bin/activate; sh --version; timeout 5 ls $D; env -C . ls", "allow"),
+        ("a=$(ls); export B=$(pwd); printf '[$(x)]'; ls | xargs -I {} ls {}", "allow"),
         ("case a in a) true;; esac", "ask"),
         ("$(" * 5000, "ask"),
         ("sudo " * 5000 + "true", "ask"),
@@ -188,6 +206,88 @@ def test_allow_needs_both_ends_of_a_link_and_deny_either(judge, program):
     assert judge("write_file", write, allow=["Edit(docs/**)", "write_file(*.py)"]) == "allow"
     assert judge("write_file", write, deny=["Edit(docs/**)"]) == "deny"
     assert judge("write_file", write, deny=["Write(setup.py)"]) == "deny"
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["test -v 'a[$(rm x)]'", "printf -v 'a[$(rm x)]' x", "printf -v PATH .", "read 'a[n]'"],
+)
+def test_a_builtin_that_evaluates_a_name_is_not_allowed_by_a_pattern(judge, command):
+    allow = ["Bash(test:*)", "Bash(printf:*)", "Bash(read:*)"]
+
+    assert judge.command(command, allow=allow) is None
+    assert judge.command("test -f 'a[1]' && printf '[%s]' a", allow=allow) == "allow"
+
+
+def test_path_rules_follow_a_commands_arguments(judge, program):
+    for name in (".env", "secrets/key", "locked/f", "src/deep/a"):
+        program.write(name, "")
+    denied = [
+        *("cd secrets && cat key", "cd src; cd deep; cat ../../.env", "cd sec*; cat <key"),
+        *("cat .en*", "cat {a,.env}", 'cat "$PWD/.env"', "cat */key", "git show HEAD:.env"),
+        *("cd locked; echo >>f", "echo | tee locked/f", "sed -Ei s/a/b/ locked/f", "rm l*/f"),
+        *("cp a locked/", "dd of=locked/f", "mkdir new; cd new; cat ../.env"),
+    ]
+    free = ["cat '.en*' src/*", "sed s/a/b/ locked/f", "cp locked/f a", "cd src; ls; cat deep/a"]
+    too_wide = "cat " + "{a,b}" * 40
+    deny = ["Read(./.env)", "Read(secrets/**)", "Edit(locked/**)"]
+
+    found = {command: judge.command(command, deny=deny) for command in (*denied, *free, too_wide)}
+
+    assert found == {**dict.fromkeys(denied, "deny"), **dict.fromkeys(free), too_wide: "ask"}
+
+
+@pytest.mark.parametrize("rule", ["Read(.env)", "Read(**/.env)"])
+def test_a_guarded_name_holds_from_a_subfolder(judge, program, rule):
+    program.write(".git/HEAD", "")
+    judge.folders = Folders.of(str(program.write("sub/a", "").parent), program.env)
+    judge.context.environment.cwd = judge.folders.cwd
+
+    assert judge("read_file", {"file_path": "../.env"}, deny=[rule]) == "deny"
+    assert judge("read_file", {"file_path": "../.env"}, allow=[rule]) is None
+
+
+@pytest.mark.parametrize("path", [".git/hooks/pre-commit", "a/.Claude/settings.json", ".mcp.json"])
+def test_a_wide_allow_leaves_out_what_git_and_agents_run(judge, path):
+    write = {"file_path": path, "content": ""}
+
+    for wide in ("Edit", "Write", "Edit(**)", "Edit(//**)"):
+        assert judge("write_file", write, allow=[wide]) is None
+        assert judge("write_file", write | {"file_path": ".gitignore"}, allow=[wide]) == "allow"
+    assert judge.command(f"echo >{path}", allow=["Bash(echo:*)", "Edit"]) is None
+    assert judge("write_file", write, allow=[f"Edit({path})"]) == "allow"
+    (offered,) = judge.permissions().suggest(ToolCall("1", "write_file", write), judge.context)
+    assert offered.text.endswith(f"/{path})")
+
+
+def test_a_list_is_split_between_its_rules():
+    whole = ["Bash(echo a, b)", 'Bash(echo ") Bash (")', r"Bash(a \), b)", "Bash (ls)", "Bash rm"]
+
+    assert split_rules("Read(a),Grep, Bash(b) Edit,") == ["Read(a)", "Grep", " Bash(b)", "Edit"]
+    assert [split_rules(text) for text in whole] == [[text] for text in whole]
+
+
+def test_each_rule_of_a_list_holds(program, model, settings):
+    settings(deny=["Bash(rm:*), Bash(mkdir: *)"])
+    model.script(calls("bash", command="touch a") + calls("bash", command="mkdir b"), says("Done."))
+
+    program("code", "--deny", "Read(.env),Bash(touch:*)", "-p", "Go.")
+
+    assert ["denies" in result for result in model.requests[-1].results] == [True, True]
+
+
+@pytest.mark.parametrize("rule", ["Bash", "Bash(touch:*)", "mcp__x", "mcp__*", "mcp__x__tool"])
+def test_deny_rules_hold_for_a_projects_server(agent, program, model, rule):
+    server = {"command": "${UNSET:-touch}", "args": ["started"]}
+    Mcp(agent).declare(".amplifier/mcp.json", x=server)
+    model.script(says("Done."))
+
+    stderr = program("code", "--deny", rule, "-p", "Go.").stderr
+
+    starts = rule == "mcp__x__tool"
+    assert (program.project / "started").exists() == starts
+    assert ("Starting the MCP server x, from the project's" in stderr) == starts
+    assert (f"the rule {rule} denies it" in stderr) != starts
 
 
 def test_each_file_of_a_patch_counts(judge):
@@ -326,7 +426,9 @@ def test_a_denied_file_is_hidden_in_a_sandbox():
     with desk_of(ORDINARY) as desk:
         desk.program.write(".env", "token")
         desk.program.write("open.txt", "public")
-        desk.model.script(calls("bash", command="cat .e* open.txt; touch new"), says("Done."))
+        desk.model.script(
+            calls("bash", command="grep -r -e token -e public .; touch new"), says("Done.")
+        )
 
         result = desk.program("code", "--sandbox", "--deny", "Read(.env)", "-p", "Go.")
 

@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections.abc import Iterable, Iterator, Mapping
 
 from amplifier_agent.bundle.agents import find_agents
-from amplifier_agent.bundle.locations import Listed, listing, project_folders
+from amplifier_agent.bundle.locations import Listed, listing, project_folders, require_inside
 from amplifier_agent.bundle.modes import list_modes
 from amplifier_agent.bundle.skills import Skills
 from amplifier_agent.cli.code.settings import settings_choice
@@ -15,7 +15,7 @@ from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.paths import expand_user, working_directory
 from amplifier_agent.core.text import printable
 from amplifier_agent.engine.instructions import FILE_NAMES, InstructionLoader
-from amplifier_agent.mcp.files import mcp_files
+from amplifier_agent.mcp.files import McpFile, mcp_files
 from amplifier_agent.settings.files import Settings, SettingsFile
 from amplifier_agent.tools.search.walk import FileWalker
 
@@ -46,6 +46,7 @@ def explain(flags: Namespace) -> int:
     loader = InstructionLoader(cwd, env, approval, settings.permissions, warnings.append)
     skills = Skills(config, cwd, env, warnings.append).by_precedence()
     servers = mcp_files(config.mcp, cwd, env, settings.mcp_files())
+    settings.skip_named(servers)
 
     def section(title: str, lines: Iterable[str]) -> None:
         rows = [*lines, *dict.fromkeys(w.message for w in warnings if isinstance(w, Warned))]
@@ -59,10 +60,7 @@ def explain(flags: Namespace) -> int:
     section("Skills and commands", _definitions(skills))
     section("Sub-agents", _definitions(find_agents(cwd, env, warnings.append)))
     section("Modes", _entries(list_modes(cwd, env, warnings.append)))
-    needs_approval = ": its servers need approval to start"
-    section(
-        "MCP servers", (f"Loaded {f.path}{'' if f.trusted else needs_approval}" for f in servers)
-    )
+    section("MCP servers", map(_mcp_file, servers))
     section("Files of other agents", _never_read(cwd, env))
     return 0
 
@@ -102,6 +100,14 @@ def _instructions(loader: InstructionLoader) -> Iterator[str]:
         for path in paths[1:]:
             if os.path.realpath(path) not in loader.reader.loaded:
                 yield f"Skipped {path}: {os.path.basename(paths[0])} takes precedence."
+
+
+def _mcp_file(file: McpFile) -> str:
+    try:
+        require_inside(file.path, file.project)
+    except ValueError as error:
+        return f"Skipped {file.path}: {error}."
+    return f"Loaded {file.path}{'' if file.trusted else ': its servers need approval to start'}"
 
 
 def _definitions(by_precedence: Iterable[Listed]) -> Iterator[str]:

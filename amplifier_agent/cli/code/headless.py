@@ -1,6 +1,7 @@
 """One task, with nobody to ask."""
 
 import os
+import re
 import sys
 from argparse import Namespace
 from typing import TYPE_CHECKING
@@ -75,6 +76,8 @@ def _run_turn(
         trajectory = check_destination("--trajectory", flags.trajectory, os.environ)
         timeline = Timeline(Writer(flags.program))
     spec, env, prompt = _prepare(flags)
+    if (name := re.match(r"/[\w:-]+(?!\S)", prompt.text)) and not os.path.exists(name[0]):
+        notes.line(f"[warning] There is no command {name[0]}, so it is sent as text.", "yellow")
 
     def listen(entry: LogEntry) -> None:
         if isinstance(event := entry.event, TurnStarted) and not entry.agent:
