@@ -118,6 +118,8 @@ class CheckedRun(Hook):
             commands = Round(0, turn, turn.runtime.environment, {})
             seconds = min(self._options.check_timeout or 0, turn.budget.seconds_left)
             if not commands.set_up(self._options.setup, seconds, commands.environment):
+                if limit := turn.budget.reached:
+                    raise limit
                 command = one_line(commands.failures[0].command.removeprefix("setup: "), 200)
                 remedy = "Correct it. In a sandbox, downloads need --allow-host or --network."
                 raise AgentError("setup_failed", f"The set-up command failed: {command}", remedy)

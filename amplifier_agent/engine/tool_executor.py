@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from amplifier_agent.core.clock import Stopwatch
-from amplifier_agent.core.errors import describe_os_error
+from amplifier_agent.core.errors import Cancelled, describe_os_error
 from amplifier_agent.core.events import ToolCompleted, ToolStarted
 from amplifier_agent.core.frozen import replace
 from amplifier_agent.core.messages import Message, ToolCall, tool_message
@@ -22,6 +22,7 @@ from amplifier_agent.tools.registry import WORKING_TOOLS, built_in
 
 MAX_RESULT_CHARACTERS = 200_000  # A last resort: tools truncate their own output more sensibly.
 REPLY_NUMBER = "reply number"  # In `ToolContext.memory`: counts an agent's replies that had calls.
+NOT_STARTED = "The call did not run: the turn was interrupted before it was approved."
 SKIPPED = "Not run, because the user declined an earlier call of this reply."
 
 
@@ -88,6 +89,10 @@ class ToolExecutor:
             tool, amended = self._authorize(call, context)
             watch = Stopwatch()
             result = self._run(tool, amended, context)
+        except Cancelled:
+            if watch:
+                raise
+            result = ToolResult(NOT_STARTED, is_error=True)  # The next step sees the token.
         except CallDeclined as error:
             self._skips_rest |= error.skips_rest
             result = _as_result(error)

@@ -333,3 +333,9 @@ def test_the_summary_of_very_many_files_is_bounded(plain):
 
     assert len(result.record["files"]) == 251
     assert "A test_z.py  (test)" in result.stdout and "and 50 more" in result.stdout
+
+
+def test_a_setup_that_the_time_limit_ends_names_the_limit(plain):
+    result = checked(plain, flags=["--setup=sleep 600", "--max-time=1"])
+
+    assert (result.returncode, result.record["status"]) == (1, "limit_reached")

@@ -126,9 +126,16 @@ def key_bindings(terminal: "Terminal", completer: Completer) -> KeyBindings:
     def right(event: KeyPressEvent) -> None:
         buffer.cursor_position += length_ahead()
 
+    @bindings.add("c-g", filter=editing)
+    async def open_editor(event: KeyPressEvent) -> None:
+        terminal.is_in_editor = True
+        try:
+            await buffer.open_in_editor()
+        finally:
+            terminal.is_in_editor = False
+
     bindings.add("up", filter=picking)(lambda event: terminal.move_selection(-1))
     bindings.add("down", filter=picking)(lambda event: terminal.move_selection(1))
-    bindings.add("c-g", filter=editing)(lambda event: buffer.open_in_editor() and None)
     bindings.add("c-o")(lambda event: terminal.view.show_latest_output())
     bindings.add("c-z")(lambda event: run_in_terminal(_suspend))
     return bindings

@@ -1,6 +1,7 @@
 """Rendering Markdown for a terminal, while it is still being written."""
 
 from collections import Counter
+import re
 from collections.abc import Iterator, Sequence
 
 from markdown_it import MarkdownIt
@@ -135,6 +136,9 @@ class _Renderer:
                     yield [("│ ", "dim"), *row]
             case "hr":
                 yield [("─" * min(columns, 40), "dim")]
+            case "table" if _has_surplus_cells(source := self._lines[slice(*node.map or (0,))]):
+                for text in source:
+                    yield from wrap([(plain(text), "")], columns)
             case "table":
                 yield from _table(node, columns)
             case _:
@@ -163,6 +167,12 @@ def _spans(tokens: Sequence[Token], base: str) -> Iterator[Span]:
             code = ["cyan"] if token.type == "code_inline" else []
             # An entity can stand for a control character.
             yield plain(token.content), " ".join([*+styles, *code])
+
+
+def _has_surplus_cells(lines: Sequence[str]) -> bool:
+    """A `|` splits a cell even inside code, and the parser drops cells past the header's."""
+    header, *rows = (len(re.findall(r"(?<!\\)\|", line.strip(" \t>|"))) for line in lines)
+    return max(rows) > header
 
 
 def _table(node: SyntaxTreeNode, columns: int) -> Iterator[Row]:

@@ -137,6 +137,8 @@ class Repl:
         finally:
             with self._steering:
                 self._is_in_turn = False
+        if (result.interrupted or result.error) and self.view.has_unanswered_steering:
+            self.console.line("Your queued message is kept, and goes with your next one.", "yellow")
         if result.interrupted:
             raise Cancelled
         if result.error:

@@ -100,6 +100,7 @@ class Terminal(Console):
         self._question: _Question | None = None
         self._is_idle = True
         self._is_closed = False
+        self.is_in_editor = False
         self._work_started = time.monotonic()
         self._above, self._below = "", ""
         self._drawn_columns = screen.size.columns
@@ -322,7 +323,9 @@ class Terminal(Console):
             self._drawn_columns = columns
         with self._changed:
             if (question := self._question) and not question.has_focus:
-                question.has_focus = not self.buffer.text
+                # A search of the history, or an open editor, also holds an unsent message.
+                is_writing = self.buffer.text or app.layout.is_searching or self.is_in_editor
+                question.has_focus = not is_writing
             if self._unprinted:
                 app.renderer.erase()
                 self._output.write_raw(self._take_unprinted())
