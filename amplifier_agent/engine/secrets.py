@@ -1,7 +1,9 @@
 """Keeping the provider's key and secret headers from the commands that a model runs."""
 
+import os
 from collections.abc import Mapping
 
+from amplifier_agent.core.paths import agent_home
 from amplifier_agent.providers.endpoint import Endpoint
 
 PASS_VARIABLE = "AMPLIFIER_AGENT_PASS_ENV"
@@ -30,4 +32,8 @@ def keys_to_redact(child_env: Mapping[str, str], endpoint: Endpoint) -> list[str
         from amplifier_agent.providers.auth.chatgpt_tokens import TokenFile
 
         keys += TokenFile(endpoint.options.text("token_file_path"), child_env).secrets()
+    if os.path.isdir(f"{agent_home(child_env)}/mcp-oauth"):
+        from amplifier_agent.mcp.oauth.tokens import all_secrets
+
+        keys += all_secrets(child_env)
     return keys

@@ -161,3 +161,10 @@ def test_a_stored_sign_in_of_format_1_is_used(mcp, program, server):
     shutil.copy(ROOT / "tests/formats/samples/mcp-oauth-1.json", path)
 
     assert mcp.turn(calls(ACT)).results == ["done"]
+
+
+def test_a_stored_token_is_redacted_from_a_commands_output(agent, program):
+    record = {"format": 1, "access_token": "an-access-token-of-a-server"}
+    path = program.write(program.agent_home / "mcp-oauth/any.json", json.dumps(record))
+
+    assert '"access_token": "[key hidden]"' in agent.tool("bash", command=f"cat {path}")

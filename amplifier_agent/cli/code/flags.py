@@ -51,7 +51,12 @@ def build_parser(prog: str) -> Parser:
     add("--max-turns", metavar="N", type=positive_integer, help=turns)
     add("--max-tokens", metavar="N", type=positive_integer, help="The most tokens in one reply.")
     add("--max-cost", metavar="USD", type=_dollars, help="Stop once this much has been spent.")
-    add("--max-time", metavar="SECONDS", type=positive_integer, help="Stop the work after this long. Checks then run once.")
+    add(
+        "--max-time",
+        metavar="SECONDS",
+        type=positive_integer,
+        help="Stop the work after this long. Checks then run once.",
+    )
 
     either = parser.add_mutually_exclusive_group().add_argument
     latest = "Continue this folder's latest session."

@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from glob import escape, glob
 from typing import Any
 from urllib.parse import quote
 
@@ -28,6 +29,15 @@ _EXPIRY_MARGIN_SECONDS = 30
 
 class GrantRejected(McpError):
     """The authorization server does not accept this code, refresh token or client."""
+
+
+def all_secrets(env: Mapping[str, str]) -> list[str]:
+    """Of every sign-in, since a command can read any of their files."""
+    secrets: list[str] = []
+    for path in glob(f"{escape(agent_home(env))}/mcp-oauth/*.json"):
+        with suppress(OSError, ValueError):
+            secrets += _secrets(as_object(load_file(path)))
+    return secrets
 
 
 class TokenStore:
