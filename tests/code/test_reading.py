@@ -169,3 +169,9 @@ def test_the_bell_rings_for_a_question_and_not_for_a_short_turn(program, model):
         terminal.type("\x04")
 
     assert (before.count("\a"), asking.count("\a")) == (0, 1)
+
+
+def test_a_table_that_would_lose_cells_is_shown_as_written():
+    table = "| a | b |\n|---|---|\n| `x || y` | third |\n"
+
+    assert as_text(render(table, 40)) == table

@@ -136,3 +136,36 @@ def test_a_sandbox_approves_nothing_under_no_or_with_a_network(program, model, f
             person.says("n")
 
     assert "declined" in model.requests[-1].results[0]
+
+
+def test_a_search_of_the_history_is_not_taken_for_an_answer(program, model):
+    gate = threading.Event()
+    model.script(after(gate, calls("bash", command="touch a")), says("Done."))
+
+    with at_prompt(program) as person:
+        person.type("y\r")
+        wait_for(lambda: model.requests)
+        person.type("\x12y")
+        person.sees("Search history: y")
+        gate.set()
+        person.sees("first send your message")
+        person.type("\r")
+        person.waits(lambda text: "Search history" not in text)
+        assert "Queued: y" in person.is_asked("")
+        person.says("n")
+
+    assert not (program.project / "a").exists()
+
+
+def test_an_interrupt_at_a_question_says_what_did_not_happen(program, model):
+    model.script(calls("bash", command="touch a"), says("Done."))
+
+    with at_prompt(program) as person:
+        person.is_asked("Go.")
+        person.is_asked("also this")
+        person.type(ESC)
+        assert "goes with your next one" in person.ready()
+        person.says("Continue.")
+
+    assert "did not run" in model.requests[-1].results[0]
+    assert model.requests[-1].user_texts[-2:] == ["also this", "Continue."]

@@ -1,7 +1,7 @@
 """Rendering Markdown for a terminal, while it is still being written."""
 
-from collections import Counter
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from markdown_it import MarkdownIt
