@@ -23,7 +23,8 @@ DECLINED = (
 )
 _TOO_COMPLEX = (
     "The command did not run: it is too complex to compare with the user's permission rules. "
-    "Spell out the programs' names, and avoid `case` and nested quotes in ${...}."
+    "Spell out the programs' names, run commands directly instead of feeding them to a shell, "
+    "and avoid `case`, very wide wildcards and nested quotes in ${...}."
 )
 
 
