@@ -45,7 +45,8 @@ class Desk:
         if self.user:
             owner = f"{self.user.pw_uid}:{self.user.pw_gid}"
             own = [path for path in self.program.folder.iterdir() if path.is_dir()]
-            subprocess.run(["chown", "-hR", "--from=0", owner, *own], check=True)
+            # A sandbox that is being removed meanwhile makes it report missing files.
+            subprocess.run(["chown", "-fhR", "--from=0", owner, *own], check=False)
         return switch_to(self.user)
 
     def code(self, *steps, flags="--sandbox", check=None, **options):
