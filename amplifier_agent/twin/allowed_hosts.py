@@ -42,7 +42,7 @@ def _parse(text: str) -> AllowedHost:
         raise AgentError(
             "config_invalid_type",
             f"--allow-host cannot use {text.rpartition('@')[2][:100]!r}.",
-            "Give HOST or HOST:PORT with no scheme or path, such as example.com or *.example.com:443. "
+            "Give HOST or HOST:PORT with no scheme or path, such as a.example or *.b.example:443. "
             "An address must be IPv4.",
         )
     allowed = AllowedHost(found[1], int(found[2] or 0))
