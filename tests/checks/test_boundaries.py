@@ -274,6 +274,44 @@ def test_a_hidden_file_cannot_be_read_from_gits_history(desk):
     assert "no .git" in result.stderr and (desk.project / ".git/HEAD").exists()
 
 
+@pytest.mark.parametrize("content", ["hunter2\\n", "hunter2\\r\\n"], ids=["lf", "crlf"])
+def test_a_hidden_file_that_was_once_staged_cannot_be_read_from_gits_objects(desk, content):
+    desk.sh(f"git init -q; git config core.autocrlf input; mkdir keys; printf '{content}' >keys/a")
+    read = "git cat-file --batch-all-objects --batch && echo has git"
+    assert "has git" in desk.inside(read, flags="--sandbox --hide keys")
+
+    desk.sh("git add keys; git rm -qr --cached keys")
+    result = desk.code(shell(read), flags="--sandbox --hide keys")
+
+    assert "hunter2" not in result.results[0] and "no .git" in result.stderr
+
+
+def test_replacing_a_folder_with_a_hidden_file_names_it_and_the_advice_works(desk):
+    desk.sh("mkdir cfg; touch cfg/a.pem cfg/b")
+
+    result = desk.code(shell("rm -r cfg; echo x >cfg"), flags="--sandbox --hide *.pem")
+    forced = desk("sessions", "apply", result.session, "--force")
+
+    for failed in (result, forced):
+        assert failed.returncode and "cfg/a.pem" in failed.stderr, failed.stderr
+        assert "changed meanwhile" not in failed.stderr and "--force" not in failed.stderr
+    desk.sh("mv cfg/a.pem .")
+    assert desk("sessions", "apply", result.session).returncode == 0
+    assert desk.sh("cat cfg") == "x\n"
+
+
+def test_a_limit_is_named_when_a_later_command_hides_the_exit_status(desk):
+    result = desk.code(
+        shell("python3 -c 'b\"x\" * (300 << 20)' 2>&1 | tail -1"),
+        shell("head -c 12M /dev/zero >big; rm big"),
+        shell("echo 'except MemoryError: print(\"File too large\")'"),
+        flags="--sandbox --max-memory 150M --max-disk 10M",
+    )
+
+    memory, disk, neither = result.results
+    assert "150 MiB" in memory and "10 MiB" in disk and "[sandbox" not in neither
+
+
 def test_the_model_is_told_its_bounds_and_why_a_command_failed(desk):
     desk.write(desk.home / "data", "")
     variables = {"ALLOW_HOST": "localhost:9", "MAX_DISK": "10M", "MAX_PROCESSES": "50"}

@@ -91,6 +91,13 @@ def _with_later_edits(change: Change, patch: Patch, tree: Tree) -> Change:
 def merged(patch: Patch, project: Tree) -> list[Change]:
     """The patch's changes, merged with the project as it is now. The patch is not altered."""
     result = _merge(patch, project)
+    if result.in_the_way:  # --force does not help: a patch deletes only what it lists.
+        raise AgentError(
+            "apply_conflict",
+            "Nothing was done, because the work replaces a folder that has files which were "
+            f"hidden from the sandbox or added meanwhile: {name_some(result.in_the_way)}.",
+            f"Move them away, and run `amplifier-agent sessions apply {patch.session_id}`.",
+        )
     _refuse(result.conflicts, patch)
     return result.changes
 

@@ -21,12 +21,13 @@ CONFLICT_MARKER = "<<<<<<< changed in the sandbox\n"
 class Merge(NamedTuple):
     changes: list[Change]  # Each starts from the state that the tree has now.
     conflicts: list[str]
+    in_the_way: list[str]  # What would be left in a folder that becomes a file or a link.
 
 
 def merge(changes: Sequence[Change], tree: Tree, blobs: Blobs, ignored: Container[str]) -> Merge:
     """Where an `ignored` path conflicts, the tree's version stays and no conflict is reported."""
     merged: dict[str, Change] = {}
-    failed = []
+    failed, in_the_way = [], []
     folders = {"": (True, True)}  # Whether each is a folder now, and whether it will be one.
     for change in changes:
         if (parent := parent_of(change.path)) not in folders:
@@ -45,9 +46,12 @@ def merge(changes: Sequence[Change], tree: Tree, blobs: Blobs, ignored: Containe
     for path, before, after in list(merged.values()):
         if is_folder(before) and after and not is_folder(after):
             inside = (inner for inner, _ in tree.scan(below=path))
-            if any(inner not in merged and not inner.endswith(TEMPORARY) for inner in inside):
+            if left := [p for p in inside if p not in merged and not p.endswith(TEMPORARY)]:
                 failed.append(merged.pop(path).path)
-    return Merge(list(merged.values()), [path for path in failed if path not in ignored])
+                if path not in ignored:
+                    in_the_way += sorted(set(left).difference(failed))
+    conflicts = [path for path in failed if path not in ignored]
+    return Merge(list(merged.values()), conflicts, in_the_way)
 
 
 def _rebase(

@@ -36,7 +36,7 @@ class HiddenFiles:
         self._paths.update(filter(self._is_denied, listing))
         self.has_matches = bool(self._paths)
         self._add_other_names(listing)
-        if not self(".git", True) and self._is_known_to_git():
+        if not self(".git", True) and self._is_known_to_git(listing):
             self._paths.add(".git")
             problem = "Git has a copy of a hidden file, so the sandbox has no .git either."
             emit(Warned("git_hidden", problem))
@@ -73,20 +73,37 @@ class HiddenFiles:
         hidden = {inode for path, inode in linked.items() if f"{path}/".startswith(folders)}
         self._paths.update(path for path, inode in linked.items() if inode in hidden)
 
-    def _is_known_to_git(self) -> bool:
-        """Whether the index or the history has one of the files, where `git show` would find it."""
+    def _is_known_to_git(self, listing: dict[str, os.stat_result]) -> bool:
+        """Whether the index, the history or the object store has one of the files."""
         if not os.path.lexists(f"{self._project}/.git"):
             return False
         paths = [f":(literal){path}" for path in sorted(self._paths)]
+        history = ["rev-list", "--all", "--reflog", "--full-history", "-1"]
         with suppress(CommandError):
-            return any(
-                run_git(
-                    [*command, "--", *paths[start : start + _PATHS_PER_GIT_CALL]],
-                    cwd=self._project,
-                    env=self._env,
-                    config={"safe.directory": self._project},
-                ).stdout.total
-                for command in (["ls-files"], ["rev-list", "--all", "--full-history", "-1"])
-                for start in range(0, len(paths), _PATHS_PER_GIT_CALL)
-            )
+            if any(any(self._git(command, paths)) for command in (["ls-files"], history)):
+                return True
+            return self._has_stored_content(listing)
         return True  # Git could not say.
+
+    def _has_stored_content(self, listing: dict[str, os.stat_result]) -> bool:
+        """A file that was once staged stays among the objects, under no name."""
+        prefixes = tuple(f"{path}/" for path in self._paths)
+        files = [
+            path
+            for path, found in listing.items()
+            if stat.S_ISREG(found.st_mode) and found.st_size and f"{path}/".startswith(prefixes)
+            if os.access(f"{self._project}/{path}", os.R_OK)
+        ]
+        # Staging may have converted the line endings.
+        commands = ["hash-object"], ["hash-object", "--no-filters"]
+        ids = b"".join(output for command in commands for output in self._git(command, files))
+        return bool(ids) and b" blob " in self._run_git(["cat-file", "--batch-check"], ids)
+
+    def _git(self, command: list[str], paths: list[str]) -> Iterator[bytes]:
+        for start in range(0, len(paths), _PATHS_PER_GIT_CALL):
+            yield self._run_git([*command, "--", *paths[start : start + _PATHS_PER_GIT_CALL]])
+
+    def _run_git(self, words: list[str], stdin: bytes = b"") -> bytes:
+        config = {"safe.directory": self._project}
+        result = run_git(words, cwd=self._project, env=self._env, config=config, stdin=stdin)
+        return result.stdout.data()

@@ -33,6 +33,12 @@ _SIGNS = {
     "processes": rb"(?i)fork: .*temporarily unavailable|can(no|')t fork|start new thread",
     "disk": rb"(?i)File too large|File size limit exceeded",
 }
+# After an exit status of 0, as from a pipeline. Narrower, since the output may be source code.
+_SIGNS_AFTER_SUCCESS = {
+    "memory": rb"(?m)^MemoryError$|: (Cannot allocate memory|memory exhausted)$",
+    "processes": rb"(?m): fork: (retry: )?Resource temporarily unavailable$",
+    "disk": rb"(?m)\d File size limit exceeded|: File too large$",
+}
 _NETWORK_VARIABLES = ("_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR", "_CA_BUNDLE", "_CA_CERTS")
 NETWORK_LOG = "network-failures.log"
 
@@ -79,8 +85,8 @@ class NamespaceMachine(Machine):
 
     def explain(self, status: int | None, output: bytes) -> list[str]:
         # An rlimit makes a call fail, and leaves no trace but the program's own message.
-        tail = output[-4000:] if status else b""
-        suspected = [name for name, sign in _SIGNS.items() if re.search(sign, tail)]
+        signs = _SIGNS if status else _SIGNS_AFTER_SUCCESS
+        suspected = [name for name, sign in signs.items() if re.search(sign, output[-4000:])]
         with suppress(OSError):  # A twin without limits has no monitor.
             request = {"suspected": suspected + (["disk"] if status == _FILE_TOO_LARGE else [])}
             return list(control.request(self.record.folder, request, control.MONITOR)["notes"])
