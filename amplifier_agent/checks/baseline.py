@@ -52,6 +52,14 @@ class Baseline:
         self._started.wait()
         self._finished.wait(QUICK_SECONDS)
 
+    def wait_within_time_limit(self) -> None:
+        budget = self._turn.budget
+        while not self._finished.wait(min(budget.seconds_left, threading.TIMEOUT_MAX)):
+            if limit := budget.reached:
+                message = f"{limit.message} The checks on the untouched project were still running."
+                raise AgentError(limit.code, message, "Raise the limit, or add --no-baseline.")
+        self._turn.cancel.check()
+
     def is_improved_by(self, passing: Round) -> bool:
         """Whether one of these checks failed at the start. Waits until that is known."""
         if not self._finished.is_set():

@@ -63,7 +63,7 @@ class CheckedRun(Hook):
             with self._baseline_running():
                 if self._baseline and self._options.isolation == "landlock":
                     # It needs the project's folder to itself. Our commands wait until it is done.
-                    self._baseline.wait_briefly()
+                    self._baseline.wait_within_time_limit()
                 self._set_up()
                 if isolated:
                     isolated.applier.restore_kept_work()

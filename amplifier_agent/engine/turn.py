@@ -123,6 +123,8 @@ class Turn:
             context.emit(events.TurnEnded(result.reply, usage, *outcome))
 
     def _fail(self, error: Exception) -> None:
+        if isinstance(error, AgentError) and error.code == "limit_reached":
+            self._result = self._result._replace(limit_reached=True)
         self._result = self._result._replace(
             reply="", error=self._result.error or AgentError.wrap(error)
         )
@@ -151,7 +153,13 @@ class Turn:
                 entered.enter_context(hook.for_turn(self._context))
             # The time limit stops the agent's work, and not the checks that follow it.
             timed = entered.enter_context(self._context.budget.timed(self._context.cancel))
-            agent, skills = self._build_agent(self._context._replace(cancel=timed), tools, hooks)
+            try:
+                agent, skills = self._build_agent(
+                    self._context._replace(cancel=timed), tools, hooks
+                )
+            except Cancelled:
+                self._context.cancel.check()
+                raise self._context.budget.reached or Cancelled from None
             reply = self._run_until_accepted(agent, skills, hooks)
             self._result = self._result._replace(pending=agent.pending)
             return reply
