@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import socket
+import time
 
 import pytest
 
@@ -228,12 +229,139 @@ def test_a_signal_restores_the_project_and_keeps_the_work(desk):
 def test_after_a_kill_the_next_command_restores_the_project_and_loses_nothing(desk):
     child, before = start_and_wait(desk)
 
-    child.kill()
-    child.wait()
-    desk.write("mine", "written after the kill")
+    kill(desk, child)
+    desk.sh("cp .git/index .git/lock; mv .git/lock .git/index")  # As `git status` does.
     notice = desk("sessions", "list").stderr
 
     assert "was killed" in notice and snapshot(desk.project) == before
-    kept = notice.rpartition("are now in ")[2].strip().removesuffix(".")
-    assert {"mine", "started", "lib", "b"} <= set(os.listdir(kept))
+    assert {"started", "lib", "b"} <= kept_files(notice)
     assert "was killed" not in desk("sessions", "list").stderr
+
+
+def kill(desk, child):
+    child.kill()
+    child.wait()
+    wait_for(lambda: list(desk.program.agent_home.glob("state/twins/*/all-ended")))
+    time.sleep(0.02)  # File times advance in ticks.
+
+
+def kept_files(notice):
+    return set(os.listdir(notice.rpartition("are now in ")[2].strip().removesuffix(".")))
+
+
+def test_what_the_user_did_after_a_kill_is_rolled_back_only_on_request(desk):
+    child, before = start_and_wait(desk)
+    kill(desk, child)
+    desk.sh("tr A-Z a-z <.git/HEAD >h; mv h .git/HEAD")
+    desk.sh("git config --unset core.fsmonitor; echo x >mine; git add mine; git commit -qm mine")
+    after = snapshot(desk.project)
+
+    notice = desk("sessions", "list").stderr
+    refused = desk("code", "-p", "x", *FLAGS.split())
+
+    assert "changed since: mine" in notice and "not restored" in notice
+    assert refused.returncode == 1 and snapshot(desk.project) == after
+    desk.sh("touch " + notice.partition("create the file ")[2].split()[0])
+    assert "mine" in kept_files(desk("sessions", "list").stderr)
+    assert snapshot(desk.project) == before
+
+
+def test_a_failed_restore_says_that_the_project_is_changed(desk):
+    child, before = start_and_wait(desk)
+    (original,) = desk.program.agent_home.glob("state/snapshots/*/original")
+    moved = original.rename(original.with_name("moved"))
+
+    child.send_signal(signal.SIGTERM)
+    said = child.communicate()[1]
+    moved.rename(original)
+
+    assert "may still hold the model's unchecked changes" in said, said
+    assert "is restored" in desk("sessions", "list").stderr
+    assert snapshot(desk.project) == before
+    (kept,) = desk.program.agent_home.glob("state/twins/*")
+    assert (kept / "project/started").exists()
+    assert desk("twin", "destroy", kept.name).returncode == 0
+
+
+# Each way to change a file's metadata. Prints those that work.
+CHANGE_METADATA = """
+import ctypes, os, sys
+path = sys.argv[1]
+folder, name = os.open(os.path.dirname(path), os.O_PATH), os.path.basename(path)
+fd = os.open(path, os.O_RDONLY)
+os.symlink(path, link := os.environ["TMPDIR"] + "/link")
+def libc(function, *arguments):
+    if getattr(ctypes.CDLL(None), function)(*arguments):
+        raise OSError
+for number, change in enumerate([
+    lambda: os.chmod(path, 0o700),
+    lambda: os.chmod(link, 0o701),
+    lambda: os.chmod(fd, 0o702),
+    lambda: os.chmod(f"/proc/self/fd/{fd}", 0o703),
+    lambda: os.chmod(name, 0o704, dir_fd=folder),
+    lambda: libc("lchmod", path.encode(), 0o705),
+    lambda: os.chown(path, os.getuid(), -1),
+    lambda: os.lchown(path, -1, os.getgid()),
+    lambda: os.chown(fd, -1, -1),
+    lambda: os.chown(name, -1, -1, dir_fd=folder),
+    lambda: os.utime(fd),
+    lambda: os.utime(link, (1, 2)),
+    lambda: os.setxattr(path, "user.a", b"1"),
+    lambda: os.setxattr(fd, "user.b", b"22"),
+    lambda: os.removexattr(path, "user.a", follow_symlinks=False),
+]):
+    try:
+        change()
+        print(number, end=" ")
+    except OSError:
+        pass
+os.unlink(link)
+print("end")
+"""
+
+
+def test_metadata_can_be_changed_in_the_project_and_nowhere_else(desk):
+    outside = desk.write(desk.home / "data", "")
+    desk.write("change.py", CHANGE_METADATA)
+    desk.write("inside", "")
+    desk.as_user()
+    before = outside.stat()
+    attributes = "import os; print(os.listxattr('inside'), os.getxattr('inside', 'user.b'))"
+
+    result = desk.code(
+        shell(f"python3 change.py {outside}; chattr +d {outside} 2>/dev/null"),
+        shell(f'python3 change.py $PWD/inside; stat -c "%a %Y" inside; python3 -c "{attributes}"'),
+        shell("ln -s /missing l; touch -hd @5 l /dev/null && stat -c %Y l; rm l; chmod 0 missing"),
+        flags=f"{FLAGS} --expose ~/data",
+    )
+
+    refused, allowed, others = result.results
+    assert refused.startswith("end") and outside.stat().st_ctime_ns == before.st_ctime_ns
+    assert allowed.splitlines() == [
+        " ".join(map(str, range(15))) + " end",
+        "705 2",
+        "['user.b'] b'22'",
+    ]
+    assert others.startswith("5\n") and "No such file" in others
+
+
+def test_chmod_neither_blocks_the_restore_nor_changes_the_snapshot_nor_passes_a_check(desk):
+    desk.sh("echo old >a; touch protected ~/flag")
+    before, snapshots = snapshot(desk.project), desk.program.agent_home / "state/snapshots"
+    copy = f'{snapshots}/$(printf %s "$PWD" | sha256sum | cut -c1-32)/original/protected'
+
+    result = desk.code(
+        shell(f"chmod 755 {copy} {desk.home}/flag; touch protected; chmod 0 {snapshots}; echo >a"),
+        flags=f"{FLAGS} --no-baseline --protect protected",
+        check=f"test -x protected || test -x {desk.home}/flag",
+    )
+
+    assert result.results[0].count("Operation not permitted") == 3
+    assert (result.returncode, snapshot(desk.project)) == (3, before), result.stderr
+
+
+def test_a_time_limit_during_the_baseline_is_named(desk):
+    result = desk.code(flags=f"{FLAGS} --max-time 1", check="sleep 500")
+
+    assert "time limit of 1 s" in result.stderr and "Interrupted" not in result.stderr
+    assert (result.returncode, desk.model.requests) == (1, [])

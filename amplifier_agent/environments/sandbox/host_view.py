@@ -152,8 +152,9 @@ class HostView:
             sentences.append("rename() of an existing folder fails, so use `mv`, not `git mv`.")
         if spec.isolation == LANDLOCK:
             sentences.append(
-                "Only the project, $TMPDIR and $HOME are writable, not /tmp. Unix sockets do not "
-                "work, and background processes are killed when you stop."
+                "Only the project, $TMPDIR and $HOME are writable, not /tmp. Elsewhere chmod, "
+                "chown and touch fail too. Unix sockets do not work, "
+                "and background processes are killed when you stop."
             )
         elif is_host:
             system = "" if os.geteuid() == 0 else ", as are most system files"

@@ -5,9 +5,11 @@ import os
 import signal
 import socket
 import sys
+import threading
 
+from amplifier_agent.core.errors import AgentError
 from amplifier_agent.twin.daemons import report_startup
-from amplifier_agent.twin.landlock import ALL_ENDED, rules
+from amplifier_agent.twin.landlock import ALL_ENDED, metadata, rules
 from amplifier_agent.twin.limits import Limits
 from amplifier_agent.twin.limits.monitor import CommandLimits
 from amplifier_agent.twin.namespaces import control, linux, seccomp
@@ -29,7 +31,10 @@ def main(argv: list[str]) -> int:
         # stops when init does, so that it always gets to clean up.
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
             signal.signal(number, signal.SIG_IGN)
-        if not fork_init(folder, limits, config["cgroups"], config["writable"]):
+        ours, theirs = socket.socketpair()
+        arguments = ours, config["writable"]
+        server = threading.Thread(target=_serve_metadata_calls, args=arguments, daemon=True)
+        if not fork_init(folder, limits, config["cgroups"], config["writable"], server.start):
             kill_descendants(lambda: os.waitpid(-1, os.WNOHANG))
             os.close(os.open(f"{folder}/{ALL_ENDED}", os.O_WRONLY | os.O_CREAT))
             return 0
@@ -41,8 +46,12 @@ def main(argv: list[str]) -> int:
         linux.forbid_new_privileges()
         rules.restrict(config["writable"], config["readable"], config["hidden"])
         seccomp.leave_session_keyring()
-        seccomp.install(seccomp.KEYRINGS + seccomp.NAMESPACES + seccomp.sockets(config["network"]))
         linux.keep_capabilities(_CAPABILITIES)
+        with ours, theirs:
+            _intercept_metadata_calls(theirs, config["writable"][-1])
+        denials = seccomp.KEYRINGS + seccomp.NAMESPACES + seccomp.METADATA
+        seccomp.install(denials + seccomp.sockets(config["network"]))
+        linux.forbid_tracing()
     except Exception as error:
         report_startup(error)
         return 1
@@ -50,3 +59,28 @@ def main(argv: list[str]) -> int:
     detach_from_host([listener.fileno(), *command_limits.fds])
     Init(listener, lambda as_user: command_limits.apply()).serve()
     return 0
+
+
+def _intercept_metadata_calls(supervisor: socket.socket, own_folder: str) -> None:
+    try:
+        listener = metadata.intercept()
+        socket.send_fds(supervisor, [b"."], [listener])
+        os.close(listener)
+        os.utime(own_folder)  # Fail now, and not in every command, if the supervisor cannot serve.
+    except OSError as error:
+        raise AgentError(
+            "twin_unavailable",
+            f"The sandbox cannot supervise chmod and similar calls here ({error.strerror}).",
+            "It needs kernel.yama.ptrace_scope below 2, and a container that does not itself "
+            "intercept system calls.",
+        ) from error
+
+
+def _serve_metadata_calls(init: socket.socket, writable: list[str]) -> None:
+    """Once the listener is closed, every intercepted call fails."""
+    listener = socket.recv_fds(init, 1, 1)[1][0]
+    try:
+        linux.keep_capabilities(_CAPABILITIES)
+        metadata.serve(listener, writable)
+    finally:
+        os.close(listener)

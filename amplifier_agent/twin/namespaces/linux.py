@@ -77,6 +77,10 @@ class _FilterProgram(ctypes.Structure):
     _fields_ = (("length", ctypes.c_ushort), ("instructions", ctypes.c_char_p))
 
 
+def filter_pointer(instructions: Sequence[bytes]) -> object:
+    return ctypes.pointer(_FilterProgram(len(instructions), b"".join(instructions)))
+
+
 def set_seccomp_filter(instructions: Sequence[bytes]) -> None:
     program = _FilterProgram(len(instructions), b"".join(instructions))
     _prctl(_SET_SECCOMP, _SECCOMP_FILTER, ctypes.addressof(program))
@@ -95,10 +99,13 @@ def sync_file_system(folder: str) -> None:
 
 
 def keep_capabilities(capabilities: Iterable[int]) -> None:
-    """Drop all others. Under `no_new_privs`, not even root regains them. Each must be below 32."""
+    """For this thread. Under `no_new_privs` not even root regains others. Each must be below 32."""
     header, sets = _capabilities()
     kept = sets[1] & sum(1 << capability for capability in capabilities)
     _call("capset", "", header, (ctypes.c_uint32 * 6)(kept, kept))
+
+
+def forbid_tracing() -> None:
     _prctl(_DUMPABLE, 0)
 
 

@@ -25,23 +25,33 @@ _NUMBERS = {
     "socketpair": (53, 360, 199, 288),
     "socketcall": (None, 102, None, None),
     "io_uring_setup": (425, 425, 425, 425),
+    "ioctl": (16, 54, 29, 54),
+    "seccomp": (317, 354, 277, 383),
+    "setxattrat": (463, 463, 463, 463),
+    "removexattrat": (466, 466, 466, 466),
+    "file_setattr": (469, 469, 469, 469),
 }
 _X32_CALLS = 0x40000000
 _NEW_NAMESPACES = 0x7E020000
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
 _NUMBER_AT, _ARCHITECTURE_AT, _ARGUMENTS_AT = 0, 4, 16
-_ALLOW, _FAIL = 0x7FFF0000, 0x50000
+_ALLOW, _FAIL, _NOTIFY = 0x7FFF0000, 0x50000, 0x7FC00000
+_SET_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 1, 8, 32
 _JOIN_SESSION_KEYRING = 1
 
 
 class Denial(NamedTuple):
-    """With a `mask`, the call is still allowed if `argument & mask` is one of `allowed`."""
+    """With a `mask`, the call is still allowed if `argument & mask` is one of `allowed`.
+
+    With `refused`, it fails only for those values of the argument.
+    """
 
     call: str
     error: int = errno.EPERM
     argument: int = 0
     mask: int = 0
     allowed: Sequence[int] = (0,)
+    refused: Sequence[int] = ()
 
 
 KEYRINGS = [Denial("add_key"), Denial("request_key"), Denial("keyctl")]
@@ -50,6 +60,15 @@ NAMESPACES = [
     Denial("clone", mask=_NEW_NAMESPACES),
     Denial("clone3", errno.ENOSYS),  # Its flags are out of a filter's reach. libc then uses clone.
     Denial("setns"),
+]
+# The ways to change a file's metadata that are not intercepted. Programs fall back on older calls.
+METADATA = [
+    Denial("setxattrat", errno.ENOSYS),
+    Denial("removexattrat", errno.ENOSYS),
+    Denial("file_setattr", errno.ENOSYS),
+    # What `chattr` uses, in its three forms, and turning on fs-verity.
+    Denial("ioctl", argument=1, refused=(0x40086602, 0x40046602, 0x401C5820, 0x40806685)),
+    Denial("seccomp", argument=1, mask=_NEW_LISTENER),  # A later listener would take precedence.
 ]
 
 
@@ -89,6 +108,25 @@ def install(denials: Sequence[Denial]) -> None:
     linux.set_seccomp_filter([*program, _op(_RETURN, _FAIL | errno.ENOSYS)])
 
 
+def intercept(numbers: Sequence[int], refused_32_bit: Sequence[int]) -> int:
+    """Make these calls wait for an answer on the descriptor that is returned."""
+    native, compat = _ARCHITECTURES[os.uname().machine]
+    program = []
+    for architecture, calls, action in (
+        (native, numbers, _NOTIFY),
+        (compat, refused_32_bit, _FAIL | errno.EPERM),
+    ):
+        block = [_op(_LOAD, _NUMBER_AT)]
+        for call in calls:
+            block += [_op(_IF_EQUAL, call, 0, 1), _op(_RETURN, action)]
+        program += [_op(_LOAD, _ARCHITECTURE_AT), _op(_IF_EQUAL, architecture, 0, len(block) + 1)]
+        program += [*block, _op(_RETURN, _ALLOW)]
+    number = _NUMBERS["seccomp"][_COLUMNS.index(native)]
+    assert number
+    pointer = linux.filter_pointer([*program, _op(_RETURN, _FAIL | errno.ENOSYS)])
+    return linux.syscall(number, _SET_FILTER, _NEW_LISTENER | _WAIT_KILLABLE, pointer)
+
+
 def _rules(denials: Sequence[Denial], column: int) -> list[bytes]:
     block = [_op(_LOAD, _NUMBER_AT)]
     if _COLUMNS[column] == _X86_64:  # The x32 ABI has the same calls under other numbers.
@@ -100,6 +138,11 @@ def _rules(denials: Sequence[Denial], column: int) -> list[bytes]:
                 steps = [_op(_LOAD, _ARGUMENTS_AT + 8 * denial.argument), _op(_AND, denial.mask)]
                 for value in denial.allowed:
                     steps += [_op(_IF_EQUAL, value, 0, 1), _op(_RETURN, _ALLOW)]
+            if denial.refused:
+                steps = [_op(_LOAD, _ARGUMENTS_AT + 8 * denial.argument)]
+                for index, value in enumerate(denial.refused):
+                    steps.append(_op(_IF_EQUAL, value, len(denial.refused) - index))
+                steps.append(_op(_RETURN, _ALLOW))
             steps.append(_op(_RETURN, _FAIL | denial.error))
             block += [_op(_IF_EQUAL, number, 0, len(steps)), *steps]
     return [*block, _op(_RETURN, _ALLOW)]

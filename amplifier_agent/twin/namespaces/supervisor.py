@@ -7,6 +7,7 @@ import select
 import signal
 import socket
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import pairwise
 from types import FunctionType, ModuleType
@@ -68,13 +69,20 @@ def main(argv: list[str]) -> int:
     return 0
 
 
-def fork_init(folder: str, limits: Limits, groups: Cgroups, measured: list[str]) -> bool:
+def fork_init(
+    folder: str,
+    limits: Limits,
+    groups: Cgroups,
+    measured: list[str],
+    in_parent: Callable[[], object] = lambda: None,
+) -> bool:
     """True in the child. The parent enforces the limits, and returns once the child has exited."""
     preload_late_imports(contextlib, json, json.decoder, json.encoder, os, signal, socket)
     monitor = Monitor(folder, limits, groups, measured) if any(limits) else None
     lifeline, held = os.pipe()  # Not a pidfd, which conda's builds of Python lack.
     if child := os.fork():
         os.dup2(2, 1)
+        in_parent()
         if monitor:
             monitor.watch(child)
         else:

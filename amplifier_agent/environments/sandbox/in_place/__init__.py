@@ -79,6 +79,7 @@ class SharedProject:
     def vacate(self) -> None:
         """Kill the occupant's commands, save its work and restore the project."""
         if not (machine := self._occupant):
+            self.snapshot.retry_failed_restore()
             return
         snapshot, placed = self.snapshot, self._placed
         machine.kill_commands()
@@ -199,6 +200,7 @@ def open_in_place(
     shared = _open_projects.get(project) if for_checks else None
     if shared is None:
         shared = SharedProject(stack.enter_context(open_snapshot(project, env)), env)
+        stack.callback(shared.snapshot.end, emit)
         _open_projects[project] = shared
         stack.callback(_open_projects.pop, project)
     if for_checks:
