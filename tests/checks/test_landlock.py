@@ -360,6 +360,14 @@ def test_chmod_neither_blocks_the_restore_nor_changes_the_snapshot_nor_passes_a_
     assert (result.returncode, snapshot(desk.project)) == (3, before), result.stderr
 
 
+def test_a_time_limit_before_the_first_request_is_no_interrupt(desk):
+    desk.sh("git init -q")
+
+    result = desk.code(flags=FLAGS, env={"AMPLIFIER_AGENT_MAX_TIME": "0.001"})
+
+    assert (result.returncode, "time limit" in result.stderr) == (1, True), result.stderr
+
+
 def test_a_time_limit_during_the_baseline_is_named(desk):
     result = desk.code(flags=f"{FLAGS} --max-time 1", check="sleep 500")
 
