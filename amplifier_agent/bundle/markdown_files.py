@@ -21,7 +21,8 @@ def find_markdown(
             identity = os.stat(folder)
             if (identity.st_dev, identity.st_ino) in seen:
                 return
-            require_inside(folder, root.project)
+            if folder == root.path or os.path.islink(folder):  # Otherwise its parent was checked.
+                require_inside(folder, root.project)
             seen.add((identity.st_dev, identity.st_ino))
             names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
         except (OSError, ValueError) as error:
@@ -33,7 +34,8 @@ def find_markdown(
             files = [name for name in names if name.lower().endswith(".md")]
         for name in files:
             try:
-                require_inside(f"{folder}/{name}", root.project)
+                if os.path.islink(f"{folder}/{name}"):
+                    require_inside(f"{folder}/{name}", root.project)
             except ValueError as error:
                 skip(f"{folder}/{name}", error)
             else:

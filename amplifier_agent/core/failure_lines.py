@@ -1,8 +1,10 @@
 """Shortening a command's output to its start, the lines that look like failures, and its end."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterable
-from itertools import groupby, takewhile
+from functools import lru_cache
+from itertools import takewhile
 
 from amplifier_agent.core.text import excerpt
 
@@ -48,7 +50,8 @@ def failure_excerpt(output: str, limit: int = 24_000) -> str:
                 used += size
         return used
 
-    failures = {n: column for n, line in enumerate(lines) if (column := _failure_column(line)) >= 0}
+    columns = map(lru_cache(_failure_column), lines)  # A flood is mostly the same few lines.
+    failures = {number: column for number, column in enumerate(columns) if column >= 0}
 
     def shown(numbers: Iterable[int]) -> Iterable[tuple[int, str]]:
         return ((n, excerpt(lines[n], failures.get(n, 0))) for n in numbers)
@@ -60,10 +63,14 @@ def failure_excerpt(output: str, limit: int = 24_000) -> str:
     room -= keep(shown(failures), room)
     context = (near for number in failures for near in _context(lines, number))
     keep(shown(context), min(_CONTEXT_CHARACTERS, room))
-    rows: list[str] = []
-    for is_kept, group in groupby(range(len(lines)), kept.__contains__):
-        numbers = list(group)
-        rows += map(kept.__getitem__, numbers) if is_kept else [_gap(numbers, failures)]
+    rows, start, failed = [], 0, list(failures)
+    for number in (*sorted(kept), len(lines)):
+        if number > start:
+            missed = bisect_left(failed, number) - bisect_left(failed, start)
+            rows.append(_gap(start + 1, number, missed))
+        if number in kept:
+            rows.append(kept[number])
+        start = number + 1
     return "\n".join(rows)
 
 
@@ -84,8 +91,6 @@ def _context(lines: list[str], number: int) -> list[int]:
     return [*after, *takewhile(belongs, range(number - 1, number - 1 - _LINES_BEFORE, -1))]
 
 
-def _gap(numbers: list[int], failures: dict[int, int]) -> str:
-    first, last = numbers[0] + 1, numbers[-1] + 1
+def _gap(first: int, last: int, missed: int) -> str:
     span = f"lines {first}-{last}" if last > first else f"line {first}"
-    missed = sum(number in failures for number in numbers)
     return f"[... {span} omitted{f'; {missed:,} look like failures' if missed else ''} ...]"

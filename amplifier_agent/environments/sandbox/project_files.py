@@ -227,7 +227,8 @@ class ProjectCopy:
         elif stat.S_ISREG(found.st_mode):
             old = source.open(path)
             try:
-                new = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+                flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+                new = os.open(name, flags, found.st_mode & 0o777, dir_fd=folder)
                 try:
                     self._copy_file(path, found, old, new)
                 finally:
@@ -250,9 +251,11 @@ class ProjectCopy:
             for offset, block in data_blocks(old, size):
                 write_at(new, block, offset)
             os.ftruncate(new, size)
-        os.fchmod(new, found.st_mode & 0o777)
         os.utime(new, ns=(found.st_atime_ns, found.st_mtime_ns))
-        self.signatures[path] = signature(os.fstat(new))
+        if (copied := os.fstat(new)).st_mode & 0o777 != found.st_mode & 0o777:  # The umask.
+            os.fchmod(new, found.st_mode & 0o777)
+            copied = os.fstat(new)
+        self.signatures[path] = signature(copied)
         if found.st_nlink > 1:
             self._first_names[found.st_dev, found.st_ino] = path
 
