@@ -76,7 +76,7 @@ def put_a_file_above(path):
         put_a_file_above,
     ],
 )
-def test_junk_is_a_miss_that_prepare_mends(program, spoil):
+def test_junk_is_a_miss_that_prepare_repairs(program, spoil):
     use_python(program, FOREIGN)
     program("prepare")
     spoil(next(cache_folder(program).glob("*.zip")))
@@ -119,7 +119,7 @@ def test_ten_first_starts_at_once_all_succeed(agent, program, model):
     assert compiles_at_start(program, python(FOREIGN)) == 0
 
 
-def test_a_turn_runs_over_junk_and_mends_it(agent, program, model):
+def test_a_turn_runs_over_junk_and_repairs_it(agent, program, model):
     use_python(program, FOREIGN)
     program("prepare")
     damage_a_member(next(cache_folder(program).glob("*.zip")))

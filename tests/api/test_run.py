@@ -54,7 +54,7 @@ def test_a_function_decides_each_approval(run, model, program):
     assert os.listdir(program.project) == ["b"]
 
 
-def test_a_session_id_goes_on_with_that_conversation(run, model):
+def test_a_session_id_continues_with_that_conversation(run, model):
     model.script(says("One."), says("Two."))
 
     run("Second.", session_id=run("First.").session_id, model="claude-haiku-4-5")

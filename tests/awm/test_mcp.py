@@ -55,7 +55,7 @@ def test_all_twelve_tools_with_the_official_client(awm):
     asyncio.run(connect())
 
 
-def test_bad_messages_are_answered_and_the_server_goes_on(folder):
+def test_bad_messages_are_answered_and_the_server_continues(folder):
     def message(method, **more):
         return json.dumps({"jsonrpc": "2.0", "method": method, **more})
 

@@ -66,7 +66,7 @@ def test_the_limit_on_a_reply(program, model):
     assert "ANTHROPIC_MAX_TOKENS" in refused.stderr
 
 
-def test_a_config_beats_the_variables_and_flags_beat_it(program, model):
+def test_a_config_overrides_the_variables_and_flags_override_it(program, model):
     config = {"provider": {"module": "anthropic", "config": {"model": "a", "max_tokens": 900}}}
     flags = ("code", "-p", "Go.", "--config", program.write("config.json", json.dumps(config)))
     model.always(says("Done."))

@@ -71,7 +71,7 @@ def test_several_in_one_reply_run_side_by_side(agent, model):
     assert [result[0] for result in agent.results(a + b + c, child, child, child)] == list("ABC")
 
 
-def test_a_later_turn_goes_on_with_an_earlier_sub_agent(agent, model):
+def test_a_later_turn_continues_with_an_earlier_sub_agent(agent, model):
     flags = ("--session-id", "s", "--resume")
     first = calls("delegate", agent="debugger", instruction="one")
     earlier = child_id(agent.results(first, says("1"), flags=flags)[0])

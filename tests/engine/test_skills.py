@@ -93,7 +93,7 @@ def test_front_matter_loads_as_people_write_it(program, text):
         ),
     ],
 )
-def test_a_broken_skill_is_named_and_the_turn_goes_on(agent, program, model, skill, content):
+def test_a_broken_skill_is_named_and_the_turn_continues(agent, program, model, skill, content):
     skill("sound")
     path = program.write(".amplifier/skills/broken/SKILL.md", content)
     model.script(calls("load_skill", list=True), says("Ok."))

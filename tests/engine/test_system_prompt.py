@@ -17,7 +17,7 @@ def test_agents_md_is_read_from_the_repository_root_down(agent, program, model):
     assert "Root rule." not in declined
 
 
-def test_an_odd_agents_md_is_named_and_the_turn_goes_on(agent, program, model):
+def test_an_odd_agents_md_is_named_and_the_turn_continues(agent, program, model):
     model.always(says("Hi."))
 
     for content in ("x" * 64_001, "rule".encode("utf-16")):

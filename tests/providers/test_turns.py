@@ -86,7 +86,7 @@ def test_a_refusal_is_no_success(host, api):
     assert host.turn(api, says("I can", "refusal")).code == "provider_error"
 
 
-def test_a_model_that_refuses_images_goes_on_without_them(host, program):
+def test_a_model_that_refuses_images_continues_without_them(host, program):
     program.write("b.png", PNG)
     refusal = fails(400, "this model does not support image input")
     busy = fails(503, "The provisioned capacity is in use")

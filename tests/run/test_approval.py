@@ -43,7 +43,7 @@ def test_under_no_nothing_outside_is_read(agent, program, model, path):
     assert b"hunter2" not in model.requests[-1].raw
 
 
-def test_the_flag_beats_the_config(agent, program):
+def test_the_flag_overrides_the_config(agent, program):
     touch = calls("bash", command="touch ran")
 
     agent.results(touch, approval="-n", config={"approval": {"mode": "yes"}})

@@ -49,7 +49,7 @@ def test_a_config_is_read_as_editors_save_it(agent, program, model, encoding):
     assert model.requests[0].body["model"] == "m"
 
 
-def test_the_flag_beats_the_variable_and_null_is_an_empty_config(agent, program, model):
+def test_the_flag_overrides_the_variable_and_null_is_an_empty_config(agent, program, model):
     model.script(says("Hi."))
 
     result = agent.run(

@@ -22,7 +22,7 @@ def say(agent, model):
     return say
 
 
-def test_resume_goes_on_and_warns_only_of_a_missing_session(agent, model, say):
+def test_resume_continues_and_warns_only_of_a_missing_session(agent, model, say):
     model.script(says("Hi."))
 
     assert "No session s" in agent.run(*RESUME, prompt="one").warnings[0]
@@ -136,7 +136,7 @@ def test_a_call_that_a_kill_interrupted_gets_a_result_that_says_so(agent, progra
     assert "interrupted and its effects are unknown" in interrupted
 
 
-def test_a_transcript_cut_in_mid_line_is_mended(agent, model, say):
+def test_a_transcript_cut_in_mid_line_is_repaired(agent, model, say):
     say("one")
     with open(agent.session("s") / "transcript.jsonl", "ab") as file:
         file.write(b'{"role":"user","content":"caf\xc3')

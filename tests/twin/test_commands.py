@@ -99,7 +99,7 @@ def test_an_interrupt_ends_the_command(twin):
     assert not running(twin, "sleep")
 
 
-def test_what_a_command_leaves_in_the_background_goes_on(twin):
+def test_what_a_command_leaves_in_the_background_continues(twin):
     twin("(until [ -e go ]; do sleep 0.1; done; touch done) &")
     twin("touch go")
     wait_for(lambda: twin.run("test -e done").returncode == 0)
