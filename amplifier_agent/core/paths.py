@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 
 HOME_VARIABLE = "AMPLIFIER_AGENT_HOME"
+STATE_VARIABLE = "AMPLIFIER_AGENT_INTERNAL_STATE"
 
 
 def user_home(env: Mapping[str, str]) -> str:
@@ -22,6 +23,11 @@ def agent_home(env: Mapping[str, str]) -> str:
     """The root of everything that we store. The launcher repeats this rule."""
     chosen = env.get(HOME_VARIABLE, "").strip() or "~/.amplifier-agent"
     return os.path.abspath(expand_user(chosen, env))
+
+
+def state_folder(env: Mapping[str, str]) -> str:
+    """Where runs keep sessions, twins and copies. A batch's task has its own, and deletes it."""
+    return env.get(STATE_VARIABLE) or f"{agent_home(env)}/state"
 
 
 def working_directory(chosen: str | None, env: Mapping[str, str]) -> str:

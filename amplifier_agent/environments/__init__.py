@@ -3,11 +3,11 @@
 import os
 from collections.abc import Mapping
 
-from amplifier_agent.core.paths import agent_home
+from amplifier_agent.core.paths import state_folder
 
 
 def snapshots_folder(env: Mapping[str, str]) -> str:
-    return f"{agent_home(env)}/state/snapshots"
+    return f"{state_folder(env)}/snapshots"
 
 
 def restore_after_kill(env: Mapping[str, str]) -> list[str]:

@@ -60,6 +60,7 @@ class Model:
         self._extra = options.mapping("extra_request_params")
         self._idle_seconds = min(options.number("stream_idle_timeout", "timeout") or 1e6, 1e6)
         self._retries = options.integer("max_retries") or 0
+        self._rate_limit_retries = options.integer("max_rate_limit_retries") or self._retries
         self._first_delay = options.number("min_retry_delay") or 0
         self._longest_delay = options.number("max_retry_delay") or 0
         self._jitter = options.text("retry_jitter").lower() not in ("false", "0", "0.0")
@@ -200,7 +201,8 @@ class Model:
             call.cancel.sleep(delay)
 
     def _delay(self, failure: ProviderError, retries: int) -> float | None:
-        if not failure.retryable or retries >= self._retries:
+        allowed = self._rate_limit_retries if failure.status in (429, 529) else self._retries
+        if not failure.retryable or retries >= allowed:
             return None
         if (asked := failure.retry_after) is not None:
             return asked if asked <= max(self._longest_delay, MAX_RETRY_AFTER) else None

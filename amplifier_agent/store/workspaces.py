@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.paths import agent_home
+from amplifier_agent.core.paths import state_folder
 
 WORKSPACE_VARIABLE = "AMPLIFIER_AGENT_WORKSPACE"
 MAX_NAME_BYTES = 255
@@ -31,7 +31,7 @@ def workspace_name(flag: str | None, cwd: str, env: Mapping[str, str]) -> str:
 
 
 def workspaces_folder(env: Mapping[str, str]) -> str:
-    return f"{agent_home(env)}/state/workspaces"
+    return f"{state_folder(env)}/workspaces"
 
 
 def session_folder(workspace: str, session_id: str, env: Mapping[str, str]) -> str:

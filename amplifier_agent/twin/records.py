@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.files import make_private_folder, write_atomic
-from amplifier_agent.core.paths import agent_home
+from amplifier_agent.core.paths import state_folder
 
 FORMAT = 1
 NAMESPACES, INCUS, LANDLOCK = "namespaces", "incus", "landlock"
@@ -59,7 +59,7 @@ def is_valid_id(text: str) -> bool:
 
 
 def twins_folder(env: Env) -> str:
-    return os.path.realpath(os.path.join(agent_home(env), "state", "twins"))
+    return os.path.realpath(os.path.join(state_folder(env), "twins"))
 
 
 def new_record(name: str | None, backend: str, profile: str, env: Env) -> TwinRecord:

@@ -29,34 +29,13 @@ def build_parser(prog: str) -> Parser:
     add("--stdin", action="store_true", help="Add piped input to the task of -p or --prompt-file.")
     add("--image", metavar="PATH", action="append", help="Attach an image. Repeatable.")
 
-    providers = f"One of {', '.join(PROVIDER_NAMES)}. The default is the first with credentials."
-    add("--provider", metavar="NAME", type=str.lower, choices=PROVIDER_NAMES, help=providers)
-    add("--model", metavar="NAME", help="The provider's model.")
-    efforts = f"How hard it thinks: {', '.join(EFFORTS)}."
-    add("--effort", metavar="LEVEL", type=str.lower, choices=EFFORTS, help=efforts)
-    add("--config", metavar="PATH", help="The host config, a JSON file.")
-    add("--mode", metavar="NAME", help="Work in this mode, such as plan.")
+    add_agent_flags(parser)
 
     either = parser.add_mutually_exclusive_group().add_argument
     either("-y", "--yes", action="store_true", help="Approve every call, as a task does anyway.")
     either("-n", "--no", action="store_true", help="Decline every call that needs approval.")
 
-    allow = "Run such calls without asking, as in 'Bash(pytest:*)'. Repeatable."
-    add("--allow", metavar="RULE", action="append", help=allow)
-    add("--deny", metavar="RULE", action="append", help="Never run such calls. Repeatable.")
-    add("--settings", metavar="PATH", help="Also read this file of rules and hooks, and trust it.")
     add("--explain", action="store_true", help="List the files that would be loaded, and exit.")
-
-    turns = f"The most model replies for a task (default {DEFAULT_MAX_TURNS})."
-    add("--max-turns", metavar="N", type=positive_integer, help=turns)
-    add("--max-tokens", metavar="N", type=positive_integer, help="The most tokens in one reply.")
-    add("--max-cost", metavar="USD", type=_dollars, help="Stop once this much has been spent.")
-    add(
-        "--max-time",
-        metavar="SECONDS",
-        type=positive_integer,
-        help="Stop the work after this long. Checks then run once.",
-    )
 
     either = parser.add_mutually_exclusive_group().add_argument
     latest = "Continue this folder's latest session."
@@ -71,6 +50,34 @@ def build_parser(prog: str) -> Parser:
     version = f"{prog.split()[0]} {__version__}"
     add("--version", action="version", version=version, help="Print the version.")
     return parser
+
+
+def add_agent_flags(parser: Parser) -> None:
+    """The model, its rules and its limits. `batch` has these too."""
+    add = parser.add_argument
+    providers = f"One of {', '.join(PROVIDER_NAMES)}. The default is the first with credentials."
+    add("--provider", metavar="NAME", type=str.lower, choices=PROVIDER_NAMES, help=providers)
+    add("--model", metavar="NAME", help="The provider's model.")
+    efforts = f"How hard it thinks: {', '.join(EFFORTS)}."
+    add("--effort", metavar="LEVEL", type=str.lower, choices=EFFORTS, help=efforts)
+    add("--config", metavar="PATH", help="The host config, a JSON file.")
+    add("--mode", metavar="NAME", help="Work in this mode, such as plan.")
+
+    allow = "Run such calls without asking, as in 'Bash(pytest:*)'. Repeatable."
+    add("--allow", metavar="RULE", action="append", help=allow)
+    add("--deny", metavar="RULE", action="append", help="Never run such calls. Repeatable.")
+    add("--settings", metavar="PATH", help="Also read this file of rules and hooks, and trust it.")
+
+    turns = f"The most model replies for a task (default {DEFAULT_MAX_TURNS})."
+    add("--max-turns", metavar="N", type=positive_integer, help=turns)
+    add("--max-tokens", metavar="N", type=positive_integer, help="The most tokens in one reply.")
+    add("--max-cost", metavar="USD", type=dollars, help="Stop once this much has been spent.")
+    add(
+        "--max-time",
+        metavar="SECONDS",
+        type=positive_integer,
+        help="Stop the work after this long. Checks then run once.",
+    )
 
 
 def parse_flags(argv: list[str], prog: str) -> Namespace:
@@ -93,7 +100,7 @@ def positive_integer(text: str) -> int:
     return int(text)
 
 
-def _dollars(text: str) -> Decimal:
+def dollars(text: str) -> Decimal:
     amount = text.strip().removeprefix("$")
     if not re.fullmatch(r"[0-9]{0,15}\.?[0-9]{1,15}", amount) or not Decimal(amount):
         raise ArgumentTypeError(f"{text[:100]!r} is not an amount above zero, such as 0.50")

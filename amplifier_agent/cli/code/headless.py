@@ -32,7 +32,7 @@ from amplifier_agent.store.journal import TurnJournals, Writer
 if TYPE_CHECKING:
     from amplifier_agent.store.timeline import Timeline
 
-_UNATTENDED = (
+UNATTENDED = (
     "# Unattended work\n\nNobody is there to answer, so never ask a question or wait for a "
     "go-ahead. Decide for yourself, finish the task, and verify the result before you sum up."
 )
@@ -113,7 +113,7 @@ def _prepare(flags: Namespace) -> tuple[SessionSpec, dict[str, str], Message]:
     default_turns = None if env.get(TURNS_VARIABLE, "").strip() else DEFAULT_MAX_TURNS
     spec = replace(
         build_spec(flags, env),
-        instructions=_UNATTENDED,
+        instructions=UNATTENDED,
         max_turns=flags.max_turns or default_turns,
         output_schema=schema,
     )

@@ -17,7 +17,7 @@ MAX_TASK_BYTES = 32 << 20
 
 
 def read_task(flags: Namespace) -> str:
-    task = _read(flags.prompt_file) if flags.prompt is None else str(flags.prompt)
+    task = read_text(flags.prompt_file) if flags.prompt is None else str(flags.prompt)
     if not task.strip():
         remedy = (
             "Give one with -p, --prompt-file or a pipe, or start in a terminal for a conversation."
@@ -28,7 +28,7 @@ def read_task(flags: Namespace) -> str:
     if not flags.stdin:
         if _has_piped_input():
             _warn("The input on stdin was not read. Add --stdin to include it in the task.")
-    elif piped := _read(None).strip("\n"):
+    elif piped := read_text(None).strip("\n"):
         return f"{task.strip()}\n\n[Input from stdin:]\n{piped}"
     else:
         _warn("There was no input on stdin.")
@@ -49,7 +49,7 @@ def _warn(message: str) -> None:
     Screen(sys.stderr).line(f"[warning] {message}", "yellow")
 
 
-def _read(path: str | None) -> str:
+def read_text(path: str | None) -> str:
     source = sys.stdin.fileno() if path is None else expand_user(path, os.environ)
     try:
         with open(source, "rb", closefd=path is not None) as file:

@@ -1,7 +1,7 @@
 """A conversation as one HTML page. It has no scripts and fetches nothing."""
 
 import html
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from markdown_it import MarkdownIt
 
@@ -22,19 +22,10 @@ _MARKDOWN.disable(["link", "image", "autolink", "reference"])
 
 def as_html(timeline: Timeline) -> str:
     sections = outline(timeline)
-    title = _escape(f"Session {timeline.session_id}")
-    known = summary_fields(timeline).items()
     steps = (f'<div id="step-{n}">{_section(s)}</div>' for n, s in enumerate(sections, 1))
     parts = [
-        '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
-        f'<meta http-equiv="Content-Security-Policy" content="{_CONTENT_SECURITY_POLICY}">',
-        '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        f"<title>{title}</title>",
-        f"<style>\n{read_data('cli/sessions/html_page.css').decode()}</style>",
-        f"<h1>{title}</h1>",
-        "<dl>",
-        *(f"<div><dt>{name}</dt><dd>{_escape(value)}</dd></div>" for name, value in known),
-        "</dl>",
+        page_start(f"Session {timeline.session_id}"),
+        facts(summary_fields(timeline)),
         *_timeline(sections),
         "<h2>Conversation</h2>",
         *steps,
@@ -43,7 +34,30 @@ def as_html(timeline: Timeline) -> str:
     return "\n".join(parts)
 
 
-def _escape(text: str) -> str:
+def page_start(title: str, more_style: str = "") -> str:
+    lines = [
+        '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
+        f'<meta http-equiv="Content-Security-Policy" content="{_CONTENT_SECURITY_POLICY}">',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        f"<title>{escape(title)}</title>",
+        f"<style>\n{read_data('cli/sessions/html_page.css').decode()}{more_style}</style>",
+        f"<h1>{escape(title)}</h1>",
+    ]
+    return "\n".join(lines)
+
+
+def facts(values: Mapping[str, str]) -> str:
+    rows = (f"<div><dt>{name}</dt><dd>{escape(text)}</dd></div>" for name, text in values.items())
+    return "\n".join(("<dl>", *rows, "</dl>"))
+
+
+def diff_block(diff: str) -> str:
+    lines = escape(diff.strip("\n")).split("\n")
+    spans = (f'<span class="{_DIFF_CLASSES.get(line[:1], "")}">{line}\n</span>' for line in lines)
+    return f'<pre class="diff">{"".join(spans)}</pre>'
+
+
+def escape(text: str) -> str:
     return html.escape(printable(text))
 
 
@@ -53,7 +67,7 @@ def _classes(section: Section) -> str:
 
 def _section(section: Section) -> str:
     classes = _classes(section)
-    heading = f"<b>{_escape(section.title)}</b> <small>{_escape(section.stats)}</small>"
+    heading = f"<b>{escape(section.title)}</b> <small>{escape(section.stats)}</small>"
     content = "".join(_item(item, section.kind == "reply") for item in section.content)
     thinking, rest = (
         "".join(_section(c) for c in section.children if (c.kind == "thinking") == wanted)
@@ -68,16 +82,13 @@ def _section(section: Section) -> str:
 def _item(item: Block | Image, is_markdown: bool) -> str:
     if not isinstance(item, Block):
         if item.media_type not in _IMAGE_TYPES:
-            return f"<p>{_escape(f'[{item.media_type}]')}</p>"
-        return f'<img alt="An image in the conversation" src="{_escape(item.url)}">'
+            return f"<p>{escape(f'[{item.media_type}]')}</p>"
+        return f'<img alt="An image in the conversation" src="{escape(item.url)}">'
     if is_markdown and item.kind == "text":
         return f'<div class="markdown">{_MARKDOWN.render(printable(item.text))}</div>'
-    text = _escape(item.text.strip("\n"))
     if item.kind == "diff":
-        text = "".join(
-            f'<span class="{_DIFF_CLASSES.get(line[:1], "")}">{line}\n</span>'
-            for line in text.split("\n")
-        )
+        return diff_block(item.text)
+    text = escape(item.text.strip("\n"))
     return f"<p>{text}</p>" if item.kind == "text" else f'<pre class="{item.kind}">{text}</pre>'
 
 
@@ -99,7 +110,7 @@ def _timeline(sections: Sequence[Section]) -> Iterator[str]:
     for number, part in rows:
         duration, usage = part.milliseconds or 0, part.usage
         classes = _classes(part)
-        yield f'<tr class="{classes}"><td><a href="#step-{number}">{_escape(part.title)}</a>'
+        yield f'<tr class="{classes}"><td><a href="#step-{number}">{escape(part.title)}</a>'
         bars = _bar("gap", elapsed, total) + _bar("time", duration, total)
         yield f"<td>{bars}<td>{format_duration(duration)}"
         if usage:

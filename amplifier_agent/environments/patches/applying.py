@@ -13,7 +13,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.files import make_private_folder, write_atomic
-from amplifier_agent.core.paths import agent_home
+from amplifier_agent.core.paths import state_folder
 from amplifier_agent.environments.patches.merging import MAX_TEXT_BYTES, Merge, merge, merge_file
 from amplifier_agent.environments.patches.patch import APPLIED, KEPT, PARTIAL, Patch, stored_status
 from amplifier_agent.environments.patches.state import (
@@ -259,4 +259,4 @@ def _lock(path: str, kind: int, cancel: CancelToken | None) -> Iterator[None]:
 def _record_path(project: str, env: Env) -> str:
     """The file that names the last patch applied to the project."""
     name = hashlib.sha256(os.fsencode(project)).hexdigest()[:32]
-    return f"{agent_home(env)}/state/applies/{name}"
+    return f"{state_folder(env)}/applies/{name}"

@@ -14,7 +14,7 @@ from itertools import islice
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.files import make_private_folder
-from amplifier_agent.core.paths import agent_home, user_home
+from amplifier_agent.core.paths import agent_home, state_folder, user_home
 from amplifier_agent.environments.base import is_inside
 from amplifier_agent.environments.patches.applying import last_apply
 from amplifier_agent.environments.patches.blobs import (
@@ -272,7 +272,7 @@ class ProjectCopy:
 @contextmanager
 def scratch_folder(env: Mapping[str, str]) -> Iterator[str]:
     """A private folder beside the twins. One that a kill left is removed by a later call."""
-    make_private_folder(parent := f"{agent_home(env)}/state/copies")
+    make_private_folder(parent := f"{state_folder(env)}/copies")
     for name in os.listdir(parent):
         with suppress(OSError, AgentError), ExitStack() as stack:
             # A younger one may be about to be locked.

@@ -19,7 +19,7 @@ from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.files import locked
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.output_buffer import OutputBuffer
-from amplifier_agent.core.paths import agent_home
+from amplifier_agent.core.paths import state_folder
 from amplifier_agent.core.pipes import communicate
 from amplifier_agent.environments.base import is_inside
 from amplifier_agent.environments.local import LocalEnvironment
@@ -73,7 +73,7 @@ class RemoteTracker(CopyTracker):
         """No other run can use the project in this twin until `stack` closes."""
         root, twin_id = self.files.root, self._machine.record.id
         name = hashlib.sha256(os.fsencode(root)).hexdigest()[:32]
-        lock = f"{agent_home(self.files.env)}/state/copies/{twin_id}-{name}.lock"
+        lock = f"{state_folder(self.files.env)}/copies/{twin_id}-{name}.lock"
         try:
             stack.enter_context(locked(lock, timeout=0))
         except TimeoutError:

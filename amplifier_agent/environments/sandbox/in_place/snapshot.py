@@ -15,7 +15,7 @@ from amplifier_agent.core.commands import run_command
 from amplifier_agent.core.errors import AgentError, describe_os_error
 from amplifier_agent.core.events import Emit, Warned
 from amplifier_agent.core.files import make_private_folder, sync_folder, write_atomic
-from amplifier_agent.core.paths import agent_home
+from amplifier_agent.core.paths import state_folder
 from amplifier_agent.environments import snapshots_folder
 from amplifier_agent.environments.patches.state import name_some
 from amplifier_agent.environments.patches.tree import TEMPORARY, Signature, Tree, signature
@@ -129,7 +129,7 @@ class Snapshot:
             inodes=self.inodes,
         )
         if keep_changes:
-            make_private_folder(parent := f"{agent_home(self._env)}/state/recovered")
+            make_private_folder(parent := f"{state_folder(self._env)}/recovered")
             kept = tempfile.mkdtemp(prefix=time.strftime("%Y-%m-%d-"), dir=parent)
             mirror.inodes = {}
             mirror.remove = lambda path: _move(path, kept + path.removeprefix(self.project))

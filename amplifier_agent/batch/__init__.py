@@ -1,0 +1,1 @@
+"""Many checked tasks: reading them, running each in a child process, and keeping results."""

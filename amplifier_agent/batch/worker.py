@@ -1,0 +1,149 @@
+"""The process that does one unit of work: a fresh clone, a checked run, and the outcome.
+
+It reads the unit from the first line of stdin, and prints its messages. When stdin closes, its
+parent has ended or wants it to stop. Given a path, it saves the outcome there instead of printing
+it, so that finished work survives the parent.
+"""
+
+import json
+import os
+import re
+import sys
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+
+from amplifier_agent.app import SessionSpec, open_session
+from amplifier_agent.batch.repositories import check_out, fetch_commit, git
+from amplifier_agent.batch.unit import make_outcome
+from amplifier_agent.batch.workspace import task_workspace
+from amplifier_agent.core.cancel import CancelToken, cancel_on_signals
+from amplifier_agent.core.clock import Stopwatch
+from amplifier_agent.core.commands import CommandError
+from amplifier_agent.core.errors import AgentError, Cancelled
+from amplifier_agent.core.events import LogEntry, ModelCalled, TurnStarted, Warned
+from amplifier_agent.core.files import write_atomic
+from amplifier_agent.core.frozen import replace
+from amplifier_agent.core.git import run_git
+from amplifier_agent.core.jsonio import Json, dumps
+from amplifier_agent.core.messages import Usage, user_message
+from amplifier_agent.engine.turn import TurnResult
+from amplifier_agent.environments.patches import applying
+from amplifier_agent.environments.patches.patch import latest_patch
+from amplifier_agent.store.journal import Writer
+from amplifier_agent.store.session import SessionChoice
+from amplifier_agent.store.timeline import Timeline
+from amplifier_agent.store.trajectory import as_atif
+from amplifier_agent.store.workspaces import session_folder
+
+STOP_SECONDS = 30
+_WORKSPACE = "batch"
+_MAX_WARNINGS = 20
+_ABOUT_THE_SESSION = r"(The project is unchanged|To continue, resume|Resume the session).*"
+
+
+def main(argv: list[str]) -> int:
+    line = sys.stdin.buffer.readline()
+    if not line.endswith(b"\n"):  # The parent was killed while it wrote.
+        return 1
+    cancel = CancelToken()
+    with cancel_on_signals(cancel), ExitStack() as clean_up:
+        threading.Thread(target=_stop_with_parent, args=(cancel,), daemon=True).start()
+        outcome = _UnitRun(json.loads(line), cancel).perform(clean_up)
+        if argv:
+            write_atomic(argv[0], dumps(outcome).encode())
+    if not argv:
+        _send(outcome)
+    return 0
+
+
+def _stop_with_parent(cancel: CancelToken) -> None:
+    while os.read(0, 4096):
+        pass
+    cancel.cancel()
+    time.sleep(STOP_SECONDS)
+    os._exit(1)
+
+
+def _send(message: Json) -> None:
+    data = memoryview(f"{dumps(message)}\n".encode())
+    with suppress(BrokenPipeError):
+        while data:
+            data = data[os.write(1, data) :]
+
+
+class _UnitRun:
+    def __init__(self, unit: Json, cancel: CancelToken) -> None:
+        self._unit, self._cancel = unit, cancel
+        self._timeline = Timeline(Writer())
+        self._result = TurnResult("", "", "", Usage())
+        self._spent = Usage()
+        self._models: dict[str, str] = {}  # By session id.
+        self._warnings: list[str] = []
+        self._base: str | None = None
+
+    def perform(self, clean_up: ExitStack) -> Json:
+        watch, patch = Stopwatch(), b""
+        try:
+            folder, env = clean_up.enter_context(task_workspace(os.environ))
+            patch = self._run(f"{folder}/repo", env)
+        except Cancelled:
+            self._result = self._result._replace(interrupted=True)
+        except Exception as error:
+            self._result = self._result._replace(error=AgentError.wrap(error))
+        if (failure := self._result.error) and failure.remediation:
+            # The session is deleted with the clone.
+            advice = re.sub(_ABOUT_THE_SESSION, "", failure.remediation)
+            failure.remediation = advice.strip() or None
+        facts = {
+            "baseCommit": self._base,
+            "model": self._models.get(self._result.session_id),
+            "durationMs": watch.milliseconds,
+            "warnings": self._warnings,
+        }
+        trajectory = as_atif(self._timeline) if self._models else ""
+        return make_outcome(self._unit, self._result, facts, patch, trajectory)
+
+    def _run(self, clone: str, env: Mapping[str, str]) -> bytes:
+        unit, cancel = self._unit, self._cancel
+        try:
+            self._base = base = fetch_commit(unit["repo"], unit["ref"], clone, env, cancel)
+            check_out(unit["repo"], clone, env, cancel, base)
+        except CommandError as error:
+            raise AgentError("clone_failed", error.message) from None
+        spec = SessionSpec.from_json(unit["spec"])
+        spec = replace(spec, cwd=clone, store=SessionChoice(_WORKSPACE))
+        with open_session(spec, env, self._listen, cancel=cancel) as session:
+            self._result = session.run(user_message(unit["prompt"]), cancel)
+        if self._result.interrupted or not self._result.changes:
+            return b""
+        return _as_git_diff(self._result.session_id, clone, base, env)
+
+    def _listen(self, entry: LogEntry) -> None:
+        self._timeline.add(entry)
+        run = self._unit["run"]
+        match entry.event:
+            case TurnStarted(session_id, _, provider, model):
+                self._models[session_id] = f"{provider}/{model}"
+            case ModelCalled(usage=usage):
+                self._spent = self._spent.plus(usage)
+                _send({"run": run, "type": "spent", "cost": self._spent.cost_text})
+            case Warned("provider_rate_limited" | "provider_error", message):
+                _send({"run": run, "type": "throttled", "message": message})
+            case Warned(_, message) if len(self._warnings) < _MAX_WARNINGS:
+                self._warnings += [message] if message not in self._warnings else []
+
+
+def _as_git_diff(session_id: str, clone: str, base: str, env: Mapping[str, str]) -> bytes:
+    """The work as git would commit it, with the repository's line endings and Git LFS pointers."""
+    if not (patch := latest_patch(session_folder(_WORKSPACE, session_id, env))):
+        return b""
+    applying.apply(patch, env)
+    # By name, since the model may have changed what `git add` ignores. Deletions make room first.
+    changes = [change for change in patch.changes if not change.is_only_a_folder]
+    changes.sort(key=lambda change: bool(change.after and change.after.kind != "folder"))
+    paths = b"".join(os.fsencode(change.path) + b"\0" for change in changes)
+    git(clone, env, "update-index", "--add", "--remove", "-z", "--stdin", stdin=paths)
+    arguments = ["diff-index", "--cached", "--patch", "--binary", "--full-index", base, "--"]
+    return run_git(arguments, cwd=clone, env=env).stdout.data()
