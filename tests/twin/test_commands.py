@@ -195,6 +195,8 @@ def test_a_copy_that_cannot_be_made_says_why_and_keeps_what_was_there(twin):
 
     assert "-r" in site.error("file-push", twin.id, ".", "/srv")
     assert "-r" in site.error("file-pull", twin.id, "/etc", "etc")
+    assert "-r" in site.error("file-push", "-r", "-R", twin.id, ".", "/srv")
+    assert "-r" in site.error("file-pull", "-R", twin.id, "/etc", "etc")
     assert "no such file" in site.error("file-push", twin.id, "absent", "/srv")
     assert "no such file" in site.error("file-pull", twin.id, "/absent", "kept")
     assert "not a regular file" in site.error("file-pull", twin.id, "/dev/zero", "kept")

@@ -107,6 +107,7 @@ def test_a_profile_past_a_limit_is_refused(program, text):
         (["launch", "debian", "--backend", "namespaces"], 1, "names no root file system"),
         (["launch", "debian"], 1, "Error: Incus is not installed.\nInstall Incus"),
         (["status", "absent"], 1, "Error: Environment not found: absent\n"),
+        (["launch", "user-sim"], 1, "one of: amplifier-user-sim, debian, host, offline, web-demo"),
         (["destroy", ".."], 1, "Error: Environment not found: ..\n"),
         (["check-readiness", "absent"], 2, '{"error": "Environment not found: absent"}'),
         (["exec", "a", "ls", "--version"], 2, "No such option"),
@@ -220,7 +221,7 @@ def test_the_built_in_profiles_and_the_documented_ones_are_sound():
     folder = ROOT / "amplifier_agent/twin/profiles"
     assert sorted(path.stem for path in folder.glob("*.yaml")) == sorted(profiles.BUILT_IN)
     for name in profiles.BUILT_IN:
-        assert read(profiles.find(name)[0].data)[1] == []
+        assert read(profiles.find(name)[0].data, REPO="a.test/b", FORK="http://c.test")[1] == []
     example = (ROOT / "docs/twin.md").read_text().partition("```yaml\n")[2].partition("```")[0]
     profile, warnings = read(example, MIRROR="http://localhost:3000")
     assert profile.rewrites.rules and not warnings

@@ -81,7 +81,8 @@ def _variables(parser: ArgumentParser) -> None:
 
 def _launch(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("profile", help="A YAML file, or a built-in: host, offline, web-demo or debian.")
+    about = "A YAML file, or a built-in: host, offline, web-demo, debian or amplifier-user-sim."
+    add("profile", help=about)
     _variables(parser)
     add("--name", help="The twin's id. Default: dtu- and eight hex digits.")
     add("--hostname", help="Announce HOSTNAME.local through Avahi.")
@@ -114,6 +115,8 @@ def _copy(parser: ArgumentParser) -> None:
     about = "The new file; for several sources or with -r, the folder to put them in."
     add("dest", type=_path, help=about)
     add("-r", "--recursive", action="store_true", help="Copy folders, each under its own name.")
+    about = "Do not copy folders (the default)."
+    add("-R", "--no-recursive", action="store_false", dest="recursive", default=False, help=about)
     about = "Create missing folders (the default)."
     add("-p", "--create-dirs", action="store_true", default=True, help=about)
     add(

@@ -6,7 +6,7 @@ from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.program import read_data
 from amplifier_agent.twin.documents import YamlFile
 
-BUILT_IN = ("debian", "host", "offline", "web-demo")
+BUILT_IN = ("amplifier-user-sim", "debian", "host", "offline", "web-demo")
 
 
 def find(name: str) -> tuple[YamlFile, str]:
