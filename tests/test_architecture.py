@@ -2,6 +2,7 @@
 
 import ast
 import sys
+from collections import defaultdict
 
 from tests.support.program import ROOT
 
@@ -52,3 +53,13 @@ def test_only_the_declared_libraries_are_used():
     outside = used - sys.stdlib_module_names - {"amplifier_agent", "typing_extensions"}
     terminal = {"prompt_toolkit", "wcwidth", "markdown_it"}
     assert outside == {"httpx", "h11", "yaml", "fastjsonschema", *terminal}
+
+
+def test_one_class_name_means_one_thing():
+    defined_in = defaultdict(list)
+    for path in PACKAGE.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.ClassDef):
+                defined_in[node.name].append(str(path.relative_to(PACKAGE)))
+
+    assert {name: paths for name, paths in defined_in.items() if len(paths) > 1} == {}

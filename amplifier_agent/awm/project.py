@@ -9,7 +9,7 @@ from amplifier_agent.awm.errors import INVALID_INPUT, AwmError
 from amplifier_agent.awm.runner import LocalRunner, Runner
 from amplifier_agent.awm.settings import AwmSettings
 from amplifier_agent.awm.store import Store
-from amplifier_agent.awm.tree import ChangeTracker, LocalTree
+from amplifier_agent.awm.tree import TrackedTree, LocalTree
 
 
 class Project:
@@ -29,7 +29,7 @@ class Project:
         self.id = project_id or settings.project_id
         self.definitions = Definitions(settings, files)
         self.runner: Runner = LocalRunner(self.root, settings.env)
-        self.tree: ChangeTracker = LocalTree(settings)
+        self.tree: TrackedTree = LocalTree(settings)
         self.enforces_scope = True
         self.request_id = ""
 

@@ -38,7 +38,7 @@ class TreeChanges(NamedTuple):
         return digest(dict(self.files))
 
 
-class ChangeTracker(Protocol):
+class TrackedTree(Protocol):
     def baseline(self) -> Json:
         """The present state, to be stored on a receipt."""
 

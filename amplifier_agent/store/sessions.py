@@ -8,6 +8,7 @@ from typing import NamedTuple
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.files import sync_folder, write_atomic
 from amplifier_agent.core.jsonio import dumps, loads
+from amplifier_agent.core.sparse import copy_sparse
 from amplifier_agent.store import session
 from amplifier_agent.store.log import LOG
 from amplifier_agent.store.metadata import METADATA, read_metadata, read_object
@@ -103,10 +104,19 @@ def fork(info: SessionInfo, new_id: str) -> None:
                 write_atomic(f"{copy}/{name}", file.read())
         for name in ("agents", "patches"):
             if os.path.isdir(f"{info.folder}/{name}"):
-                shutil.copytree(f"{info.folder}/{name}", f"{copy}/{name}")
+                shutil.copytree(f"{info.folder}/{name}", f"{copy}/{name}", copy_function=_copy)
         write_atomic(f"{copy}/{METADATA}", dumps(metadata).encode())
         os.rename(copy, f"{sessions}/{new_id}")
     sync_folder(sessions)
+
+
+def _copy(source: str, target: str) -> None:
+    """A patch may hold a sparse file that is far larger than the disk."""
+    import shutil
+
+    with open(source, "rb") as old, open(target, "xb") as new:
+        copy_sparse(old.fileno(), new.fileno(), os.fstat(old.fileno()).st_size)
+    shutil.copystat(source, target)
 
 
 def delete(info: SessionInfo, env: Mapping[str, str]) -> None:

@@ -151,6 +151,17 @@ def test_a_fork_keeps_the_work_that_was_not_applied(program, patch):
     assert (program.project / "made").read_text() == "new\n"
 
 
+def test_a_fork_keeps_a_sparse_file_sparse(agent, program, model):
+    model.script(calls("bash", command="truncate -s 100M x; echo end >>x"), says("Done."))
+    program("code", "-p", "Go.", "--sandbox", "--no-apply")
+
+    program("sessions", "fork", *ids(program), "b")
+
+    assert sum(path.stat().st_blocks for path in agent.session("b").rglob("*")) * 512 < 5 << 20
+    assert program("sessions", "apply", "b").returncode == 0
+    assert (program.project / "x").stat().st_size == (100 << 20) + 4
+
+
 def test_an_apply_that_was_cut_short_keeps_its_session_unless_forced(program, patch, stored):
     stored("other")
     patch.write_text(json.dumps(json.loads(patch.read_text()) | {"status": "partial"}))

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from contextlib import closing, suppress
 
-from prompt_toolkit.history import History
+import prompt_toolkit.history
 
 from amplifier_agent.core.files import make_private_folder, write_atomic
 from amplifier_agent.core.jsonio import dumps
@@ -16,7 +16,7 @@ KEPT = 1000
 MAX_STORED_CHARACTERS = 10_000
 
 
-class PromptHistory(History):
+class PromptHistory(prompt_toolkit.history.History):
     def __init__(self, env: Mapping[str, str]) -> None:
         super().__init__()
         self._path = f"{agent_home(env)}/state/prompt-history.jsonl"

@@ -21,7 +21,6 @@ from prompt_toolkit.completion import Completer, ThreadedCompleter
 from prompt_toolkit.data_structures import Size
 from prompt_toolkit.filters import Condition
 from prompt_toolkit.formatted_text import ANSI
-from prompt_toolkit.history import History
 from prompt_toolkit.layout import Dimension, HSplit, Layout, VerticalAlign, Window
 from prompt_toolkit.layout.containers import AnyContainer, ConditionalContainer
 from prompt_toolkit.layout.controls import BufferControl, FormattedTextControl
@@ -33,6 +32,7 @@ from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import SearchToolbar
 
 from amplifier_agent.cli.code.console import Console
+from amplifier_agent.cli.code.history import PromptHistory
 from amplifier_agent.cli.code.keys import key_bindings
 from amplifier_agent.cli.code.screen import PROMPT, Screen
 from amplifier_agent.cli.code.styled import wrap
@@ -91,7 +91,7 @@ class Terminal(Console):
     view: "ConversationView"
     status: Callable[[], Sequence[str]]
 
-    def __init__(self, screen: Screen, history: History, completer: Completer) -> None:
+    def __init__(self, screen: Screen, history: PromptHistory, completer: Completer) -> None:
         super().__init__(screen)
         self._changed = threading.Condition()  # Guards the state below.
         self._unprinted: list[str] = []

@@ -1,4 +1,4 @@
-"""The content store of a session's patches, and reading and copying files that may be sparse.
+"""The content store of a session's patches.
 
 A large file is stored under its digest. Small ones are stored together in packs, because creating
 a file costs far more than writing its bytes. A pack is a line of JSON that maps each digest to an
@@ -16,34 +16,11 @@ from contextlib import suppress
 
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.files import make_private_folder, sync_folder, write_atomic
+from amplifier_agent.core.sparse import BLOCK_BYTES, ZEROS, data_blocks, write_at
 
 MAX_BYTES = 10 << 30
-SMALL_BYTES = 64 << 10
+SMALL_BYTES = BLOCK_BYTES
 _PACK_BYTES = 16 << 20
-_ZEROS = bytes(SMALL_BYTES)
-
-
-def data_blocks(fd: int, size: int) -> Iterator[tuple[int, bytes]]:
-    """The offset and the bytes of each block that is not all zeros. Holes are not read."""
-    offset = 0
-    while offset < size and (data := os.pread(fd, min(SMALL_BYTES, size - offset), offset)):
-        if not _ZEROS.startswith(data):
-            yield offset, data
-            offset += len(data)
-            continue
-        try:
-            offset = os.lseek(fd, offset + len(data), os.SEEK_DATA)
-        except OSError as error:
-            if error.errno != errno.ENXIO:
-                raise
-            return
-        offset -= offset % SMALL_BYTES if offset < size else 0
-
-
-def write_at(fd: int, data: bytes, offset: int = 0) -> None:
-    while data:
-        written = os.pwrite(fd, data, offset)
-        data, offset = data[written:], offset + written
 
 
 def digest_of(fd: int, size: int, copy: int | None = None) -> str:
@@ -55,7 +32,7 @@ def digest_of(fd: int, size: int, copy: int | None = None) -> str:
             hashed.update(b"%d:" % count)
             return
         for start in range(0, count, SMALL_BYTES):
-            hashed.update(_ZEROS[: count - start])
+            hashed.update(ZEROS[: count - start])
 
     for offset, data in data_blocks(fd, size):
         add_zeros(offset - done)

@@ -135,7 +135,7 @@ class GeminiAdapter(ApiAdapter):
         return responses + others
 
     def reader(self, on_delta: OnDelta) -> ReplyReader:
-        return _Reader(on_delta)
+        return _GeminiReader(on_delta)
 
     def adapt(self, failure: ProviderError) -> bool:
         if not (failure.is_bad_request and failure.mentions("thinking")):
@@ -176,7 +176,7 @@ class _TextBlock:
         self.vendor: Json | None = None
 
 
-class _Reader(ReplyReader):
+class _GeminiReader(ReplyReader):
     def __init__(self, on_delta: OnDelta) -> None:
         super().__init__(on_delta)
         self._parts: list[_TextBlock | ToolCall] = []

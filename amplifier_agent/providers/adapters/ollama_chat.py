@@ -114,7 +114,7 @@ class OllamaAdapter(ApiAdapter):
         return HttpRequest(f"{self.root}/api/chat", self.headers(), body)
 
     def reader(self, on_delta: OnDelta) -> ReplyReader:
-        return _Reader(on_delta)
+        return _OllamaReader(on_delta)
 
     def adapt(self, failure: ProviderError) -> bool:
         """A model's whole window may need more memory than the machine has."""
@@ -150,7 +150,7 @@ def _message(message: Message) -> Json:
     )
 
 
-class _Reader(ReplyReader):
+class _OllamaReader(ReplyReader):
     def __init__(self, on_delta: OnDelta) -> None:
         super().__init__(on_delta)
         self._thinking: list[str] = []

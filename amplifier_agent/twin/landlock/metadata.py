@@ -27,7 +27,7 @@ _MAX_PATH, _MAX_ATTRIBUTE = 4096, 1 << 16
 _OWN_PROCESS = re.compile(rb"/proc/(?:thread-)?self/+|/dev/(?=fd/)")
 
 
-class _Call(NamedTuple):
+class _Syscall(NamedTuple):
     x86_64: int
     aarch64: int | None
     change: str
@@ -37,24 +37,24 @@ class _Call(NamedTuple):
 
 
 _CALLS = (
-    _Call(90, None, "mode", "path"),
-    _Call(91, 52, "mode", "fd"),
-    _Call(268, 53, "mode", "at"),
-    _Call(452, 452, "mode", "at", 3),
-    _Call(92, None, "owner", "path"),
-    _Call(93, 55, "owner", "fd"),
-    _Call(94, None, "owner", "link"),
-    _Call(260, 54, "owner", "at", 4),
-    _Call(132, None, "time in seconds", "path"),
-    _Call(235, None, "time in microseconds", "path"),
-    _Call(261, None, "time in microseconds", "at"),
-    _Call(280, 88, "time in nanoseconds", "at", 3),
-    _Call(188, 5, "set attribute", "path"),
-    _Call(189, 6, "set attribute", "link"),
-    _Call(190, 7, "set attribute", "fd"),
-    _Call(197, 14, "remove attribute", "path"),
-    _Call(198, 15, "remove attribute", "link"),
-    _Call(199, 16, "remove attribute", "fd"),
+    _Syscall(90, None, "mode", "path"),
+    _Syscall(91, 52, "mode", "fd"),
+    _Syscall(268, 53, "mode", "at"),
+    _Syscall(452, 452, "mode", "at", 3),
+    _Syscall(92, None, "owner", "path"),
+    _Syscall(93, 55, "owner", "fd"),
+    _Syscall(94, None, "owner", "link"),
+    _Syscall(260, 54, "owner", "at", 4),
+    _Syscall(132, None, "time in seconds", "path"),
+    _Syscall(235, None, "time in microseconds", "path"),
+    _Syscall(261, None, "time in microseconds", "at"),
+    _Syscall(280, 88, "time in nanoseconds", "at", 3),
+    _Syscall(188, 5, "set attribute", "path"),
+    _Syscall(189, 6, "set attribute", "link"),
+    _Syscall(190, 7, "set attribute", "fd"),
+    _Syscall(197, 14, "remove attribute", "path"),
+    _Syscall(198, 15, "remove attribute", "link"),
+    _Syscall(199, 16, "remove attribute", "fd"),
 )
 _UTIMENSAT = {"x86_64": 280, "aarch64": 88}
 # The same calls of 32-bit programs, which are refused everywhere.
@@ -65,7 +65,7 @@ _COMPAT_CALLS = {
 }
 
 
-def _native_calls() -> dict[int, _Call]:
+def _native_calls() -> dict[int, _Syscall]:
     machine = os.uname().machine
     return {number: call for call in _CALLS if (number := getattr(call, machine)) is not None}
 
@@ -138,7 +138,7 @@ class _Caller:
         return self._open(path, how, None if path.startswith(b"/") else self.descriptor(folder))
 
 
-def _perform(call: _Call, arguments: list[int], caller: _Caller, folders: list[str]) -> None:
+def _perform(call: _Syscall, arguments: list[int], caller: _Caller, folders: list[str]) -> None:
     first, is_time = _int(arguments[0]), call.change.startswith("time")
     flags = _int(arguments[call.flags_at]) if call.flags_at else 0
     if flags & ~(_NO_FOLLOW | _EMPTY_PATH):

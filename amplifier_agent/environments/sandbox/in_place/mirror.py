@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 
-from amplifier_agent.environments.patches.blobs import data_blocks, write_at
+from amplifier_agent.core.sparse import copy_sparse
 from amplifier_agent.environments.patches.state import ancestors
 from amplifier_agent.environments.patches.tree import (
     MAX_DEPTH,
@@ -108,9 +108,7 @@ class Mirror:
                 _unlock(source, os.R_OK)
             flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
             with open(source, "rb") as old, open(os.open(target, flags, 0o600), "wb") as new:
-                for offset, block in data_blocks(old.fileno(), wanted.st_size):
-                    write_at(new.fileno(), block, offset)
-                new.truncate(wanted.st_size)
+                copy_sparse(old.fileno(), new.fileno(), wanted.st_size)
         with suppress(PermissionError):  # Another user's file that we may write to.
             self._set_metadata(source, target, wanted)
 
