@@ -15,6 +15,8 @@ ROWS = {
     "A YAML file or front matter": "core/user_yaml MAX_BYTES MAX_DEPTH MAX_VALUES",
     "A skill or mode file": "bundle MAX_BYTES",
     "a skills folder": "bundle MAX_DEPTH",
+    "skills of one git URL": "bundle MAX_FETCHED_FILES MAX_FETCHED_BYTES",
+    "An event's line": "protocol MAX_LINE_BYTES",
     "`AGENTS.md`": "bundle MAX_CHARACTERS",
     "What one instruction file imports": "bundle MAX_IMPORTED_CHARACTERS MAX_IMPORT_DEPTH",
     "A skill's or agent's description": "bundle MAX_DESCRIPTION",

@@ -9,7 +9,7 @@ from amplifier_agent.awm.errors import INVALID_INPUT, AwmError
 from amplifier_agent.awm.runner import LocalRunner, Runner
 from amplifier_agent.awm.settings import AwmSettings
 from amplifier_agent.awm.store import Store
-from amplifier_agent.awm.tree import TrackedTree, LocalTree
+from amplifier_agent.awm.tree import LocalTree, TrackedTree
 
 
 class Project:

@@ -1,16 +1,20 @@
 """Where settings, instructions and extensions are found. Every session imports this."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import NamedTuple, Protocol
 
 from amplifier_agent.core.config import HostConfig
+from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.paths import agent_home, expand_user, user_home
 
 SKILL_MARKER = "!amplifier:skill"
 SKILLS_VARIABLE = "AMPLIFIER_SKILLS_DIR"
 SETTINGS_VARIABLE = "AMPLIFIER_AGENT_SETTINGS"
+MODE_TOOL = "mode"
 MCP_FILE = ".mcp.json"
 MAX_DESCRIPTION = 1024  # Characters of a skill's or an agent's that the model is shown.
 
@@ -99,9 +103,33 @@ def settings_sources(
     return [*(one for one in found if one not in same), named]
 
 
+def is_git_url(entry: str) -> bool:
+    """For an entry of the host config's `skills.skills`, which is otherwise a folder."""
+    return bool(re.match(r"\s*(?:[a-z+]+://|git\+.*:|git@[^/]+:)", entry, re.IGNORECASE))
+
+
+def configured_skill_folders(
+    config: HostConfig, env: Mapping[str, str]
+) -> tuple[list[str], list[AgentError]]:
+    """With each git URL replaced by its cached folder, or by the reason why it has none."""
+    folders, problems = [], []
+    for entry in config.skill_folders:
+        if not is_git_url(entry):
+            folders.append(entry)
+            continue
+        from amplifier_agent.bundle.git_skills import fetched_folder
+
+        try:
+            folders.append(fetched_folder(entry, env))
+        except AgentError as error:
+            problems.append(error)
+    return folders, problems
+
+
 def named_skill_roots(config: HostConfig, cwd: str, env: Mapping[str, str]) -> list[str]:
     """The folders that the user named, whether or not they exist."""
-    named = filter(None, (*config.skill_folders, env.get(SKILLS_VARIABLE, "").strip()))
+    configured, _ = configured_skill_folders(config, env)
+    named = filter(None, (*configured, env.get(SKILLS_VARIABLE, "").strip()))
     expanded = (expand_user(folder.replace("\0", ""), env) for folder in named)
     return [os.path.abspath(os.path.join(cwd, folder)) for folder in expanded]
 
@@ -122,6 +150,19 @@ def user_agent_roots(cwd: str, env: Mapping[str, str]) -> list[SearchRoot]:
 
 def user_mode_roots(cwd: str, env: Mapping[str, str]) -> list[SearchRoot]:
     return _distinct(_existing(_MODE_FOLDERS, cwd, env))
+
+
+def has_own_modes(cwd: str, env: Mapping[str, str]) -> bool:
+    """Without reading any of them."""
+    for root in user_mode_roots(cwd, env):
+        with suppress(OSError):
+            if any(map(is_mode_file, os.listdir(root.path))):
+                return True
+    return False
+
+
+def is_mode_file(name: str) -> bool:
+    return name.lower().endswith(".md") and not name.startswith(".")
 
 
 def _existing(names: Iterable[str], cwd: str, env: Mapping[str, str]) -> list[SearchRoot]:

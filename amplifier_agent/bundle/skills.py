@@ -9,6 +9,7 @@ from typing import NamedTuple
 from amplifier_agent.bundle.front_matter import as_text, normalize_settings, read_markdown
 from amplifier_agent.bundle.locations import (
     SKILL_MARKER,
+    configured_skill_folders,
     listing,
     user_command_roots,
     user_skill_roots,
@@ -111,6 +112,8 @@ class Skills:
             position += 1
 
     def _discover(self, config: HostConfig, cwd: str, env: Mapping[str, str]) -> Iterator[Skill]:
+        for problem in configured_skill_folders(config, env)[1]:
+            self._warn(Warned("skills_not_fetched", f"{problem.message} {problem.remediation}"))
         for _, path in find_markdown(user_skill_roots(config, cwd, env), self._skip, "skill.md"):
             try:
                 page = read_markdown(path)
@@ -132,8 +135,9 @@ class Skills:
 
     def _skip(self, path: str, error: Exception) -> None:
         reason = getattr(error, "strerror", None) or error
-        if ":/" in path and not os.path.exists(path):  # Microsoft's engine takes git addresses.
-            reason = "nothing is downloaded, so clone it and name that folder"
+        if ":/" in path and not os.path.exists(path):
+            reason = "a git URL works only in skills.skills of the host config"
+            path = re.sub(r"(?<=:/).*@", "", path)  # It may hold a password.
         self._warn(Warned("skill_invalid", f"Skipped the skill at {path}: {reason}."))
 
 

@@ -27,7 +27,7 @@ COMMANDS = {
     "config": "Show the resolved configuration.",
     "doctor": "Check this installation.",
     "verify": "Check that a turn emits the events that hosts rely on.",
-    "prepare": "Build the start-up cache.",
+    "prepare": "Build the start-up cache, and fetch skills from git.",
     "cache": "Clear the start-up cache.",
     "migrate": "Move data from older storage layouts.",
     "update": "Replace this program with a newer release.",

@@ -1,7 +1,7 @@
 """The agent loop: check the budget, call the model, run its tools, repeat."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from amplifier_agent.core.errors import AgentError, Cancelled
 from amplifier_agent.core.events import Event, TextDelta, Warned
@@ -45,13 +45,18 @@ class Agent:
     ) -> None:
         self.conversation = conversation
         self.pending: Sequence[ToolCall] = ()  # Calls that the caller has to run.
-        conversation.set_instructions(sections, [spec.name for spec in tools.specs])
-        self._window = ContextWindow(turn, tools.specs, conversation)
+        self.after_tools: Callable[[], None] = lambda: None  # It may call `configure`.
         self._turn = turn
-        self._tools = tools
+        self.configure(sections, tools)
         self._repetition = RepetitionGuard()
         self._inbox = deque() if inbox is None else inbox
         self._cache = HistoryCache(conversation.repairs)
+
+    def configure(self, sections: Sequence[str], tools: ToolExecutor) -> None:
+        """For the requests from here on."""
+        self.conversation.set_instructions(sections, [spec.name for spec in tools.specs])
+        self._window = ContextWindow(self._turn, tools.specs, self.conversation)
+        self._tools = tools
 
     def run(self) -> str:
         """Loop until the model has its answer, or calls a tool that the caller has to run."""
@@ -73,6 +78,7 @@ class Agent:
                 self._run_tools(calls)
                 if self.pending:
                     return message.text
+                self.after_tools()
             elif stop == "calls" or (
                 stop == "done" and has_text_tool_call(message.text, self._tools.specs)
             ):

@@ -2,22 +2,23 @@
 
 from typing import Literal
 
-from amplifier_agent.bundle.modes import Mode
 from amplifier_agent.core.messages import ToolCall
 from amplifier_agent.engine.hooks import Hook
+from amplifier_agent.engine.runtime import Runtime
 from amplifier_agent.engine.tool_executor import REPLY_NUMBER
 from amplifier_agent.tools.base import ToolContext, ToolError
 
 
 class ModeHook(Hook):
-    def __init__(self, mode: Mode) -> None:
-        self._mode = mode
+    """For the session's current mode, which the `mode` tool may change between two calls."""
 
-    def instructions(self) -> str:
-        return f"# Mode: {self._mode.name}\n\n{self._mode.body}"
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
 
     def before_tool(self, call: ToolCall, context: ToolContext) -> Literal["ask"] | None:
-        mode, rule = self._mode.name, self._mode.rule(call.name)
+        if not (current := self._runtime.mode):
+            return None
+        mode, rule = current.name, current.rule(call.name)
         if rule == "block":
             raise ToolError(f"{call.name} is blocked in {mode} mode. Continue without it.")
         if rule == "warn":

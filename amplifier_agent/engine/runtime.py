@@ -80,13 +80,19 @@ class Runtime:
         return environment
 
     def set_mode(self, name: str | None) -> None:
-        """Between turns."""
+        """The user's choice, between turns."""
         mode: Mode | None = None
         if name is not None:
             from amplifier_agent.bundle.modes import find_mode
 
             mode = find_mode(name, self.spec.cwd, self.env, self.log.emit)
-        self.mode = mode
+        self.mode, self.mode_name = mode, name  # The name is as the user wrote it.
+        self.is_mode_the_users = mode is not None  # Then leaving it needs approval.
+
+    def switch_mode(self, mode: "Mode | None") -> None:
+        """The model's choice. A mode that was approved in place of the user's counts as theirs."""
+        self.mode, self.mode_name = mode, mode.name if mode else None
+        self.is_mode_the_users &= mode is not None
 
     def set_provider(self, choice: ProviderChoice) -> None:
         """Between turns. If it raises `AgentError`, the earlier provider stays."""

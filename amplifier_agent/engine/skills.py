@@ -40,6 +40,8 @@ class SkillRunner:
         self._subagents = subagents
         if turn.runtime.restore_project:  # Read them while that is safe.
             list(self._skills)
+        elif self._spec.config.skill_folders:  # Report any that `prepare` has yet to fetch.
+            next(iter(self._skills), None)
 
     @cached_property
     def _skills(self) -> "Skills":

@@ -27,7 +27,10 @@ SKIPPED = "Not run, because the user declined an earlier call of this reply."
 
 
 class ToolExecutor:
-    """Of two tools with one name, the later is used. `memory` is the agent's tool state."""
+    """Of two tools with one name, the later is used. `memory` is the agent's tool state.
+
+    The `optional` tools are left out where adding them would invalidate the prompt cache.
+    """
 
     def __init__(
         self,
@@ -36,6 +39,7 @@ class ToolExecutor:
         hooks: Sequence[Hook],
         memory: dict[str, Any],
         offered_before: Sequence[str] = (),
+        optional: Sequence[Tool] = (),
     ) -> None:
         runtime, mode = turn.runtime, turn.runtime.mode
         self.memory = memory
@@ -47,15 +51,20 @@ class ToolExecutor:
         if permissions := runtime.approval.permissions:
             self._context = self._context._replace(unsearchable=permissions.unsearchable)
         self._skips_rest = False
-        self._tools = {tool.spec.name: tool for tool in tools}
+        required = {tool.spec.name: tool for tool in tools}
+        self._tools = required | {t.spec.name: t for t in optional if t.spec.name not in required}
         self._offered = [
             name
             for name, tool in self._tools.items()
             if not (mode and mode.rule(name) == "block") and not runtime.approval.removes(tool)
         ]
         # A tool that a new mode blocks stays listed, since removing it would invalidate the cache.
-        is_kept = set(self._offered) <= set(offered_before) <= set(self._tools)
-        self.specs = [self._tools[n].spec for n in (offered_before if is_kept else self._offered)]
+        needed = required.keys() & set(self._offered)
+        is_kept = offered_before and needed <= set(offered_before) <= set(self._tools)
+        listed = offered_before if is_kept else self._offered
+        self._tools = required | {name: self._tools[name] for name in listed}
+        self._offered = [name for name in self._offered if name in listed]
+        self.specs = [self._tools[name].spec for name in listed]
         blocked = ", ".join(spec.name for spec in self.specs if spec.name not in self._offered)
         self.instructions = blocked and f"# Blocked tools\n\nDo not call: {blocked}."
 
@@ -135,6 +144,8 @@ class ToolExecutor:
             if isinstance(demand, AmendedCall):
                 call, demand = replace(call, arguments=demand.arguments), demand.demand
             demands.append(demand)
+        if not tool.run:  # The mode blocked this tool of the caller's when the reply began.
+            raise ToolError("The call was not run, as the mode has just changed. Make it again.")
         runtime = self._turn.runtime
         acts_on_environment = call.name in WORKING_TOOLS and tool is built_in(call.name)
         is_contained = runtime.is_contained and acts_on_environment and "ask" not in demands

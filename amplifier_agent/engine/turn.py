@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
-from amplifier_agent.bundle.locations import SKILL_MARKER
+from amplifier_agent.bundle.locations import MODE_TOOL, SKILL_MARKER, has_own_modes
 from amplifier_agent.core import events
 from amplifier_agent.core.errors import AgentError, Cancelled
 from amplifier_agent.core.messages import Message, ToolCall, Usage, user_message
@@ -38,6 +38,7 @@ class TurnResult(NamedTuple):
     changes: events.ChangesSettled | None = None
     is_isolated: bool = False  # The tools acted on a sandbox or twin.
     limit_reached: bool = False  # A limit ended the work, whatever the checks then said of it.
+    mode: str | None = None  # As the turn ended.
 
 
 class SessionParts(NamedTuple):
@@ -93,7 +94,9 @@ class Turn:
         except Exception as error:  # A listener's, or the store's.
             self._fail(error)
         finally:
-            self._result = self._result._replace(usage=context.budget.usage)
+            self._result = self._result._replace(
+                usage=context.budget.usage, mode=context.runtime.mode_name
+            )
             self._done.set()
 
     def _run_and_report(self) -> None:
@@ -139,11 +142,12 @@ class Turn:
                 self._result = self._result._replace(changes=event)
 
     def _run(self) -> str:
-        hooks = list(self._parts.hooks)
-        if mode := self._context.runtime.mode:
+        hooks, runtime = list(self._parts.hooks), self._context.runtime
+        had_modes = runtime.mode or MODE_TOOL in self._conversation.offered_tools
+        if has_modes := bool(had_modes or has_own_modes(runtime.spec.cwd, runtime.env)):
             from amplifier_agent.engine.mode_hook import ModeHook
 
-            hooks.insert(0, ModeHook(mode))
+            hooks.insert(0, ModeHook(runtime))
         tools = self._parts.toolset.tools(self._context.cancel)
         with ExitStack() as entered:
             if folder := self._context.folder:
@@ -155,7 +159,7 @@ class Turn:
             timed = entered.enter_context(self._context.budget.timed(self._context.cancel))
             try:
                 agent, skills = self._build_agent(
-                    self._context._replace(cancel=timed), tools, hooks
+                    self._context._replace(cancel=timed), tools, hooks, has_modes
                 )
             except Cancelled:
                 self._context.cancel.check()
@@ -165,32 +169,46 @@ class Turn:
             return reply
 
     def _build_agent(
-        self, context: TurnContext, tools: list[Tool], hooks: list[Hook]
+        self, context: TurnContext, tools: list[Tool], hooks: list[Hook], has_modes: bool
     ) -> tuple[Agent, SkillRunner]:
-        parts = self._parts
-        if context.runtime.restore_project:
-            context.runtime.restore_project()
+        parts, runtime, conversation = self._parts, context.runtime, self._conversation
+        if runtime.restore_project:
+            runtime.restore_project()
         subagents = Subagents(context, hooks, self._state.subagents)
         skills = SkillRunner(context, subagents)
-        sections = [
-            *environment_sections(context),
-            skills.overview(),
-            *parts.toolset.instructions(),
-            context.runtime.spec.instructions,
-        ]
+        leading = [*environment_sections(context), skills.overview()]
         from_hooks = [(hook.audience, hook.instructions()) for hook in hooks]
         from_hooks.append(("main", subagents.overview()))
-        tools = [*tools, skills.tool]
-        inherited = [*tools, *(tool for tool in parts.extra_tools if tool.run)]
-        subagents.inherit(inherited, [*(("all", text) for text in sections), *from_hooks])
-        tools, conversation = [*tools, subagents.tool, *parts.extra_tools], self._conversation
-        executor = ToolExecutor(
-            context, tools, hooks, parts.tool_memory, conversation.offered_tools
-        )
-        sections += [*(text for _, text in from_hooks), executor.instructions]
-        agent = Agent(
-            context, system_sections(context, *sections), executor, conversation, parts.inbox
-        )
+        optional, mode = [], runtime.mode
+        if has_modes:
+            from amplifier_agent.engine.mode_tool import ModeTool
+
+            optional.append(ModeTool(runtime).tool)
+
+        def configuration(tools: list[Tool]) -> tuple[list[str], ToolExecutor]:
+            """The system prompt's sections and the tools, in the current mode."""
+            sections = [*leading, *parts.toolset.instructions(), runtime.spec.instructions]
+            sections += [mode.instructions] if mode else []
+            tools = [*tools, skills.tool]
+            inherited = [*tools, *(tool for tool in parts.extra_tools if tool.run)]
+            subagents.inherit(inherited, [*(("all", text) for text in sections), *from_hooks])
+            tools += [subagents.tool, *parts.extra_tools]
+            executor = ToolExecutor(
+                context, tools, hooks, parts.tool_memory, conversation.offered_tools, optional
+            )
+            sections += [*(text for _, text in from_hooks), executor.instructions]
+            return system_sections(context, *sections), executor
+
+        def follow_mode() -> None:
+            nonlocal mode
+            if runtime.mode is not mode:
+                mode = runtime.mode
+                if runtime.restore_project and runtime.spec.outside_tools:
+                    runtime.restore_project()  # The files of MCP servers are read again.
+                agent.configure(*configuration(parts.toolset.tools(self._context.cancel)))
+
+        agent = Agent(context, *configuration(tools), conversation, parts.inbox)
+        agent.after_tools = follow_mode
         if conversation.is_new and (overview := project_overview(context)):
             conversation.add_note(overview)
         return agent, skills

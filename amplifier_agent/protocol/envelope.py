@@ -12,40 +12,37 @@ from amplifier_agent.protocol.version import protocol_version
 
 
 class Envelope:
-    def __init__(self, mode: str | None) -> None:
+    def __init__(self) -> None:
         self.correlation_id = str(uuid4())
         self.started_at = timestamp()
         self._watch = Stopwatch()
-        self._mode = mode
 
     def for_refusal(self, error: AgentError) -> str:
         """For a turn that never started."""
-        return self._text("", "", "", error, {"tokensIn": 0, "tokensOut": 0})
+        return self._text("", "", "", error, {"tokensIn": 0, "tokensOut": 0, "activeMode": None})
 
     def for_result(self, result: TurnResult) -> str:
         usage = result.usage
-        counts = {
+        facts = {
             "tokensIn": usage.input,
             "tokensOut": usage.output,
             "cacheReadTokens": usage.cache_read,
             "cacheWriteTokens": usage.cache_write,
             "costUsd": usage.cost_text,
+            "activeMode": result.mode,
         }
-        return self._text(
-            result.session_id, protocol_turn_id(1), result.reply, result.error, counts
-        )
+        return self._text(result.session_id, protocol_turn_id(1), result.reply, result.error, facts)
 
     def _text(
-        self, session_id: str, turn_id: str, reply: str, error: AgentError | None, counts: Json
+        self, session_id: str, turn_id: str, reply: str, error: AgentError | None, facts: Json
     ) -> str:
         metadata = {
-            **counts,
+            **facts,
             "durationMs": self._watch.milliseconds,
             "bundleDigest": "",
             "engineVersion": __version__,
             "protocolVersion": protocol_version(),
             "correlationId": self.correlation_id,
-            "activeMode": self._mode,
         }
         return dumps(
             {

@@ -3,13 +3,17 @@
 from collections.abc import Callable, Iterator
 
 from amplifier_agent.core import events
-from amplifier_agent.core.jsonio import Json
+from amplifier_agent.core.jsonio import Json, dumps
 from amplifier_agent.core.messages import Usage
 
 
 def protocol_turn_id(number: int) -> str:
     """The protocol counts turns from the moment the session was opened, so `run` has only one."""
     return f"turn-{number}"
+
+
+def event_line(kind: str, fields: Json) -> str:
+    return dumps({"method": kind, "params": fields})
 
 
 class JsonEventEncoder:

@@ -120,6 +120,7 @@ class _Relay:
             self._has_text, self._separator = True, ""
 
     def _end(self, result: TurnResult) -> None:
+        self._reply.mode = result.mode
         if result.error:
             self._fail(http_error_for(result.error), result.usage)
         elif result.interrupted:

@@ -19,7 +19,10 @@ class HttpError(Exception):
     @property
     def body(self) -> Json:
         kind = "server_error" if self.status >= 500 else "invalid_request_error"
-        return {"error": {"message": str(self), "type": kind, "code": self.code}}
+        body = {"error": {"message": str(self), "type": kind, "code": self.code}}
+        # Clients of Microsoft's server look for these under `detail`.
+        is_about_modes = self.code in ("unknown_mode", "modes_unavailable")
+        return {**body, "detail": body} if is_about_modes else body
 
 
 def invalid(message: str) -> HttpError:

@@ -16,13 +16,13 @@ KEEPALIVE_SECONDS = 3
 class CompletionWriter(ABC):
     def __init__(self, connection: Connection, label: str, mode: str | None) -> None:
         self.started = False  # From here on, a failure has to be reported in the text.
+        self.mode = mode  # Reported last, since the model may change it.
         self._connection = connection
         self._head = {
             "id": f"chatcmpl-{os.urandom(12).hex()}",
             "created": int(time.time()),
             "model": label,
         }
-        self._mode = mode
 
     @abstractmethod
     def add(self, field: str, text: str) -> None: ...
@@ -40,7 +40,7 @@ class CompletionWriter(ABC):
 
     def _last_object(self, kind: str, choice: Json, has_calls: bool, usage: Usage) -> Json:
         ending = {**choice, "finish_reason": "tool_calls" if has_calls else "stop"}
-        return {**self._object(kind, ending), "usage": _usage(usage), "activeMode": self._mode}
+        return {**self._object(kind, ending), "usage": _usage(usage), "activeMode": self.mode}
 
 
 class JsonWriter(CompletionWriter):

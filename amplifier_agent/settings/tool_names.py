@@ -22,6 +22,7 @@ CLAUDE_NAMES = {
     "todo": ("TodoWrite",),
     "load_skill": ("Skill",),
     "delegate": ("Agent", "Task"),
+    "mode": (),
 }
 _RENAMED_ARGUMENTS = {
     "delegate": {"instruction": "prompt", "agent": "subagent_type"},

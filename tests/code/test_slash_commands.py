@@ -55,6 +55,19 @@ def test_model_and_mode_apply_to_later_turns(program, model):
     assert ["write_file" in request.tools for request in model.requests] == [False, True]
 
 
+def test_the_model_asks_before_it_leaves_the_users_mode_or_its_successor(program, model):
+    model.script(calls("mode", operation="set", name="brainstorm"), says("Done."))
+    model.script(calls("mode", operation="clear"), says("Done."))
+
+    with at_prompt(program, "--mode", "plan") as person:
+        assert "Leave plan mode for brainstorm mode" in person.is_asked("One.")
+        person.says("y")
+        assert "The mode is brainstorm." in person.says("/mode")
+        assert "Leave brainstorm mode" in person.is_asked("Two.")
+        person.says("y")
+        assert "No mode is on." in person.says("/mode")
+
+
 def test_compact_shortens_what_the_model_is_sent_and_leaves_undo_alone(program, model):
     model.script(write("a", "x"), says("word " * 2000), says("In short."), says("Done."))
 

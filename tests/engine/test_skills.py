@@ -226,12 +226,13 @@ def test_a_council_that_nobody_answered_is_no_success(agent, model):
     assert result.error["code"] == "provider_error"
 
 
-def test_a_git_address_among_the_folders_is_explained(agent, model):
+def test_a_git_address_in_the_variable_is_explained(agent, model):
     model.script(says("Ok."))
 
-    result = agent.run(config={"skills": {"skills": ["git+https://localhost/skills@main"]}})
+    result = agent.run(env={"AMPLIFIER_SKILLS_DIR": "git+https://me:s3cret@localhost/skills"})
 
-    assert "clone it" in result.warnings[0]
+    assert "only in skills.skills" in result.warnings[0]
+    assert "s3cret" not in result.stderr
 
 
 def test_a_long_description_is_shown_whole(agent, program, model):

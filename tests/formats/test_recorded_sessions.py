@@ -299,3 +299,15 @@ def test_a_stored_system_prompt_and_its_notes_are_sent_again(agent, program, mod
     assert texts[1::2] == ["Do it."] * 3
     assert f"Working directory: {program.project}" in texts[4]
     assert model.requests[0].system.endswith("Use tabs.")
+
+
+def test_a_stored_repair_is_applied_without_another_refusal(agent, program, model):
+    log = (SAMPLES / "log-1-repaired/log.ndjson").read_text()
+    program.write(program.agent_home / "state/workspaces/w/sessions/s/log.ndjson", log)
+
+    agent.results(flags=resuming("s"))
+
+    (request,) = model.requests
+    assert '"type":"HistoryRepaired"' in log
+    assert ("iVBOR" in log, b"iVBOR" in request.raw) == (True, False)
+    assert [len(call["id"]) for call in request.blocks("tool_use")] == [9]

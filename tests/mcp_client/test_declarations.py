@@ -116,6 +116,14 @@ def test_mode_that_blocks_mcp_starts_no_server(mcp, program):
     assert mcp.turn(flags=["--mode", "looking"]).tools == ["mcp_s_look"]
 
 
+def test_servers_start_when_the_model_leaves_such_a_mode(mcp):
+    mcp.declare(s=mcp.quirky())
+
+    turn = mcp.turn(calls("mode", operation="clear"), calls(ACT, where=1), flags=["--mode", "plan"])
+
+    assert json.loads(turn.results[1])[0].endswith("/project")
+
+
 def test_sub_agent_shares_the_servers(mcp, model):
     mcp.declare(s=mcp.quirky())
 

@@ -55,6 +55,7 @@ def test_an_unknown_mode_is_refused(server, model):
     assert server.chat(marker("nope"), "Go.", stream=True).refusal == (400, "unknown_mode")
     assert server.chat(model="mode-nope").refusal == (400, "unknown_mode")
     assert server.chat(model="mode-").refusal == (400, "unknown_mode")
+    assert server.chat(model="mode-nope").json["detail"]["error"]["code"] == "unknown_mode"
     assert not model.requests
 
 

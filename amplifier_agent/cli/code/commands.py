@@ -130,7 +130,7 @@ def _mode(repl: Repl, name: str) -> None:
     else:
         modes = list_modes(repl.spec.cwd, repl.env, repl.show)
         _list(repl, {mode["name"]: mode["description"] for mode in modes})
-    repl.console.line(f"The mode is {repl.spec.mode}." if repl.spec.mode else "No mode is on.")
+    repl.console.line(f"The mode is {repl.mode}." if repl.mode else "No mode is on.")
 
 
 def _new(repl: Repl, text: str) -> None:
@@ -180,7 +180,7 @@ def _status(repl: Repl, text: str) -> None:
         "Folder": spec.cwd,
         "Model": repl.model_label,
         "Effort": _effort_level(repl),
-        "Mode": spec.mode or "none",
+        "Mode": repl.mode or "none",
         "Approvals": approvals[spec.approval],
         "Sandbox": f"twin {options.twin}" if options.twin else sandbox if repl.isolated else "off",
         "Checks": "; ".join(options.checks) or "none",

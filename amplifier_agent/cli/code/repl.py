@@ -68,11 +68,16 @@ class Repl:
         """Since the program started."""
         return self.session.usage if self.session else self._earlier_usage
 
+    @property
+    def mode(self) -> str | None:
+        """The model may have changed the one that the user chose."""
+        return self.session.runtime.mode_name if self.session else self.spec.mode
+
     def status(self) -> list[str]:
         """For the status line."""
         parts, session = [self.model_label], self.session
-        if self.spec.mode:
-            parts.append(self.spec.mode)
+        if self.mode:
+            parts.append(self.mode)
         if self.isolated:
             parts.append("sandbox")
         if session and self.context_tokens:

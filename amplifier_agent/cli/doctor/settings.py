@@ -1,5 +1,6 @@
 """Checks of the host config, credentials, MCP servers and twin backends."""
 
+from amplifier_agent.bundle.locations import configured_skill_folders
 from amplifier_agent.cli.doctor.findings import FAIL, INFO, OK, Env, Findings, explain
 from amplifier_agent.cli.doctor.storage import temporary_folder
 from amplifier_agent.core.config import HostConfig, config_path, load_config
@@ -8,9 +9,11 @@ from amplifier_agent.core.paths import HOME_VARIABLE, working_directory
 
 
 def host_config(env: Env) -> Findings:
-    load_config(None, env)
+    config = load_config(None, env)
     path = config_path(None, env)
     yield (OK, f"{path} is valid") if path else (INFO, "none is named, so the defaults apply")
+    for problem in configured_skill_folders(config, env)[1]:
+        yield INFO, explain(problem)
 
 
 def credentials(env: Env) -> Findings:

@@ -26,7 +26,7 @@ def main(argv: list[str], prog: str) -> int:
     raise_on_signals()
     flags = parse_flags(argv, prog)
     _lead_process_group()
-    envelope = Envelope(flags.mode)
+    envelope = Envelope()
     try:
         with (result_file := ResultFile(None, os.environ)).covering():
             result = _run_turn(flags, argv, envelope, result_file)

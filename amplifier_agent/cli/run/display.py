@@ -7,14 +7,16 @@ from contextlib import suppress
 from amplifier_agent.core.events import Listener
 from amplifier_agent.core.jsonio import Json, dumps, dumps_readable
 from amplifier_agent.core.text import one_line
-from amplifier_agent.protocol.events import JsonEventEncoder
+from amplifier_agent.protocol.events import JsonEventEncoder, event_line
+from amplifier_agent.protocol.version import SDK_VERSION, protocol_version
 
 _WIDTH = 200
 
 
 def make_display(flags: Namespace) -> Listener:
     if flags.display == "ndjson":
-        return JsonEventEncoder(_show_json, flags.session_id or "")
+        show = _show_short_json if protocol_version() == SDK_VERSION else _show_json
+        return JsonEventEncoder(show, flags.session_id or "")
     if flags.quiet:
         return lambda entry: None
     return JsonEventEncoder(
@@ -28,7 +30,14 @@ def _write(line: str) -> None:
 
 
 def _show_json(kind: str, fields: Json) -> None:
-    _write(dumps({"method": kind, "params": fields}))
+    _write(event_line(kind, fields))
+
+
+def _show_short_json(kind: str, fields: Json) -> None:
+    from amplifier_agent.protocol.line_limit import short_lines
+
+    for line in short_lines(kind, fields):
+        _write(line)
 
 
 class _TextDisplay:

@@ -9,7 +9,7 @@ from amplifier_agent.bundle.locations import SettingsChoice
 from amplifier_agent.core.config import HostConfig, load_config
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.paths import working_directory
-from amplifier_agent.protocol.version import protocol_version
+from amplifier_agent.protocol.version import SDK_VERSION, protocol_version
 from amplifier_agent.store.session import SessionChoice, Start
 from amplifier_agent.store.workspaces import workspace_name
 
@@ -53,11 +53,14 @@ def read_prompt(flags: Namespace) -> str:
 
 def _check_protocol(wanted: str | None, config: HostConfig) -> None:
     if wanted not in (None, protocol_version()) and not config.allow_protocol_skew:
+        setting = f"AMPLIFIER_AGENT_PROTOCOL_VERSION={SDK_VERSION}"
+        remedy = f"For Microsoft's published SDKs, set {setting}. Otherwise update"
+        if protocol_version() == SDK_VERSION:
+            remedy = f"Remove {setting} from the environment, update"
         raise AgentError(
             "protocol_version_mismatch",
             f"The caller speaks protocol {wanted!r}, and this engine {protocol_version()}.",
-            'Update the older of the two, or set "allowProtocolSkew": true in the host config. '
-            "For 0.3.0, set AMPLIFIER_AGENT_PROTOCOL_VERSION=0.3.0.",
+            f'{remedy} the older of the two, or set "allowProtocolSkew": true in the host config.',
         )
 
 

@@ -11,7 +11,6 @@ import json
 import mmap
 import os
 import threading
-from collections.abc import Iterator
 from contextlib import suppress
 
 from amplifier_agent.core.errors import AgentError

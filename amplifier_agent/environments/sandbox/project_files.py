@@ -15,9 +15,9 @@ from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.files import make_private_folder
 from amplifier_agent.core.paths import agent_home, state_folder, user_home
+from amplifier_agent.core.sparse import data_blocks, write_at
 from amplifier_agent.environments.base import is_inside
 from amplifier_agent.environments.patches.applying import last_apply
-from amplifier_agent.core.sparse import data_blocks, write_at
 from amplifier_agent.environments.patches.blobs import (
     SMALL_BYTES,
     Blobs,

@@ -21,10 +21,10 @@ from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.output_buffer import OutputBuffer
 from amplifier_agent.core.paths import state_folder
 from amplifier_agent.core.pipes import communicate
+from amplifier_agent.core.sparse import write_at
 from amplifier_agent.environments.base import is_inside
 from amplifier_agent.environments.local import LocalEnvironment
 from amplifier_agent.environments.patches.blobs import SMALL_BYTES, Blobs, check_size
-from amplifier_agent.core.sparse import write_at
 from amplifier_agent.environments.patches.state import (
     Change,
     State,
