@@ -1,9 +1,10 @@
-"""`open_session`: joins the engine, environments and checks. Every front end starts here."""
+"""Joins the engine, environments and checks. Every front end starts here."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from decimal import Decimal
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from amplifier_agent.bundle.locations import SettingsChoice, approvals_path, settings_sources
@@ -14,6 +15,7 @@ from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.events import Listener, Warned
 from amplifier_agent.core.frozen import replace
 from amplifier_agent.core.jsonio import Json
+from amplifier_agent.core.messages import Message
 from amplifier_agent.engine.approval import Approver
 from amplifier_agent.engine.event_log import EventLog
 from amplifier_agent.engine.hooks import Hook
@@ -21,6 +23,7 @@ from amplifier_agent.engine.instructions import SubfolderInstructions
 from amplifier_agent.engine.runtime import Runtime
 from amplifier_agent.engine.session import AgentSession
 from amplifier_agent.engine.spec import EngineSpec
+from amplifier_agent.engine.turn import TurnResult
 from amplifier_agent.environments import restore_after_kill
 from amplifier_agent.mcp.files import mcp_files
 from amplifier_agent.store.session import SessionChoice
@@ -56,6 +59,43 @@ class SessionSpec(EngineSpec):
         return SessionSpec(**record | decoded)
 
 
+def run_task(
+    spec: SessionSpec,
+    env: Mapping[str, str],
+    prompt: Message,
+    listener: Listener = lambda entry: None,
+    *,
+    approver: Approver | None = None,
+    tools: Sequence[Tool] = (),
+    cancel: CancelToken | None = None,
+) -> TurnResult:
+    """One turn in a session of its own, or one for each attempt. Raises only if none started."""
+    options, cancel = spec.checks.with_variables(env), cancel or CancelToken()
+    opening = partial(open_session, env=env, tools=tools)
+    if options.attempts == 1:
+        with opening(spec, listener=listener, approver=approver, cancel=cancel) as session:
+            return session.run(prompt, cancel)
+    from amplifier_agent.checks.attempts import Attempt, Attempts
+
+    def open_attempt(attempt: Attempt) -> AgentSession:
+        return opening(
+            replace(spec, config=spec.config._replace(provider=attempt.provider)),
+            listener=attempt.listen,
+            approver=attempt.approver,
+            cancel=attempt.cancel,
+            attempt=attempt,
+        )
+
+    return Attempts(spec, options, env, listener, approver, open_attempt).run(prompt, cancel)
+
+
+def refuse_attempts(options: CheckOptions) -> None:
+    if options.attempts != 1:
+        message = "Attempts need a single task, and do not work in a conversation."
+        remedy = "Give `code` a task with -p, or unset AMPLIFIER_AGENT_ATTEMPTS."
+        raise AgentError("config_invalid_type", message, remedy)
+
+
 def open_session(
     spec: SessionSpec,
     env: Mapping[str, str],
@@ -67,13 +107,17 @@ def open_session(
     secrets: Sequence[str] = (),
     confirm_patch: Callable[[str, CancelToken], bool] | None = None,
     cancel: CancelToken | None = None,
+    attempt: Hook | None = None,
 ) -> AgentSession:
     """Raises `AgentError` if no turn could run, and has then changed no stored state.
 
     `secrets` are redacted like the provider's key. `confirm_patch` is shown a sandbox's diff and
     decides whether it is applied. `cancel` stops the opening itself, such as a twin's launch.
+    `attempt` is for `run_task`.
     """
     options = spec.checks.with_variables(env)
+    if not attempt:
+        refuse_attempts(options)
     if options.isolates:
         spec = replace(spec, outside_tools=spec.outside_tools and options.outside_tools)
     hooks = [*hooks, SubfolderInstructions()]
@@ -115,7 +159,7 @@ def open_session(
             from amplifier_agent.engine.command_hooks import CommandHooks
 
             hooks.insert(0, CommandHooks(runtime, settings))  # The checks judge what they change.
-        session = AgentSession(runtime, hooks, tools)
+        session = AgentSession(runtime, [*hooks, attempt] if attempt else hooks, tools)
         on_failure.pop_all()
         return session
 

@@ -10,23 +10,24 @@ from functools import partial
 from typing import Any
 
 from amplifier_agent.api.functions import tool_from_function
-from amplifier_agent.app import SessionSpec, open_session, with_default_provider
+from amplifier_agent.app import SessionSpec, open_session, run_task, with_default_provider
 from amplifier_agent.bundle.locations import SettingsChoice
 from amplifier_agent.checks.options import CheckOptions
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.config import HostConfig, load_config, parse_config
 from amplifier_agent.core.errors import AgentError, Cancelled
 from amplifier_agent.core.files import StrPath
+from amplifier_agent.core.frozen import replace
 from amplifier_agent.core.images import to_image
-from amplifier_agent.core.messages import Usage, user_message
+from amplifier_agent.core.messages import Message, Usage, user_message
 from amplifier_agent.core.paths import working_directory
-from amplifier_agent.engine.approval import ALLOW, DENY, ApprovalRequest, Decision
+from amplifier_agent.engine.approval import ALLOW, DENY, ApprovalRequest, Approver, Decision
 from amplifier_agent.engine.turn import TurnResult
 from amplifier_agent.protocol.events import JsonEventEncoder
 from amplifier_agent.protocol.result import ResultFile, result_record
 from amplifier_agent.store.session import SessionChoice, Start
 from amplifier_agent.store.workspaces import workspace_name
-from amplifier_agent.tools.base import Question
+from amplifier_agent.tools.base import Question, Tool
 
 __all__ = [
     "AgentError",
@@ -74,6 +75,7 @@ class Result:
     applied: bool = False
     files: tuple[ChangedFile, ...] = ()
     checks: tuple[Check, ...] = ()  # Of the last round.
+    attempts: tuple["Result", ...] = ()  # Each one's own, if the task had several.
 
 
 class TurnError(AgentError):
@@ -189,19 +191,28 @@ class Session:
         self._running: set[CancelToken] = set()
         self._callback_error: Exception | None = None
         self._result_file = ResultFile(None if result is None else os.fspath(result), variables)
+        approver = partial(self._ask, approve) if callable(approve) else None
         with ExitStack() as on_failure:
             with self._cancellable() as token, self._result_file.covering():
-                self._session = on_failure.enter_context(
-                    open_session(
-                        spec,
-                        variables,
-                        JsonEventEncoder(self._notify),
-                        approver=partial(self._ask, approve) if callable(approve) else None,
-                        tools=[tool_from_function(function) for function in tools],
-                        cancel=token,
-                    )
-                )
+                own_tools = [tool_from_function(function) for function in tools]
+                self._open(spec, variables, approver, own_tools, token, on_failure)
             on_failure.pop_all()
+
+    def _open(
+        self,
+        spec: SessionSpec,
+        env: Mapping[str, str],
+        approver: Approver | None,
+        tools: Sequence[Tool],
+        cancel: CancelToken,
+        on_failure: ExitStack,
+    ) -> None:
+        listener = JsonEventEncoder(self._notify)
+        session = open_session(spec, env, listener, approver=approver, tools=tools, cancel=cancel)
+        self._session = on_failure.enter_context(session)
+
+    def _run(self, prompt: Message, cancel: CancelToken) -> TurnResult:
+        return self._session.run(prompt, cancel)
 
     def __enter__(self) -> "Session":
         return self
@@ -219,10 +230,10 @@ class Session:
         Raises `AgentError` if the turn cannot start, and its subclass `TurnError` if it fails.
         """
         with self._cancellable() as token, self._result_file.covering():
-            ended = self._session.run(user_message(prompt, *self._images), token)
+            ended = self._run(user_message(prompt, *self._images), token)
             self._images = []
             self._result_file.write(ended)
-        result = _public_result(ended)
+        result = _public_result(ended, result_record(ended))
         if error := _cancelled() if ended.interrupted else ended.error:
             raise TurnError(error, result.session_id, result.usage, result) from error.__cause__
         return result
@@ -276,6 +287,29 @@ class Session:
             return None
 
 
+class _SingleTask(Session):
+    """Opens no session until it has its prompt, so that it can open one for each attempt."""
+
+    def __init__(self, attempts: Mapping[str, Any], keywords: Mapping[str, Any]) -> None:
+        self._attempts = attempts
+        super().__init__(**keywords)
+
+    def _open(
+        self,
+        spec: SessionSpec,
+        env: Mapping[str, str],
+        approver: Approver | None,
+        tools: Sequence[Tool],
+        cancel: CancelToken,
+        on_failure: ExitStack,
+    ) -> None:
+        spec = replace(spec, checks=spec.checks._replace(**self._attempts))
+        self._run_task = partial(run_task, spec, env, approver=approver, tools=tools)
+
+    def _run(self, prompt: Message, cancel: CancelToken) -> TurnResult:
+        return self._run_task(prompt, JsonEventEncoder(self._notify), cancel=cancel)
+
+
 def run(
     prompt: str,
     *,
@@ -319,15 +353,18 @@ def run(
     env: Mapping[str, str] | None = None,
     on_event: Callable[[Event], object] | None = None,
     cancel: CancelToken | None = None,
+    attempts: int | None = None,
+    attempt_models: Sequence[str] = (),
+    parallel_attempts: bool = False,
 ) -> Result:
-    """One turn in a `Session` of its own."""
+    """One turn in a session of its own, or one for each attempt."""
     keywords = {name: value for name, value in locals().items() if name != "prompt"}
-    with Session(**keywords) as session:
-        return session.send(prompt)
+    keywords["attempt_models"] = _strings("attempt_models", attempt_models)
+    names = ("attempts", "attempt_models", "parallel_attempts")
+    return _SingleTask({name: keywords.pop(name) for name in names}, keywords).send(prompt)
 
 
-def _public_result(ended: TurnResult) -> Result:
-    record = result_record(ended)
+def _public_result(ended: TurnResult, record: Mapping[str, Any]) -> Result:
     files = tuple(ChangedFile(**file) for file in record["files"])
     return Result(
         ended.reply,
@@ -338,6 +375,7 @@ def _public_result(ended: TurnResult) -> Result:
         applied=record["applied"],
         files=files,
         checks=tuple(Check(c["command"], c["passed"], c["passedBefore"]) for c in record["checks"]),
+        attempts=tuple(map(_public_result, ended.attempts, record.get("attempts", ()))),
     )
 
 

@@ -10,6 +10,7 @@ from amplifier_agent.core.errors import AgentError
 PREFIX = "AMPLIFIER_AGENT_"
 DEFAULT_ROUNDS = 3
 DEFAULT_SECONDS = 1800
+MAX_TASK_ATTEMPTS = 20
 
 ISOLATIONS = ("namespaces", "landlock")
 _SWITCHES = ("sandbox", "gate", "network", "outside_tools", "no_apply", "clean", "no_baseline")
@@ -37,6 +38,9 @@ class CheckOptions(NamedTuple):
     max_memory: int | str | None = None  # These three are parsed when the sandbox opens.
     max_processes: int | str | None = None
     max_disk: int | str | None = None
+    attempts: int | None = None  # The default is one more than there are `attempt_models`.
+    attempt_models: Sequence[str] = ()  # For the second attempt and later ones.
+    parallel_attempts: bool = False
 
     @property
     def isolates(self) -> bool:
@@ -52,7 +56,11 @@ class CheckOptions(NamedTuple):
 
     def with_variables(self, env: Mapping[str, str]) -> "CheckOptions":
         """With the variables filling in what was not given, and validated."""
+        models = [name.strip() for name in self.attempt_models] or _lines(env, "ATTEMPT_MODEL")
         whole = self._replace(
+            attempts=_number(self.attempts, env, "ATTEMPTS", len(models) + 1),
+            attempt_models=models,
+            parallel_attempts=self.parallel_attempts or _switch(env, "PARALLEL_ATTEMPTS"),
             checks=self.checks or _lines(env, "CHECK"),
             check_rounds=_number(self.check_rounds, env, "CHECK_ROUNDS", DEFAULT_ROUNDS),
             check_timeout=_number(self.check_timeout, env, "CHECK_TIMEOUT", DEFAULT_SECONDS),
@@ -69,7 +77,7 @@ class CheckOptions(NamedTuple):
             scope_paths=self.scope_paths or _lines(env, "SCOPE_PATH"),
             **{name: getattr(self, name) or _switch(env, name.upper()) for name in _SWITCHES},
         )
-        if problem := whole._problem():
+        if problem := whole._problem() or whole._problem_with_attempts():
             remedy = f"Correct the flags, or the {PREFIX} variables that stand for them."
             raise AgentError("config_invalid_type", problem, remedy)
         return whole
@@ -109,6 +117,31 @@ class CheckOptions(NamedTuple):
         if {self.max_memory, self.max_processes, self.max_disk} != {None} and not self.isolates:
             return "--max-memory, --max-processes and --max-disk need --sandbox or --twin."
         return "--scope-path needs --gate." if self.scope_paths and not self.gate else ""
+
+    def _problem_with_attempts(self) -> str:
+        attempts, models = self.attempts, self.attempt_models
+        if not isinstance(attempts, int) or not 1 <= attempts <= MAX_TASK_ATTEMPTS:
+            return f"--attempts must be from 1 to {MAX_TASK_ATTEMPTS}."
+        if not all(models):
+            return "--attempt-model needs a model's name."
+        if len(models) >= attempts:
+            return (
+                "The first attempt uses --model, and each --attempt-model one more, "
+                f"so --attempts must be at least {len(models) + 1}."
+            )
+        if attempts == 1 and self.parallel_attempts:
+            return "--parallel-attempts needs --attempts 2 or more."
+        if attempts == 1:
+            return ""
+        if not self.isolates:
+            return "--attempts needs --sandbox or --twin. Without one, failed edits would stay."
+        if not self.has_checks:
+            return "--attempts needs --check or --gate, to tell which attempt passed."
+        if self.parallel_attempts and self.isolation == "landlock":
+            return "--parallel-attempts needs namespaces: under landlock, work is done in place."
+        if self.parallel_attempts and self.gate:
+            return "--parallel-attempts does not work with --gate, which keeps one receipt a task."
+        return ""
 
 
 def _protects_nothing(pattern: str) -> bool:

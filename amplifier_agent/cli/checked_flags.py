@@ -1,6 +1,6 @@
 """The flags of a checked run."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, Namespace, _ActionsContainer
 
 from amplifier_agent.checks.options import DEFAULT_ROUNDS, DEFAULT_SECONDS, CheckOptions
 
@@ -44,10 +44,29 @@ def add_checked_flags(parser: ArgumentParser) -> None:
     flag("--no-apply", "Keep the changes as a patch, even if the checks pass.")
     flag("--gate", "Have the project's .awm/ rules, checks and reviews govern the run.")
     repeatable("--scope-path", "PATH", "With --gate, refuse changes outside these paths.")
+    add_attempt_flags(group)
+
+
+def add_attempt_flags(parser: _ActionsContainer) -> None:
+    add = parser.add_argument
+    about = "If the checks still fail, start again in a new sandbox, up to N attempts in all."
+    add("--attempts", metavar="N", type=int, help=about)
+    about = "The model for the next attempt after the first. Repeatable."
+    add("--attempt-model", metavar="NAME", action="append", help=about)
+    about = "Run the attempts at once, and cancel the rest when one passes."
+    add("--parallel-attempts", action="store_true", help=about)
+
+
+def with_attempt_flags(options: CheckOptions, flags: Namespace) -> CheckOptions:
+    return options._replace(
+        attempts=flags.attempts,
+        attempt_models=tuple(flags.attempt_model or ()),
+        parallel_attempts=flags.parallel_attempts,
+    )
 
 
 def checked_options(flags: Namespace) -> CheckOptions:
-    return CheckOptions(
+    options = CheckOptions(
         checks=tuple(flags.check or ()),
         check_rounds=flags.check_rounds,
         check_timeout=flags.check_timeout,
@@ -70,3 +89,4 @@ def checked_options(flags: Namespace) -> CheckOptions:
         max_processes=flags.max_processes,
         max_disk=flags.max_disk,
     )
+    return with_attempt_flags(options, flags)

@@ -187,6 +187,18 @@ class TurnEnded(Frozen):
         return "limit_reached" if self.limit_reached else "completed"
 
 
+class AttemptEnded(Frozen):
+    """Front ends get this in place of an attempt's `TurnEnded`. One for the whole task follows."""
+
+    ending: TurnEnded
+
+    @property
+    def headline(self) -> str:
+        if error := self.ending.error:
+            return f"The attempt failed. {error.message}"
+        return "The attempt was cancelled" if self.ending.interrupted else "The attempt passed"
+
+
 Event = (
     TurnStarted
     | TextDelta
@@ -208,6 +220,7 @@ Event = (
     | CheckFinished
     | ChangesSettled
     | TurnEnded
+    | AttemptEnded
 )
 
 
@@ -225,6 +238,7 @@ class LogEntry(NamedTuple):
     time: str = ""
     turn_id: str = ""  # Empty between turns.
     agent: Subagent | None = None  # None: the main agent.
+    attempt: int = 0  # From 1, if the task has several. On `TurnEnded`, the one that is reported.
 
 
 # How the engine's parts report an event. Safe from any thread.

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from decimal import Decimal
+from functools import cached_property
 
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
@@ -15,6 +16,20 @@ TURNS_VARIABLE = "AMPLIFIER_AGENT_MAX_TURNS"
 COST_VARIABLE = "AMPLIFIER_AGENT_MAX_COST_USD"
 TIME_VARIABLE = "AMPLIFIER_AGENT_MAX_TIME"
 _DECIMAL = r"\d{0,15}\.?\d{1,15}"
+
+
+class Spending:
+    """What counts against the limits: that of one turn, or of all attempts at a task."""
+
+    def __init__(self) -> None:
+        self.usage = Usage()
+        self.replies = 0
+        self.lock = threading.Lock()
+
+    @cached_property
+    def started(self) -> float:
+        """When the first budget was made."""
+        return time.monotonic()
 
 
 class Budget:
@@ -27,6 +42,7 @@ class Budget:
         seconds: float | None,
         env: Mapping[str, str],
         spent: Usage,
+        shared: Spending | None = None,
     ) -> None:
         self._spent = Usage() if cost is None else spent
         if turns is None:
@@ -38,23 +54,23 @@ class Budget:
             limit = _setting(TIME_VARIABLE, _DECIMAL, "a number of seconds", env)
             seconds = None if limit is None else float(limit)
         self.max_turns, self.max_cost, self.max_time = turns, cost, seconds
-        self._started = time.monotonic()
-        self.usage = Usage()
+        self._spending = shared or Spending()
+        self._started = self._spending.started
+        self.usage = Usage()  # Of this turn alone.
         self.halted: AgentError | None = None  # A hook sets it to end the turn.
-        self._replies = 0
-        self._lock = threading.Lock()
 
     def add(self, usage: Usage) -> None:
-        with self._lock:
+        with self._spending.lock:
             self.usage = self.usage.plus(usage)
+            self._spending.usage = self._spending.usage.plus(usage)
 
     @property
     def reached(self) -> AgentError | None:
         """The limit that allows no further reply, if one does."""
         if self.halted:
             return self.halted
-        total = self._spent.plus(self.usage)
-        if self.max_turns is not None and self._replies >= self.max_turns:
+        total = self._spent.plus(self._spending.usage)
+        if self.max_turns is not None and self._spending.replies >= self.max_turns:
             reason = f"The limit of {self.max_turns} model replies was reached."
         elif self.max_cost is not None and total.cost is None:
             reason = "The provider did not report its usage, so the cost limit cannot be enforced."
@@ -87,10 +103,10 @@ class Budget:
             timer.cancel()
 
     def claim_reply(self) -> None:
-        with self._lock:
+        with self._spending.lock:
             if limit := self.reached:
                 raise limit
-            self._replies += 1
+            self._spending.replies += 1
 
 
 def _setting(name: str, pattern: str, meaning: str, env: Mapping[str, str]) -> Decimal | None:

@@ -13,7 +13,7 @@ from amplifier_agent.core.events import Emit
 from amplifier_agent.core.messages import Message, Usage
 from amplifier_agent.core.network import Network
 from amplifier_agent.engine.approval import ApprovalPolicy, Approver
-from amplifier_agent.engine.budget import Budget
+from amplifier_agent.engine.budget import Budget, Spending
 from amplifier_agent.engine.event_log import EventLog
 from amplifier_agent.engine.secrets import keys_to_redact, without_key
 from amplifier_agent.engine.spec import EngineSpec
@@ -61,6 +61,7 @@ class Runtime:
         # before reading the project from here: those files may be symlinks to any of the user's.
         self.restore_project: Callable[[], None] | None = None
         self.child_env: Mapping[str, str] = {}  # For processes that start on this machine.
+        self.spending: Spending | None = None  # Set if other sessions share this one's limits.
         self._secrets = secrets
         self._local: Environment | None = None
         self._needs_price = self.new_budget(Usage()).max_cost is not None
@@ -117,7 +118,8 @@ class Runtime:
         return model if model.price or not self._needs_price else None
 
     def new_budget(self, spent: Usage) -> Budget:
-        return Budget(self.spec.max_turns, self.spec.max_cost, self.spec.max_time, self.env, spent)
+        limits = self.spec.max_turns, self.spec.max_cost, self.spec.max_time
+        return Budget(*limits, self.env, spent, self.spending)
 
     def secrets(self) -> list[str]:
         """What to redact from the output of tools and checks."""

@@ -39,6 +39,10 @@ class TurnResult(NamedTuple):
     is_isolated: bool = False  # The tools acted on a sandbox or twin.
     limit_reached: bool = False  # A limit ended the work, whatever the checks then said of it.
     mode: str | None = None  # As the turn ended.
+    # If the task had several attempts: which this is, its model, and each one's own result.
+    attempt: int = 0
+    model: str = ""
+    attempts: Sequence["TurnResult"] = ()
 
 
 class SessionParts(NamedTuple):

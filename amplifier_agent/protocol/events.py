@@ -21,7 +21,7 @@ class JsonEventEncoder:
 
     def __init__(self, send: Callable[[str, Json], object], session_id: str = "") -> None:
         self._send = send
-        self._session_id = session_id
+        self._session_ids = {0: session_id}  # By attempt.
         self._turns_ended = 0
         self._total = Usage()
 
@@ -30,9 +30,10 @@ class JsonEventEncoder:
         if agent and isinstance(event, events.TurnEnded):  # The parent's tool result reports it.
             return
         if not agent and isinstance(event, events.TurnStarted):
-            self._session_id = event.session_id
-        ids = {"sessionId": self._session_id, "turnId": protocol_turn_id(self._turns_ended + 1)}
-        origin = {"agentName": agent.name} if agent else {}
+            self._session_ids[entry.attempt] = event.session_id
+        session_id = self._session_ids.get(entry.attempt, "")
+        ids = {"sessionId": session_id, "turnId": protocol_turn_id(self._turns_ended + 1)}
+        origin = ({"agentName": agent.name} if agent else {}) | attempt_field(entry)
         self._turns_ended += isinstance(event, events.TurnEnded)
         for kind, fields in self._translate(event):
             self._send(kind, {**ids, **fields, **origin})
@@ -67,6 +68,8 @@ class JsonEventEncoder:
                 yield "progress", {"message": event.headline, "changes": changes}
             case events.Warned(code, message):
                 yield "error", {"code": code, "message": message, "recoverable": True}
+            case events.AttemptEnded(ending):
+                yield "progress", {"message": event.headline, "attemptStatus": ending.status}
             case events.TurnEnded(_, _, error) if error:
                 yield "error", {"code": error.code, "message": error.message, "recoverable": False}
             case events.TurnEnded(reply, usage, None, False):
@@ -79,6 +82,10 @@ class JsonEventEncoder:
             fields["sessionCostTotal"] = total
         source = {"model": event.model, "provider": event.provider}
         return {**fields, "llmDurationMs": event.duration_ms, **source}
+
+
+def attempt_field(entry: events.LogEntry) -> Json:
+    return {"attempt": entry.attempt} if entry.attempt else {}
 
 
 def usage_fields(usage: Usage) -> Json:

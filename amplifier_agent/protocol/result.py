@@ -36,7 +36,7 @@ def result_record(result: TurnResult) -> Json:
     last_round = max((check.round for check in result.checks), default=0)
     checks = {check.command: check for check in result.checks if check.round == last_round}
     changes, error = result.changes, result.error
-    return {
+    record: Json = {
         "status": status_of(result),
         "sessionId": result.session_id or None,
         "reply": result.reply,
@@ -53,6 +53,19 @@ def result_record(result: TurnResult) -> Json:
         "error": error
         and {"code": error.code, "message": error.message, "remediation": error.remediation},
     }
+    if result.attempts:
+        attempts = [_attempt_record(attempt, result) for attempt in result.attempts]
+        record |= {"attempt": result.attempt, "attempts": attempts}
+    return record
+
+
+def _attempt_record(attempt: TurnResult, whole: TurnResult) -> Json:
+    record = {"attempt": attempt.attempt, "model": attempt.model or None, **result_record(attempt)}
+    if attempt.interrupted and not whole.interrupted:
+        record["status"] = "cancelled"
+    if attempt.error:  # It may say that the project is unchanged, which another attempt changed.
+        record["error"]["remediation"] = None
+    return record
 
 
 class ResultFile:

@@ -55,28 +55,31 @@ class TurnJournals:
         self._program = program
         self._env = env
         self._listener = listener
-        self._journal: Journal | None = None
+        self._journals: dict[int, Journal] = {}  # The open ones, by attempt.
+        self._paths: dict[int, str] = {}
 
     def __call__(self, entry: LogEntry) -> None:
-        own_event = None if entry.agent else entry.event
+        attempt, event = entry.attempt, entry.event
+        event = event.ending if isinstance(event, events.AttemptEnded) else event
+        own_event = None if entry.agent else event
         try:
             if isinstance(own_event, events.TurnStarted):
                 path = _new_path(self._program, own_event.session_id, self._env)
-                self._journal, self.path = Journal(path, self._program), path
-            if self._journal:
-                self._journal(entry)
+                self._journals[attempt], self._paths[attempt] = Journal(path, self._program), path
+            if journal := self._journals.get(attempt):
+                journal(entry._replace(event=event))
         except OSError as error:  # The work matters more than its journal.
-            self._close()
+            self._close(attempt)
             problem = f"The journal cannot be written. {describe_os_error(error)}."
-            self._listener(LogEntry(events.Warned("journal_not_stored", problem)))
+            self._listener(LogEntry(events.Warned("journal_not_stored", problem), attempt=attempt))
         if isinstance(own_event, events.TurnEnded):
-            self._close()
+            self._close(attempt)
+        self.path = self._paths.get(attempt)
         self._listener(entry)
 
-    def _close(self) -> None:
-        if self._journal:
-            self._journal.close()
-            self._journal = None
+    def _close(self, attempt: int) -> None:
+        if journal := self._journals.pop(attempt, None):
+            journal.close()
 
 
 def journal_folder(program: str, env: Mapping[str, str]) -> str:

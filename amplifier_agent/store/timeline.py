@@ -37,6 +37,7 @@ class Timeline:
         self.own_usage = Usage()
         self.started = self.ended = ""
         self.ending: events.TurnEnded | None = None  # None: killed, or still running.
+        self._attempts: dict[int, Timeline] = {}
 
     @property
     def usage(self) -> Usage:
@@ -54,6 +55,9 @@ class Timeline:
         """A listener."""
         event, time = entry.event, entry.time
         self.started, self.ended = self.started or time, time or self.ended
+        if entry.attempt:
+            self._add_to_attempt(entry)
+            return
         if agent := entry.agent:
             if agent.id not in self.agents:
                 self.agents[agent.id] = Timeline(self.writer, agent.id, agent.name)
@@ -80,6 +84,22 @@ class Timeline:
                 self.ending = event
                 if error or interrupted:
                     self.steps.append(Step(time, event, {}, {}))
+
+    def _add_to_attempt(self, entry: LogEntry) -> None:
+        """In the end the steps are the reported attempt's, and the others count as sub-agents."""
+        event, number = entry.event, entry.attempt
+        if number not in self._attempts:
+            self._attempts[number] = Timeline(self.writer, agent=f"attempt {number}")
+        attempt = self._attempts[number]
+        if isinstance(event, events.TurnEnded) and not entry.agent:
+            self.session_id, self.provider = attempt.session_id, attempt.provider
+            self.model, self.steps, self.own_usage = attempt.model, attempt.steps, attempt.own_usage
+            others = (other for n, other in sorted(self._attempts.items()) if n != number)
+            self.agents = attempt.agents | {o.session_id: o for o in others if o.session_id}
+            self.ending = event
+        else:
+            event = event.ending if isinstance(event, events.AttemptEnded) else event
+            attempt.add(entry._replace(event=event, attempt=0))
 
     def _step_of(self, call_id: str) -> Step:
         """The latest message. If the line with the call was lost, a step that is not shown."""

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -61,6 +62,11 @@ def find_session(workspace: str, session_id: str, env: Mapping[str, str]) -> str
         if (changed := last_changed(folder)) is not None:
             found.append((changed, folder))
     return max(found)[1] if found else None
+
+
+def mark_changed(folder: str) -> None:
+    with suppress(OSError):
+        os.utime(f"{folder}/transcript.jsonl", ns=(now := time.time_ns(), now))
 
 
 def last_changed(folder: str) -> float | None:

@@ -17,6 +17,6 @@ def main(argv: list[str], prog: str) -> int:
         from amplifier_agent.cli.code.startup import start_conversation
 
         return start_conversation(flags)
-    from amplifier_agent.cli.code.headless import run_task
+    from amplifier_agent.cli.code.headless import run_headless
 
-    return run_task(flags)
+    return run_headless(flags)

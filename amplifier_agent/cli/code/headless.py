@@ -7,13 +7,13 @@ from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from amplifier_agent import __version__
-from amplifier_agent.app import SessionSpec, open_session
+from amplifier_agent.app import SessionSpec, run_task
 from amplifier_agent.boot.bytecode_cache import warm_if_missing
 from amplifier_agent.cli.code.flags import DEFAULT_MAX_TURNS
 from amplifier_agent.cli.code.inputs import as_skill_call, read_image, read_task
 from amplifier_agent.cli.code.screen import Screen
 from amplifier_agent.cli.code.settings import build_spec, variables
-from amplifier_agent.cli.code.view import View
+from amplifier_agent.cli.code.view import View, attempt_label
 from amplifier_agent.cli.formatting import format_usage
 from amplifier_agent.cli.new_file import check_destination, publish
 from amplifier_agent.cli.prompting import plain_approver
@@ -25,8 +25,8 @@ from amplifier_agent.core.jsonio import Json, dumps
 from amplifier_agent.core.messages import Message, user_message
 from amplifier_agent.engine.budget import TURNS_VARIABLE
 from amplifier_agent.engine.turn import TurnResult
-from amplifier_agent.protocol.events import JsonEventEncoder
-from amplifier_agent.protocol.result import ResultFile
+from amplifier_agent.protocol.events import JsonEventEncoder, attempt_field
+from amplifier_agent.protocol.result import ResultFile, result_record
 from amplifier_agent.store.journal import TurnJournals, Writer
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ UNATTENDED = (
 _EXIT_STATUS = {"limit_reached": 0, "checks_failed": 3}
 
 
-def run_task(flags: Namespace) -> int:
+def run_headless(flags: Namespace) -> int:
     out, notes = Screen(sys.stdout), Screen(sys.stderr)
     view = View(notes if flags.output_schema else out, notes)
     result_file = ResultFile(flags.result, os.environ)
@@ -51,6 +51,10 @@ def run_task(flags: Namespace) -> int:
         if flags.json:
             _JsonLines(out).refuse(error)
         raise
+    if result.attempts:
+        for attempt, record in zip(result.attempts, result_record(result)["attempts"], strict=True):
+            facts = record["status"], attempt.model, format_usage(attempt.usage), attempt.session_id
+            notes.line(f"Attempt {attempt.attempt}: {'; '.join(filter(None, facts))}")
     status = _EXIT_STATUS.get(result.error.code, 1) if result.error else 0
     if result.error:
         # With these, 0 promises an answer, or that the work was accepted.
@@ -81,9 +85,12 @@ def _run_turn(
 
     def listen(entry: LogEntry) -> None:
         if isinstance(event := entry.event, TurnStarted) and not entry.agent:
-            notes.line(f"{flags.program} {__version__}, {event.provider}/{event.model}", "dim")
-            notes.line(f"Session: {event.session_id}", "dim")
-            notes.line(f"Journal: {journals.path or 'none'}", "dim")
+            for line in (
+                f"{flags.program} {__version__}, {event.provider}/{event.model}",
+                f"Session: {event.session_id}",
+                f"Journal: {journals.path or 'none'}",
+            ):
+                notes.line(attempt_label(entry) + line, "dim")
         if timeline:
             timeline.add(entry)
         display(entry)
@@ -91,8 +98,7 @@ def _run_turn(
     journals, cancel = TurnJournals(flags.program, env, listen), CancelToken()
     with cancel_on_signals(cancel):
         # Only a config's approval block makes a task ask.
-        with open_session(spec, env, journals, approver=plain_approver(), cancel=cancel) as session:
-            result = session.run(prompt, cancel)
+        result = run_task(spec, env, prompt, journals, approver=plain_approver(), cancel=cancel)
         result_file.write(result)
         if timeline:
             _write_trajectory(trajectory, timeline, journals.path)
@@ -110,13 +116,10 @@ def _prepare(flags: Namespace) -> tuple[SessionSpec, dict[str, str], Message]:
         schema = load_schema(flags.output_schema, os.environ)
     images = [read_image(path, os.environ) for path in flags.image or ()]
     task, env = read_task(flags), variables()
-    default_turns = None if env.get(TURNS_VARIABLE, "").strip() else DEFAULT_MAX_TURNS
-    spec = replace(
-        build_spec(flags, env),
-        instructions=UNATTENDED,
-        max_turns=flags.max_turns or default_turns,
-        output_schema=schema,
-    )
+    spec, max_turns = build_spec(flags, env), flags.max_turns
+    if not (max_turns or env.get(TURNS_VARIABLE, "").strip()):
+        max_turns = DEFAULT_MAX_TURNS * (spec.checks.with_variables(env).attempts or 1)
+    spec = replace(spec, instructions=UNATTENDED, max_turns=max_turns, output_schema=schema)
     return spec, env, user_message(as_skill_call(task, spec, env) or task, *images)
 
 
@@ -141,11 +144,11 @@ class _JsonLines:
     def __call__(self, entry: LogEntry) -> None:
         event = None if entry.agent else entry.event
         if isinstance(event, TurnStarted):
-            source = {"provider": event.provider, "model": event.model}
+            source = {"provider": event.provider, "model": event.model, **attempt_field(entry)}
             self._print("turn/started", {"sessionId": event.session_id, **source})
         self._encoder(entry)
         if isinstance(event, TurnEnded):
-            self._print("turn/ended", {"status": event.status})
+            self._print("turn/ended", {"status": event.status, **attempt_field(entry)})
 
     def refuse(self, error: AgentError) -> None:
         self._print("error", {"code": error.code, "message": error.message, "recoverable": False})

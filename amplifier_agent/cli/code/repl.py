@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from signal import SIGINT
 from typing import TYPE_CHECKING
 
-from amplifier_agent.app import SessionSpec, open_session
+from amplifier_agent.app import SessionSpec, open_session, refuse_attempts
 from amplifier_agent.cli.code.approver import TerminalApprover
 from amplifier_agent.cli.code.attachments import attachments
 from amplifier_agent.cli.code.console import Console
@@ -45,7 +45,8 @@ class Repl:
         self.env = env
         self.console = console
         self.view = ConversationView(console)
-        self.isolated = spec.checks.with_variables(env).isolates
+        refuse_attempts(options := spec.checks.with_variables(env))
+        self.isolated = options.isolates
         self.model_label = resolve_endpoint(spec.config.provider, env).origin
         self.session: AgentSession | None = None
         self.undo, self.rewind = UndoHook(), Rewind()

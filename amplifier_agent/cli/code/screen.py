@@ -24,6 +24,7 @@ class Screen:
         self.is_terminal = stream.isatty() and os.environ.get("TERM") != "dumb"
         self.has_colour = self.is_terminal and not os.environ.get("NO_COLOR")
         self.failure: OSError | None = None  # Why some output was lost.
+        self.prefix = ""  # For each line.
         self._lock = threading.RLock()
         self._stream = stream
         self._is_mid_line = False
@@ -42,6 +43,8 @@ class Screen:
             text = self._held + text
             self._held = "\r" if text.endswith("\r") else ""
             if text := printable(text.removesuffix("\r")):
+                start = "" if self._is_mid_line else self.prefix
+                text = start + text[:-1].replace("\n", f"\n{self.prefix}") + text[-1]
                 self._is_mid_line = not text.endswith("\n")
                 body = text.rstrip("\n")
                 self.send(paint(body, style if self.has_colour else "") + text[len(body) :])

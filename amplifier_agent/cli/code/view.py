@@ -17,6 +17,11 @@ class View:
         self._lone_call: ToolCall | None = None  # Its result needs no name.
 
     def __call__(self, entry: events.LogEntry) -> None:
+        self._out.prefix = self._notes.prefix = attempt_label(entry)
+        self._show(entry)
+        self._out.prefix = self._notes.prefix = ""
+
+    def _show(self, entry: events.LogEntry) -> None:
         event, who = entry.event, ""
         if entry.agent:
             self._running.discard(entry.agent.call_id)
@@ -48,6 +53,8 @@ class View:
                     self._out.line(f"    {file}".replace("\n", r"\n"))
             case events.Progress(words):
                 self._note(who + words, "dim")
+            case events.AttemptEnded():
+                self._note(event.headline, "dim")
             case events.Compacted():
                 self._note(who + headline(event), "dim")
             case events.Warned(_, words):
@@ -59,6 +66,10 @@ class View:
     def _note(self, text: str, style: str) -> None:
         self._out.end_line()
         self._notes.line(text, style)
+
+
+def attempt_label(entry: events.LogEntry) -> str:
+    return f"[{entry.attempt}] " if entry.attempt else ""
 
 
 def _lines(output: str) -> list[str]:

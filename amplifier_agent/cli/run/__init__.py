@@ -5,7 +5,7 @@ import sys
 from argparse import Namespace
 from contextlib import suppress
 
-from amplifier_agent.app import open_session
+from amplifier_agent.app import run_task
 from amplifier_agent.boot.bytecode_cache import warm_if_missing
 from amplifier_agent.cli.prompting import plain_approver
 from amplifier_agent.cli.run.display import make_display
@@ -56,8 +56,8 @@ def _run_turn(
             from amplifier_agent.cli.run.audit import auditing
 
             listener = auditing(listener, envelope, argv, signals)
-        with open_session(spec, env, listener, approver=plain_approver(), cancel=cancel) as session:
-            result = session.run(user_message(prompt), cancel)
+        message = user_message(prompt)
+        result = run_task(spec, env, message, listener, approver=plain_approver(), cancel=cancel)
         result_file.write(result)
         if result.interrupted:
             raise Cancelled

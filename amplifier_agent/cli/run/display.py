@@ -49,11 +49,12 @@ class _TextDisplay:
         self._unfinished: dict[str, str] = {}  # By the label that its line will get.
 
     def __call__(self, kind: str, fields: Json) -> None:
-        is_verdict = "check" in fields or "changes" in fields
+        is_verdict = fields.keys() & {"check", "changes", "attemptStatus"}
         if kind.startswith(("thinking/", "progress")) and not (self._verbose or is_verdict):
             return
         agent = f"({one_line(fields['agentName'], 40)}) " if "agentName" in fields else ""
-        label = f"[{kind}] {agent}"
+        attempt = f"(attempt {fields['attempt']}) " if "attempt" in fields else ""
+        label = f"[{kind}] {attempt}{agent}"
         if self._debug:
             _write(f"{label}{_summary(kind, fields)} {dumps(fields)}")
         elif kind.endswith("/delta"):
