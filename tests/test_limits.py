@@ -96,6 +96,8 @@ ROWS = {
     "A client that does not read": "server SEND_SECONDS",
     "A session header": "server MAX_VALUE_BYTES",
     "A twin's profile": "twin MAX_TEXT",
+    "A container image": "twin MAX_LAYERS MAX_IMAGE_BYTES MAX_IMAGE_FILES MAX_DOCUMENT_BYTES",
+    "A registry that": "twin/images REGISTRY_IDLE_SECONDS",
     "Output of `twin exec`": "cli/twin MAX_OUTPUT",
     "A setup or update command": "twin COMMAND_SECONDS",
     "A clone, a wheel's build": "twin _BUILD_SECONDS",

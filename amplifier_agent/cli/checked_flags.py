@@ -26,7 +26,8 @@ def add_checked_flags(parser: ArgumentParser) -> None:
     flag("--clean", "Keep files that git ignores from the checks, and from coming back.")
     flag("--no-baseline", "Do not run the checks on the untouched project too.")
     flag("--sandbox", "Work on a copy of the project, without home, keys or network.")
-    group.add_argument("--twin", metavar="PROFILE_OR_ID", default="", help="Work in this twin.")
+    about = "Work in this twin, or with image:NAME in that container image."
+    group.add_argument("--twin", metavar="PROFILE_OR_ID", default="", help=about)
     about = "How --sandbox isolates: namespaces (default), or landlock inside a container."
     group.add_argument("--isolation", metavar="KIND", default="", help=about)
     flag("--network", "Give the sandbox this machine's network.")

@@ -10,6 +10,7 @@ from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.files import write_atomic
 from amplifier_agent.twin import mdns, mocks, profiles, provision, transfer
 from amplifier_agent.twin.builds import collect_wheels
+from amplifier_agent.twin.incus.client import is_installed
 from amplifier_agent.twin.limits import NO_LIMITS, Limits
 from amplifier_agent.twin.machine import Machine, MachineSpec
 from amplifier_agent.twin.namespaces.layout import Mount
@@ -96,13 +97,15 @@ class _Launch:
     def _read(self, variables: Variables, warn: Report) -> Profile:
         stem = os.path.splitext(os.path.basename(self._file.name))[0]
         root = self._file.root(variables, warn)
-        return read_profile(root, stem, self._folder, self._request.backend)
+        return read_profile(
+            root, stem, self._folder, self._request.backend, is_installed(self._env)
+        )
 
     def run(self, cancel: CancelToken | None) -> LaunchResult:
         machine, profile, report = self.machine, self._profile, self._report
         write_atomic(machine.record.path("profile.yaml"), self._file.data)
         wheels = collect_wheels(profile.packages, machine.record.folder, self._env, report)
-        inside = self._create()
+        inside = self._create(self._fetch_image(cancel))
         started = self._start_mocks(inside)
         self._open_network(started)
         exports = install_proxy(machine, inside, started, report)
@@ -116,17 +119,29 @@ class _Launch:
         machine.update_record(readiness=inside.readiness, hostname=self._register_name())
         return LaunchResult(machine, started)
 
-    def _create(self) -> Profile:
+    def _fetch_image(self, cancel: CancelToken | None) -> str:
+        """What to create the twin from. For a container image, that is its unpacked folder."""
+        if isinstance(name := self._profile.image, str):
+            return name
+        from amplifier_agent.twin.images.cache import ImageCache
+
+        with ImageCache(self._env, self._report, cancel).using(name) as image:
+            self.machine.update_record(image=image)
+        return str(image["rootfs"])
+
+    def _create(self, image: str) -> Profile:
         """Returns the profile again, with the host's address in place of `localhost`."""
         machine, profile = self.machine, self._profile
         self._report(f"Creating {machine.record.id} from {profile.image} ({profile.backend})")
         limits = profile.limits.overridden_by(self._request.limits)
         address, host = machine.create(
-            MachineSpec(profile.image, profile.config, self._request.mounts, limits)
+            MachineSpec(image, profile.config, self._request.mounts, limits)
         )
         if self._request.tied and isinstance(machine, NamespaceMachine):
             machine.tie_to_this_process()
         machine.update_record(address=address, host_address=host)
+        if machine.record.image:
+            provision.prepare_image(machine)
         variables = with_host_address(self._request.variables, host)
         return profile if variables == self._request.variables else self._read(variables, quiet)
 

@@ -40,8 +40,19 @@ printf %s "$2" > /etc/profile.d/dtu-visual-id.sh
 """
 
 
+def prepare_image(machine: Machine) -> None:
+    """Create its working folder, as Docker does. That also tests whether it has a shell."""
+    image = machine.record.image
+    argv = ["sh", "-c", 'mkdir -p -- "$1"', "sh", image["working_dir"] or "/"]
+    if (result := machine.run(argv, cwd="/", timeout=120)).status != 0:
+        message = f"Could not run a shell in {image['name']}: {result.stderr.text(500).strip()}"
+        raise AgentError("twin_failed", message, "A twin needs an image with sh and basic tools.")
+
+
 def write_login_files(machine: Machine, snapshot: bytes, exports: Mapping[str, str]) -> None:
     lines = ['export PATH="/root/.cargo/bin:/root/.local/bin:$PATH"\n']
+    if path := machine.record.image.get("variables", {}).get("PATH"):  # /etc/profile resets it.
+        lines.insert(0, f'PATH={shlex.quote(path)}:"$PATH"\n')
     lines += [f"export {name}={shlex.quote(value)}\n" for name, value in exports.items()]
     payload = snapshot + "".join(lines).encode(errors="surrogateescape")
     machine.script(

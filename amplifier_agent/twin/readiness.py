@@ -75,11 +75,19 @@ def _run_check(machine: Machine, check: Json) -> str | None:
         return _check_http(machine, http["url"], http.get("expect_json") or {})
     if tcp := check.get("tcp"):
         port = int(tcp["port"])
-        result = machine.run(
-            ["bash", "-c", f": < /dev/tcp/localhost/{port}"], timeout=_CONNECT_SECONDS
-        )
-        return None if result.status == 0 else f"could not connect to port {port}"
+        return None if _accepts(machine, port) else f"could not connect to port {port}"
     return _failure(machine.shell(check["command"], _COMMAND_SECONDS))
+
+
+def _accepts(machine: Machine, port: int) -> bool:
+    if not machine.record.image:
+        argv = ["bash", "-c", f": < /dev/tcp/localhost/{port}"]
+        return machine.run(argv, timeout=_CONNECT_SECONDS).status == 0
+    try:  # A container image may have no bash.
+        machine.connect(port).close()
+    except OSError:
+        return False
+    return True
 
 
 def _failure(result: ExecResult) -> str | None:

@@ -41,6 +41,7 @@ class TwinRecord(NamedTuple):
     secrets: Sequence[str] = ()
     uses_docker: bool = False
     cgroups: Sequence[str] = ()  # Folders that `destroy` has to remove.
+    image: Mapping[str, Any] = {}  # A container image, as `ImageCache.using` gives it.
 
     @property
     def job_id(self) -> str:

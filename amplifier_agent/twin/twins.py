@@ -130,6 +130,8 @@ def describe(machine: Machine) -> dict[str, Any]:
         "created_at": record.created_at,
         "backend": record.backend,
     }
+    if record.image:
+        row["image"] = {key: record.image.get(key) for key in ("name", "id", "working_dir", "user")}
     if record.hostname:
         row["hostname"] = record.hostname
     if record.ports:

@@ -24,6 +24,8 @@ class Program:
             "PATH": f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin",
             "HOME": str(self.home),
             "LANG": "C.UTF-8",
+            # Not an address, so an image's short name fails before it could reach Docker Hub.
+            "AMPLIFIER_AGENT_REGISTRY_MIRROR": "none",
         }
         self._started = []
         self.home.mkdir(exist_ok=True)

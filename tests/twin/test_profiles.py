@@ -104,8 +104,12 @@ def test_a_profile_past_a_limit_is_refused(program, text):
         (["launch", "host", "--name", "../up"], 1, "cannot name a twin"),
         (["launch", "host", "--name", "x" * 64], 1, "at most 63"),
         (["launch", "host", "--hostname", "a b"], 1, "is not a host name"),
-        (["launch", "debian", "--backend", "namespaces"], 1, "names no root file system"),
-        (["launch", "debian"], 1, "Error: Incus is not installed.\nInstall Incus"),
+        (["launch", "debian", "--backend", "incus"], 1, "Error: Incus is not installed.\nInstall"),
+        (["launch", "debian"], 1, "REGISTRY_MIRROR is not a plain web address"),
+        (["launch", "image:Debian:12"], 1, "names no container image (docker://Debian:12)"),
+        (["launch", "image:./absent"], 1, "names no root file system or image"),
+        (["images", "--pull", "a b"], 1, "a b names no container image"),
+        (["images", "--pull", "a", "--prune"], 2, "not allowed with"),
         (["status", "absent"], 1, "Error: Environment not found: absent\n"),
         (["launch", "user-sim"], 1, "one of: amplifier-user-sim, debian, host, offline, web-demo"),
         (["destroy", ".."], 1, "Error: Environment not found: ..\n"),
@@ -199,6 +203,24 @@ url_rewrites:
 def test_the_image_chooses_the_backend(image, flag, backend, used):
     profile, _ = read(f"base: {{image: '{image}'}}", flag)
     assert (profile.backend, image_name(profile.image)) == (backend, used)
+
+
+@pytest.mark.parametrize(
+    ("image", "flag", "has_incus", "used"),
+    [
+        ("debian:12", None, False, "docker.io/library/debian:12"),
+        ("debian:12", "namespaces", True, "docker.io/library/debian:12"),
+        ("docker://debian", None, True, "docker.io/library/debian:latest"),
+        ("registry.example/app:1", None, True, "registry.example/app:1"),
+        ("images:debian", None, False, "images:debian"),
+        ("debian:12", "incus", False, "debian:12"),
+    ],
+)
+def test_when_a_name_is_a_container_image(image, flag, has_incus, used):
+    root = YamlFile.parse("p.yaml", f"base: {{image: '{image}'}}".encode()).root({}, print)
+    profile = read_profile(root, "p", "/", flag, has_incus)
+    backend = "incus" if isinstance(profile.image, str) else "namespaces"
+    assert (str(profile.image), profile.backend) == (used, backend)
 
 
 @pytest.mark.parametrize(

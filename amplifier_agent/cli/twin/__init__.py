@@ -113,6 +113,23 @@ def _copy(args: Namespace) -> object:
     }
 
 
+def _images(args: Namespace) -> object:
+    from amplifier_agent.twin.images.cache import ImageCache
+    from amplifier_agent.twin.images.names import parse_name
+    from amplifier_agent.twin.namespaces.machine import require_linux
+
+    with showing_progress() as report:
+        cache = ImageCache(os.environ, report)
+        if not args.pull:
+            return {"removed": cache.prune()} if args.prune else cache.describe()
+        require_linux()
+        if not (name := parse_name(args.pull.strip(), os.getcwd())):
+            remedy = "Give a name such as debian:12, an OCI layout or a `docker save` archive."
+            raise AgentError("twin_invalid", f"{args.pull} names no container image.", remedy)
+        with cache.using(name, refresh=True) as image:
+            return next(row for row in cache.describe() if row["id"] == image["id"])
+
+
 def _destroy(args: Namespace) -> object:
     with showing_progress() as report:
         twins.destroy(twins.find(args.id, os.environ), report)
@@ -125,6 +142,7 @@ _ACTIONS = {
     "update": _update,
     "status": lambda args: twins.describe(twins.find(args.id, os.environ)),
     "list": lambda args: twins.list_all(os.environ, say),
+    "images": _images,
     "file-push": _copy,
     "file-pull": _copy,
     "destroy": _destroy,

@@ -19,7 +19,7 @@ def build_parser(prog: str, only: str | None = None) -> Parser:
     for name, (summary, add_flags) in _COMMANDS.items():
         if only == name or only not in _COMMANDS:
             command = commands.add_parser(name, help=summary, description=summary)
-            if name not in ("launch", "list"):
+            if name not in ("launch", "list", "images"):
                 command.add_argument("id", help="The twin's id.")
             add_flags(command)
     return parser
@@ -81,7 +81,7 @@ def _variables(parser: ArgumentParser) -> None:
 
 def _launch(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    about = "A YAML file, or a built-in: host, offline, web-demo, debian or amplifier-user-sim."
+    about = "A YAML file, image:NAME, or host, offline, web-demo, debian or amplifier-user-sim."
     add("profile", help=about)
     _variables(parser)
     add("--name", help="The twin's id. Default: dtu- and eight hex digits.")
@@ -107,6 +107,12 @@ def _check_readiness(parser: ArgumentParser) -> None:
 def _update(parser: ArgumentParser) -> None:
     _variables(parser)
     parser.add_argument("--skip-readiness", action="store_true", help="Run no checks afterwards.")
+
+
+def _images(parser: ArgumentParser) -> None:
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--pull", type=_path, metavar="IMAGE", help="Fetch this image, or what its tag now names.")
+    add("--prune", action="store_true", help="Remove the images and layers that no twin uses.")
 
 
 def _copy(parser: ArgumentParser) -> None:
@@ -143,6 +149,7 @@ _COMMANDS: dict[str, tuple[str, Callable[[ArgumentParser], None]]] = {
     "update": ("Run the profile's `update` block.", _update),
     "status": ("Show one twin.", lambda _: None),
     "list": ("Show all twins.", lambda _: None),
+    "images": ("Show the cached container images.", _images),
     "file-push": ("Copy files from the host into a twin.", _push),
     "file-pull": ("Copy files from a twin to the host.", _copy),
     "destroy": ("Remove a twin and all that belongs to it.", lambda _: None),

@@ -142,7 +142,7 @@ def _open_twin(
     cwd = os.path.realpath(spec.cwd)
     view = HostView(project, cwd, spec.env, spec)
     machine = _running_twin(spec)
-    is_host, can_mount = (False, False) if machine else _kind_of_twin(spec.twin)
+    is_host, can_mount = (False, False) if machine else _kind_of_twin(spec)
     hidden = None
     if (spec.hide or spec.denied) and not for_checks:
         from amplifier_agent.environments.sandbox.hidden_files import HiddenFiles
@@ -273,13 +273,14 @@ def _launch(
     return launch(wanted, spec.env, lambda text: emit(Progress(text)), cancel).machine
 
 
-def _kind_of_twin(name: str) -> tuple[bool, bool]:
+def _kind_of_twin(spec: SandboxSpec) -> tuple[bool, bool]:
     """Whether it shows this machine's system, and whether it can mount this machine's folders."""
-    if not name:
+    if not spec.twin:
         return True, True
     from amplifier_agent.twin import profiles
+    from amplifier_agent.twin.incus.client import is_installed
     from amplifier_agent.twin.profiles.reading import read_profile
 
-    file, folder = profiles.find(name)
-    profile = read_profile(file.root({}, twins.quiet), "", folder, None)
+    file, folder = profiles.find(spec.twin)
+    profile = read_profile(file.root({}, twins.quiet), "", folder, None, is_installed(spec.env))
     return profile.image == HOST, profile.backend == NAMESPACES

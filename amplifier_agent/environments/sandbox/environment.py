@@ -32,8 +32,26 @@ _READ = """
 [ -f "$1" ] || { echo "Not a regular file" >&2; exit 1; }
 dd if="$1" iflag=skip_bytes,count_bytes skip="$2" count="$3" bs=64K status=none
 """
+# These scripts also run in container images with BusyBox, whose tools lack GNU's options.
+_RESOLVE = r"""
+resolve() {
+    readlink -m -- "$1" 2>/dev/null && return
+    at= rest=$1/ links=0
+    while [ "$rest" ]; do
+        part=${rest%%/*} rest=${rest#*/}
+        if [ "$part" = .. ]; then at=${at%/*}
+        elif [ "${part:-.}" = . ]; then continue
+        elif [ -L "$at/$part" ] && [ $((links += 1)) -le 40 ]; then
+            rest=$(readlink -n -- "$at/$part"; echo /)$rest
+            case $rest in /*) at= ;; esac
+        else at=$at/$part
+        fi
+    done
+    printf '%s\n' "${at:-/}"
+}
+"""
 _WRITE = """
-target=$(readlink -m -- "$1"; echo .); target=${target%??}
+target=$(resolve "$1"; echo .); target=${target%??}
 [ -f "$target" ] || [ ! -e "$target" ] || { echo "Not a regular file" >&2; exit 1; }
 mkdir -p -- "${target%/*}/"
 new=${target%/*}/.amplifier-$$.tmp
@@ -41,15 +59,23 @@ trap 'rm -f -- "$new"' EXIT
 cat >"$new"
 [ "$(wc -c <"$new")" -eq "$2" ]
 if [ -e "$target" ]; then
-    chown --reference="$target" "$new" || true
-    chmod --reference="$target" "$new"
+    chown "$(stat -c %u:%g -- "$target")" "$new" || true
+    chmod "$(stat -c %a -- "$target")" "$new"
 fi
 mv -f -- "$new" "$target"
 """
-_NAMES = r'find "$1/" -mindepth 1 -maxdepth 1 -printf "%f/%Y\0"'
-_SAVE = (
-    'path=$(mktemp "${TMPDIR:-/tmp}/amplifier-agent-XXXXXXXX.log"); cat >"$path"; printf %s "$path"'
-)
+_NAMES = r"""
+ls -- "$1/" >/dev/null
+for path in "$1"/* "$1"/.[!.]* "$1"/..?*; do
+    if [ -d "$path" ]; then printf '%s/\0' "${path##*/}"
+    elif [ -e "$path" ] || [ -L "$path" ]; then printf '%s\0' "${path##*/}"
+    fi
+done
+"""
+_SAVE = """
+name=${TMPDIR:-/tmp}/amplifier-agent-XXXXXXXX
+path=$(mktemp "$name.log" 2>/dev/null || mktemp "$name"); cat >"$path"; printf %s "$path"
+"""
 
 
 class TwinEnvironment:
@@ -84,7 +110,7 @@ class TwinEnvironment:
         return other
 
     def resolve(self, path: str) -> str:
-        return os.fsdecode(self._script('readlink -m -- "$1"', path)[:-1])
+        return os.fsdecode(self._script(_RESOLVE + 'resolve "$1"', path)[:-1])
 
     def info(self, path: str) -> FileInfo | None:
         if not (fields := self._script(_INFO, path).split()):
@@ -98,7 +124,7 @@ class TwinEnvironment:
         return self._script(_READ, path, str(offset), str(size), limit=size)
 
     def write(self, path: str, data: bytes) -> None:
-        self._script(_WRITE, path, str(len(data)), stdin=data)
+        self._script(_RESOLVE + _WRITE, path, str(len(data)), stdin=data)
         self.after_change()
 
     def remove(self, path: str) -> None:
@@ -106,8 +132,7 @@ class TwinEnvironment:
         self.after_change()
 
     def names(self, path: str) -> list[str]:
-        listing = os.fsdecode(self._script(_NAMES, path, limit=64 << 20)).split("\0")[:-1]
-        return sorted(row[: -1 if row.endswith("/d") else -2] for row in listing)
+        return sorted(os.fsdecode(self._script(_NAMES, path, limit=64 << 20)).split("\0")[:-1])
 
     def run(
         self,
@@ -135,7 +160,9 @@ class TwinEnvironment:
         return finished
 
     def _shell(self, command: str, redirection: str) -> list[str]:
-        argv = ["bash", "-c", f'{self._set_umask}exec "$0" -c "$1"{redirection}', "bash", command]
+        # In a twin without bash, sh is started instead.
+        script = f'{self._set_umask}exec "${{BASH_VERSION:+ba}}sh" -c "$1"{redirection}'
+        argv = ["bash", "-c", script, "bash", command]
         if self._login:  # Login files set PATH anew, and may change folder.
             path = self._variables.get("PATH")
             restore = f'PATH={shlex.quote(path)}:"$PATH"; ' if path else ""

@@ -53,10 +53,11 @@ mkdir -p -- "$1" "${mark%/*}"
 : >"$mark"
 """
 _REMOVE = 'cd -- "$1"; xargs -0r rm -rf --'
-_UNPACK = 'cd -- "$1"; tar -xpf - --no-same-owner --warning=no-timestamp'
-# Status 1 only says that a file changed while it was read.
-_PACK = """
-cd -- "$1" && { tar -cSf - --format=posix --exclude=.git/objects . || [ $? -eq 1 ]; }
+_GNU_OPTIONS = 'gnu() { case $(tar --version 2>&1) in *"GNU tar"*) echo "$@" ;; esac; }; '
+_UNPACK = _GNU_OPTIONS + 'cd -- "$1"; tar -xpf - --no-same-owner $(gnu --warning=no-timestamp)'
+# GNU's status 1 only says that a file changed while it was read.
+_PACK = f"""{_GNU_OPTIONS}cd -- "$1" || exit
+tar -cf - $(gnu --sparse --format=posix --exclude=.git/objects) . || [ $? = "$(gnu 1)" ]
 """
 
 

@@ -9,7 +9,8 @@ from amplifier_agent.core.errors import AgentError
 from amplifier_agent.twin.host_commands import run_on_host
 from amplifier_agent.twin.records import Env
 
-_ALTERNATIVE = "Or use `image: host`, which needs no daemon." if sys.platform == "linux" else ""
+_NO_DAEMON = "Or use `image: host`, or a container image with `--backend namespaces`."
+_ALTERNATIVE = _NO_DAEMON if sys.platform == "linux" else ""
 
 
 def is_installed(env: Env) -> bool:

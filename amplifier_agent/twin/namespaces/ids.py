@@ -3,6 +3,7 @@
 import errno
 import os
 import pwd
+import shutil
 import signal
 import subprocess
 from contextlib import suppress
@@ -84,6 +85,14 @@ def _start_mapper(uid: int, gid: int) -> "subprocess.Popen[bytes] | None":
         f"&& newgidmap {os.getpid()} 0 {gid} 1 1 {groups}"
     )
     return subprocess.Popen(["/bin/sh", "-c", script], stdin=subprocess.PIPE)
+
+
+def planned_mapping() -> str:
+    """A text that differs whenever `become_root` would map a twin's ids differently."""
+    if not (uid := os.geteuid()):
+        return "root"
+    ranges = [_subordinate(table, uid) for table in ("/etc/subuid", "/etc/subgid")]
+    return f"{uid} {os.getegid()} {ranges if shutil.which('newuidmap') else ''}"
 
 
 def _subordinate(table: str, uid: int) -> str | None:

@@ -206,7 +206,12 @@ def _exec(
         os.chdir(subject)
         subject = argv[0]
         confine(request.get("asUser", False))
-        os.execvpe(argv[0], argv, {**request["env"], JOB_VARIABLE: job_id})
+        env = {**request["env"], JOB_VARIABLE: job_id}
+        if argv[0] == "bash":  # Images such as Alpine's have only sh.
+            with suppress(FileNotFoundError):
+                os.execvpe("bash", argv, env)
+            argv[0] = "sh"
+        os.execvpe(argv[0], argv, env)
     except (OSError, ValueError) as error:
         status = 127 if isinstance(error, FileNotFoundError) else 126
         os.write(2, os.fsencode(f"{subject}: {getattr(error, 'strerror', error)}\n"))

@@ -48,6 +48,7 @@ class Layout(NamedTuple):
     limits: Limits = NO_LIMITS
     # No setuid programs and no new namespaces. A profile's twin may need `sudo` or a browser.
     restricted: bool = False
+    is_container_image: bool = False  # Then its files already have the twin's own ids.
 
 
 def hidden_homes(env: Env) -> list[Mount]:

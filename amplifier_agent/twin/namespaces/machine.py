@@ -19,7 +19,7 @@ from amplifier_agent.twin.limits.cgroups import Cgroups
 from amplifier_agent.twin.machine import HOME, Machine, MachineSpec, not_running
 from amplifier_agent.twin.namespaces import control, netlink
 from amplifier_agent.twin.namespaces.layout import HOST, Layout, changes_folder, hidden_homes
-from amplifier_agent.twin.records import Env
+from amplifier_agent.twin.records import Env, TwinRecord
 
 _BASE_ENV = {
     "HOME": HOME,
@@ -40,6 +40,7 @@ _SIGNS_AFTER_SUCCESS = {
     "disk": rb"(?m)\d File size limit exceeded|: File too large$",
 }
 _NETWORK_VARIABLES = ("_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR", "_CA_BUNDLE", "_CA_CERTS")
+_CONNECT_SECONDS = 10
 NETWORK_LOG = "network-failures.log"
 
 
@@ -52,6 +53,13 @@ def require_linux() -> None:
         )
 
 
+def default_variables(record: TwinRecord) -> dict[str, str]:
+    """An image's take precedence. Its PATH is extended, so that our scripts find their tools."""
+    variables = {**_BASE_ENV, **record.image.get("variables", {})}
+    folders = f"{variables['PATH']}:{_BASE_ENV['PATH']}".split(":")
+    return variables | {"PATH": ":".join(dict.fromkeys(filter(None, folders)))}
+
+
 class NamespaceMachine(Machine):
     _layout = Layout(HOST)
     _network_log_read = 0
@@ -59,7 +67,8 @@ class NamespaceMachine(Machine):
 
     def create(self, spec: MachineSpec) -> tuple[str, str]:
         hidden = hidden_homes(self.env) if spec.image == HOST else []
-        self.boot(Layout(spec.image, [*hidden, *spec.mounts], limits=spec.limits))
+        layout = Layout(spec.image, [*hidden, *spec.mounts], limits=spec.limits)
+        self.boot(layout._replace(is_container_image=bool(self.record.image)))
         return netlink.TWIN_ADDRESS, netlink.HOST_ADDRESS
 
     def boot(self, layout: Layout) -> None:
@@ -67,7 +76,8 @@ class NamespaceMachine(Machine):
 
         self._layout = layout
         groups = self._create_cgroups(layout.limits, rlimit_counts_processes=os.geteuid() != 0)
-        start_helper(self.record, "twin.namespaces.supervisor", self.env, [*layout, groups])
+        config = [*layout[:5], groups, *layout[5:]]  # Releases only ever append to this.
+        start_helper(self.record, "twin.namespaces.supervisor", self.env, config)
         self.explain(0, b"")  # Sets the baseline of the disk limit.
 
     def _create_cgroups(self, limits: Limits, rlimit_counts_processes: bool) -> Cgroups:
@@ -212,7 +222,9 @@ class NamespaceMachine(Machine):
     def connect(self, port: int) -> socket.socket:
         for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
             with suppress(OSError, AgentError), self.socket_inside(family) as attempt:
+                attempt.settimeout(_CONNECT_SECONDS)
                 attempt.connect((address, port))
+                attempt.settimeout(None)
                 return attempt.dup()
         raise ConnectionRefusedError(f"nothing listens on port {port} in the twin")
 
@@ -241,7 +253,8 @@ class NamespaceMachine(Machine):
     def _run(
         self, argv: Sequence[str], env: Env, cwd: str, fds: list[int], as_user: bool = False
     ) -> socket.socket:
-        request = {"do": "run", "argv": list(argv), "env": {**_BASE_ENV, **env}, "cwd": cwd}
+        env = {**default_variables(self.record), **env}
+        request = {"do": "run", "argv": list(argv), "env": env, "cwd": cwd}
         return self._request({**request, "asUser": as_user}, fds)
 
     def _request(self, request: dict[str, Any], fds: Sequence[int] = ()) -> socket.socket:

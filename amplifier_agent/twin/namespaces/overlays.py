@@ -84,6 +84,11 @@ class SystemView:
         self._root, self._layers, self._rootless, self._hidden = root, layers, rootless, hidden
         self._count = 0
         self._mount_points = mount_points()
+        self._options = "userxattr" if rootless else "redirect_dir=on"
+
+    def add_owned_root(self, source: str) -> None:
+        """A whole system whose owners are all mapped in the twin, with no mounts below it."""
+        overlay(source, self._root, f"{self._layers}/system", self._options)
 
     def add(self, source: str, inside: str) -> None:
         """Mount the host's `source` at the twin's path `inside`."""
@@ -116,7 +121,7 @@ class SystemView:
         if self._rootless:
             _make_writable(source, inside, f"{layer}/upper")
         try:
-            overlay(source, target, layer, "userxattr" if self._rootless else "redirect_dir=on")
+            overlay(source, target, layer, self._options)
         except AgentError:
             if inside.count("/") == 1:
                 raise

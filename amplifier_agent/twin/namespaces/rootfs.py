@@ -61,6 +61,8 @@ def _assemble(folder: str, layout: Layout, rootless: bool, has_subids: bool) -> 
     if layout.image == HOST:
         for name in SYSTEM_FOLDERS:
             view.add(f"/{name}", f"/{name}")
+    elif layout.is_container_image:
+        view.add_owned_root(layout.image)
     elif os.path.isdir(layout.image):
         view.add(layout.image, "/")
     return root

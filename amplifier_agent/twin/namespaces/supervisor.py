@@ -25,15 +25,16 @@ from amplifier_agent.twin.namespaces.layout import HOST, Layout, Mount, is_real_
 # setuid, setpcap, net_bind_service, sys_chroot, audit_write and setfcap. Mounting is not allowed.
 _CAPABILITIES = (0, 1, 3, 4, 5, 6, 7, 8, 10, 18, 29, 31)
 _RAW_SOCKETS = 13
-_DEFAULTS: list[Any] = [(), False, {}]
+_DEFAULTS: list[Any] = [(), False, {}, False]
 
 
 def main(argv: list[str]) -> int:
     folder = argv[0]
-    # A launch by an earlier release sends the first three only.
-    image, mounts, own_network, limits, restricted, groups = [*json.load(sys.stdin), *_DEFAULTS][:6]
+    sent = json.load(sys.stdin)
+    sent += _DEFAULTS[len(sent) - 3 :]  # A launch by an earlier release sends three or six.
+    image, mounts, own_network, limits, restricted, groups, is_container_image = sent
     mounts = [Mount(*mount) for mount in mounts]
-    layout = Layout(image, mounts, own_network, Limits(*limits), restricted)
+    layout = Layout(image, mounts, own_network, Limits(*limits), restricted, is_container_image)
     os.umask(0o022)
     try:
         command_limits = CommandLimits(layout.limits, groups)
@@ -135,6 +136,8 @@ def _enter_twin(folder: str, layout: Layout, rootless: bool, has_subids: bool) -
     rootfs.enter(folder, layout, rootless, has_subids)
     if layout.image == HOST:
         files |= _locked_shadow_files()
+    if layout.is_container_image and not has_subids and os.path.isdir("/etc/apt/apt.conf.d"):
+        files["/etc/apt/apt.conf.d/00-single-user"] = 'APT::Sandbox::User "root";\n'
     os.makedirs("/etc", exist_ok=True)
     for path, text in files.items():
         _replace(path, text)

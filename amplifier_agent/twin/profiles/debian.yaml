@@ -1,4 +1,4 @@
-description: A fresh Debian 12 on Incus, with curl, git and Python.
+description: A fresh Debian 12, with curl, git and Python.
 base:
   image: debian:12
 provision:

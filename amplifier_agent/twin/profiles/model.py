@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from amplifier_agent.twin.documents import YamlNode
+from amplifier_agent.twin.images.names import ImageName
 from amplifier_agent.twin.limits import Limits
 from amplifier_agent.twin.proxy.routes import RewriteRule
 from amplifier_agent.twin.transfer import TransferOptions
@@ -55,7 +56,7 @@ class UpdateBlock(NamedTuple):
 class Profile(NamedTuple):
     name: str
     backend: str
-    image: str
+    image: str | ImageName  # Text for `host`, a root file system or an Incus image.
     config: dict[str, str]
     rewrites: Rewrites
     packages: Sequence[Package]

@@ -2,10 +2,10 @@
 
 import ipaddress
 import os
-import re
 from typing import Any
 
 from amplifier_agent.twin.documents import YamlNode
+from amplifier_agent.twin.images import names
 from amplifier_agent.twin.limits import MAX_PROCESSES, MIN_DISK, MIN_MEMORY, MIN_PROCESSES, Limits
 from amplifier_agent.twin.mdns import is_valid_name
 from amplifier_agent.twin.namespaces.layout import HOST
@@ -16,19 +16,25 @@ from amplifier_agent.twin.transfer import TransferOptions, parse_mode
 
 _SECTIONS = "base url_rewrites pypi_overrides passthrough provision access readiness update"
 _PORT_KEYS = "host container bind label path verify verify_timeout verify_interval"
-_TARBALL = re.compile(r"\.(tar(\.\w+)?|t[gx]z)$")
+_INCUS_REMOTES = ("images:", "local:")
+_IMAGE_REMEDY = (
+    "Namespaces take `host`, an image's name in lower case such as debian:12, or the path of an "
+    "OCI layout, a `docker save` archive, a root file system or its tarball."
+)
 _MAX_ID = 2**32 - 2
 _DAY = 86_400
 
 
-def read_profile(root: YamlNode, stem: str, folder: str, backend: str | None) -> Profile:
+def read_profile(
+    root: YamlNode, stem: str, folder: str, backend: str | None, has_incus: bool = True
+) -> Profile:
     root.known_keys("name", "description", "mock_services", "limits", *_SECTIONS.split())
     base = root["base"].known_keys("image", "config")
     passthrough = root["passthrough"].known_keys("allow_external", "services")
     provision = root["provision"].known_keys("files", "setup_cmds")
     access = root["access"].known_keys("hostname", "ports")
     read_update(root)
-    backend, image = _read_image(base, folder, backend)
+    backend, image = _read_image(base, folder, backend, has_incus)
     return Profile(
         name=root["name"].text(stem),
         backend=backend,
@@ -54,24 +60,35 @@ def read_update(root: YamlNode) -> UpdateBlock | None:
     return UpdateBlock(_read_commands(block["cmds"]), block["refresh_pypi"].boolean(False))
 
 
-def _read_image(base: YamlNode, folder: str, backend: str | None) -> tuple[str, str]:
+def _read_image(
+    base: YamlNode, folder: str, backend: str | None, has_incus: bool
+) -> tuple[str, str | names.ImageName]:
     node = base["image"]
     image = node.resolved_text().strip()
-    is_host = image.lower() == HOST
-    is_path = image.startswith(("/", ".", "~")) or bool(_TARBALL.search(image))
-    if (backend or (NAMESPACES if is_path or is_host else INCUS)) == INCUS:
-        if is_path or image.startswith("-"):
+    is_host, is_path = image.lower() == HOST, names.is_path(image)
+    has_prefix = image.startswith((names.REGISTRY_PREFIX, *names.FILE_PREFIXES))
+    remote = None if image.startswith(_INCUS_REMOTES) else names.parse_registry_name(image)
+    # For Incus, `registry.example/app:1` would be a name that no server has.
+    names_registry = remote and ":" in image and image.lower().startswith(f"{remote.host}/")
+    fits_namespaces = is_host or is_path or has_prefix or (remote and not has_incus)
+    if (backend or (NAMESPACES if fits_namespaces or names_registry else INCUS)) == INCUS:
+        if is_path or has_prefix or image.startswith("-"):
             raise node.error("names no Incus image", "Import it with `incus image import`.")
         return INCUS, image
     if base["config"]:
         base["config"].warn("is for Incus, and a namespace twin ignores it.")
     if is_host:
         return NAMESPACES, HOST
-    path = os.path.realpath(os.path.join(folder, os.path.expanduser(image)))
-    if not os.path.exists(path) or path == "/":
-        remedy = "Namespaces take `host`, or the path of a root file system or its tarball."
-        raise node.error(f"names no root file system ({path})", remedy)
-    return NAMESPACES, path
+    path = names.absolute_path(image, folder)
+    if not has_prefix and (is_path or (backend and os.path.exists(path))):
+        if os.path.exists(path) and path != "/":
+            return NAMESPACES, names.LocalImage(path) if names.holds_image(path) else path
+        raise node.error(f"names no root file system or image ({path})", _IMAGE_REMEDY)
+    if not (name := names.parse_name(image, folder) if has_prefix else remote):
+        raise node.error(f"names no container image ({image})", _IMAGE_REMEDY)
+    if not (backend or has_prefix or names_registry):
+        node.warn(f"is taken as the container image {name}, as Incus is not installed.")
+    return NAMESPACES, name
 
 
 def _read_limits(block: YamlNode) -> Limits:
@@ -81,14 +98,14 @@ def _read_limits(block: YamlNode) -> Limits:
 
 
 def _read_passed_names(services: YamlNode) -> list[str]:
-    names = []
+    passed = []
     for service in services.entries():
         service.known_keys("name", "key_env")["name"].text()
         if name := service["key_env"].text(""):
             if not (name.isascii() and name.isidentifier()):
                 raise service["key_env"].error("must be the name of an environment variable")
-            names.append(name)
-    return names
+            passed.append(name)
+    return passed
 
 
 def _read_copy(entry: YamlNode, folder: str) -> FileCopy:
