@@ -193,8 +193,9 @@ def fuzz(arguments: list[str]) -> None:
 
 
 def docs(_: list[str]) -> None:
-    """write docs/commands.md from the parsers"""
+    """write docs/commands.md from the parsers, and docs/limits.md from the constants"""
     call(tools("test") / "python", "-m", "tests.admin.command_reference", "docs/commands.md")
+    call(tools("test") / "python", "-m", "tests.admin.limits_reference", "docs/limits.md")
 
 
 def models(_: list[str]) -> None:

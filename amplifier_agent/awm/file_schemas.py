@@ -19,9 +19,11 @@ from amplifier_agent.core.validation import (
 )
 
 _LONG = 100_000
+_MAX_CHECKS, _MAX_GATES, _MAX_RULES_OR_TAGS, _MAX_VARIABLES = 512, 128, 10_000, 64
+_MAX_SECONDS = 86_400
 _TAG = String(128, normalize=lower)
 _FOLDER = Field(String(normalize=clean_folder))
-_SECONDS = Field(Integer(0, 86_400))
+_SECONDS = Field(Integer(0, _MAX_SECONDS))
 
 
 def _always_run_alone(select: Json, location: Location) -> None:
@@ -66,7 +68,9 @@ _COMMAND = Record(
         "cwd": _FOLDER,
         "timeout_sec": _SECONDS,
         "env": Field(
-            MapOf(String(256, "[^=]+"), String(_LONG, normalize=str, allow_empty=True), 64)
+            MapOf(
+                String(256, "[^=]+"), String(_LONG, normalize=str, allow_empty=True), _MAX_VARIABLES
+            )
         ),
     }
 )
@@ -101,21 +105,22 @@ _GATE = Record(
     },
     rule=_options_need_run,
 )
-_COMPLETION = Record({"required_tasks": Field(ListOf(_GATE, 128), default=[])})
+_COMPLETION = Record({"required_tasks": Field(ListOf(_GATE, _MAX_GATES), default=[])})
 
 FILES = {
     "tags": Record(
-        _version("tags") | {"canonical_tags": Field(MapOf(_TAG, ListOf(_TAG), 10_000), default={})}
+        _version("tags")
+        | {"canonical_tags": Field(MapOf(_TAG, ListOf(_TAG), _MAX_RULES_OR_TAGS), default={})}
     ),
     "rules": Record(
-        _version("rules") | {"rules": Field(ListOf(_RULE, 10_000), default=[])},
+        _version("rules") | {"rules": Field(ListOf(_RULE, _MAX_RULES_OR_TAGS), default=[])},
         rule=_unique_ids("rules"),
     ),
     "tests": Record(
         _version("tests")
         | {
             "defaults": Field(Record({"cwd": _FOLDER, "timeout_sec": _SECONDS}), default={}),
-            "tests": Field(ListOf(_TEST, 512), default=[]),
+            "tests": Field(ListOf(_TEST, _MAX_CHECKS), default=[]),
         },
         rule=_unique_ids("tests"),
     ),

@@ -30,6 +30,7 @@ _PLAN_KEY = String(133, f"plan:{ID.pattern}")
 STATUS = Choice(("pending", "in_progress", "complete", "blocked", "superseded"))
 _KIND = String(64, "[a-z][a-z0-9_-]{0,63}")
 _OUTCOME = String(1600)
+_MAX_TEST_IDS, _MAX_FILES = 512, 100_000
 _PATH = String(normalize=clean_path)
 _NOTES = ListOf(String())
 
@@ -159,12 +160,12 @@ COMMANDS = {
         plan_key=_RECEIPT_PLAN,
         phase=Field(PHASE, "Select checks for this phase. Default: the receipt's."),
         test_ids=Field(
-            ListOf(String(128), 512, allow_empty=False),
+            ListOf(String(128), _MAX_TEST_IDS, allow_empty=False),
             "Run only the checks named.",
             flag="test-id",
         ),
         files_changed=Field(
-            ListOf(_PATH, 100_000, allow_empty=False),
+            ListOf(_PATH, _MAX_FILES, allow_empty=False),
             "The changed files, if no receipt is given.",
             flag="file-changed",
             source="files-changed",

@@ -8,6 +8,7 @@ from itertools import takewhile
 
 from amplifier_agent.core.text import excerpt
 
+MAX_CHARACTERS = 24_000
 _HEAD_CHARACTERS = 600
 _TAIL_CHARACTERS = 2000
 _CONTEXT_CHARACTERS = 5000
@@ -28,7 +29,7 @@ _SUCCESS = re.compile(r"^\s{0,20}(?:ok\b|[✓✔√]|--- PASS|PASS\b|=== RUN)|\b
 _ZERO_COUNT = re.compile(r"(?i)\b(?:0|no) (?:fail|error)\w*|\b(?:fail\w{0,4}|errors?)[:=] ?0\b")
 
 
-def failure_excerpt(output: str, limit: int = 24_000) -> str:
+def failure_excerpt(output: str, limit: int = MAX_CHARACTERS) -> str:
     """About `limit` characters at most, and far fewer where little failed.
 
     Every failure line takes precedence over the lines around any of them. Gaps are marked with

@@ -1,5 +1,7 @@
 """Keeping a child's output in bounded memory."""
 
+KEPT_BYTES = 2 << 20  # Of a command's output.
+
 
 class OutputBuffer:
     """The first and the last `limit // 2` bytes of a stream."""

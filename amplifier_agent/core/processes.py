@@ -11,7 +11,7 @@ from typing import IO, Any, NamedTuple
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import Cancelled
 from amplifier_agent.core.files import StrPath
-from amplifier_agent.core.output_buffer import OutputBuffer
+from amplifier_agent.core.output_buffer import KEPT_BYTES, OutputBuffer
 from amplifier_agent.core.pipes import Job, Sink, communicate, ready, tee
 from amplifier_agent.core.process_tree import JOB_VARIABLE, kill_tree
 from amplifier_agent.core.program import helper_command
@@ -80,7 +80,7 @@ class ProcessManager:
         cwd: StrPath | None = None,
         timeout: float | None = None,
         cancel: CancelToken | None = None,
-        limit: int = 2 << 20,
+        limit: int = KEPT_BYTES,
         merge_stderr: bool = False,
         stdin: IO[bytes] | int | bytes = subprocess.DEVNULL,
     ) -> ProcessResult:
@@ -99,7 +99,7 @@ class ProcessManager:
         child: "subprocess.Popen[bytes]",
         timeout: float | None,
         cancel: CancelToken | None,
-        limit: int = 2 << 20,
+        limit: int = KEPT_BYTES,
         stdin: bytes = b"",
         on_output: Sink | None = None,
     ) -> ProcessResult:

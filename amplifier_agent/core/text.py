@@ -1,5 +1,6 @@
 """Escaping, repairing and truncating untrusted text."""
 
+EXCERPT_CHARACTERS = 400
 # C0 and C1 controls except tab and newline, and the bidirectional overrides.
 _UNPRINTABLE = {code: f"\\x{code:02x}" for code in (*range(0x20), *range(0x7F, 0xA0))}
 _UNPRINTABLE |= {c: f"\\u{c:04x}" for c in (*range(0x202A, 0x202F), *range(0x2066, 0x206A))}
@@ -33,7 +34,7 @@ def truncate_middle(text: str, limit: int, advice: str = "") -> str:
     return f"{text[:half]}\n[... {note} ...]\n{text[len(text) - half :]}"
 
 
-def excerpt(line: str, column: int = 0, width: int = 400) -> str:
+def excerpt(line: str, column: int = 0, width: int = EXCERPT_CHARACTERS) -> str:
     """The part of a long line around `column`."""
     start = max(min(column - width // 4, len(line) - width), 0)
     end = start + width

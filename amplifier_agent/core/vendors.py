@@ -35,8 +35,9 @@ class Vendor(NamedTuple):
         return list(filter(None, names))
 
 
+_LONG_TIMEOUT = 600
 # Reasoning counts as output, so a small limit would cut replies off before they begin.
-_OPENAI_DEFAULTS = {"max_tokens": 32_000, "timeout": 600, "max_concurrent_requests": 5}
+_OPENAI_DEFAULTS = {"max_tokens": 32_000, "timeout": _LONG_TIMEOUT, "max_concurrent_requests": 5}
 
 VENDORS = {
     vendor.name: vendor
@@ -52,7 +53,7 @@ VENDORS = {
             custom_headers_variable="ANTHROPIC_CUSTOM_HEADERS",
             fallback_settings={"opus": "fallback_sonnet_model", "sonnet": "fallback_haiku_model"},
             defaults={
-                "timeout": 600,
+                "timeout": _LONG_TIMEOUT,
                 "overloaded_delay_multiplier": 10,
                 "fallback_retry_count": 1,
                 "fallback_sonnet_model": "claude-sonnet-5-5",
@@ -145,7 +146,7 @@ VENDORS = {
             base_url="https://generativelanguage.googleapis.com",
             key_variables=("GOOGLE_API_KEY", "GEMINI_API_KEY"),
             url_variables=("GOOGLE_GEMINI_BASE_URL",),
-            defaults={"max_tokens": 65_536, "timeout": 600, "max_concurrent_requests": 5},
+            defaults={"max_tokens": 65_536, "timeout": _LONG_TIMEOUT, "max_concurrent_requests": 5},
         ),
         Vendor(
             "vllm",

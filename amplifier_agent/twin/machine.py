@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.output_buffer import OutputBuffer
+from amplifier_agent.core.output_buffer import KEPT_BYTES, OutputBuffer
 from amplifier_agent.core.pipes import InputSource, Job, communicate
 from amplifier_agent.twin.limits import NO_LIMITS, Limits
 from amplifier_agent.twin.namespaces.layout import Mount, parse_id_map
@@ -116,7 +116,7 @@ class Machine(ABC):
         stdin: InputSource = b"",
         timeout: float | None = None,
         cancel: CancelToken | None = None,
-        limit: int = 2 << 20,
+        limit: int = KEPT_BYTES,
     ) -> ExecResult:
         """Run a program to completion. A timeout or a cancel kills its whole process tree."""
         stdout, stderr = OutputBuffer(limit), OutputBuffer(limit)

@@ -20,6 +20,7 @@ from amplifier_agent.core.paths import state_folder
 FORMAT = 1
 NAMESPACES, INCUS, LANDLOCK = "namespaces", "incus", "landlock"
 EVERY_PORT = 0
+MAX_ID_LENGTH = 63
 Env = Mapping[str, str]
 
 
@@ -56,7 +57,8 @@ class TwinRecord(NamedTuple):
 
 def is_valid_id(text: str) -> bool:
     """Incus's rule for names, which also makes an id safe as a host name and in a path."""
-    return bool(re.fullmatch(r"[A-Za-z]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?", text))
+    is_short = len(text) <= MAX_ID_LENGTH
+    return is_short and bool(re.fullmatch(r"[A-Za-z]([A-Za-z0-9-]*[A-Za-z0-9])?", text))
 
 
 def twins_folder(env: Env) -> str:
@@ -69,7 +71,7 @@ def new_record(name: str | None, backend: str, profile: str, env: Env) -> TwinRe
         raise AgentError(
             "twin_invalid",
             f"{twin_id!r} cannot name a twin.",
-            "Use at most 63 letters, digits and inner hyphens, and start with a letter.",
+            f"Use at most {MAX_ID_LENGTH} letters, digits and inner hyphens, and a letter first.",
         )
     now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
     return TwinRecord(twin_id, os.path.join(twins_folder(env), twin_id), backend, profile, now)

@@ -9,6 +9,7 @@ from amplifier_agent.cli.parsing import Parser
 from amplifier_agent.twin.records import INCUS, NAMESPACES
 
 LABEL_CHARACTERS, MAX_LABEL_LENGTH = "A-Za-z0-9._:/-", 40
+_STREAM_SECONDS, _TRANSFER_SECONDS = 600, 120
 
 
 def build_parser(prog: str, only: str | None = None) -> Parser:
@@ -93,8 +94,11 @@ def _exec(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("command", nargs="*", default=[], help="After `--`. Without one, a shell opens.")
     add("--stream", action="store_true", help="Pass the output and the exit code through.")
-    about = "With --stream, end the command after this long. Default: 600; `none` waits forever."
-    add("--timeout", type=_seconds_or_none, default=600, metavar="SECONDS", help=about)
+    about = (
+        "With --stream, end the command after this long. "
+        f"Default: {_STREAM_SECONDS}; `none` waits forever."
+    )
+    add("--timeout", type=_seconds_or_none, default=_STREAM_SECONDS, metavar="SECONDS", help=about)
     about = "Mark the shell's prompt with (dtu:LABEL); \"\" takes the profile's name."
     add("--visual-id", type=_label, metavar="LABEL", help=about)
 
@@ -132,7 +136,8 @@ def _copy(parser: ArgumentParser) -> None:
         dest="create_dirs",
         help="Do not create them.",
     )
-    add("--timeout", type=_seconds, default=120, metavar="SECONDS", help="Default: 120.")
+    about = f"Default: {_TRANSFER_SECONDS}."
+    add("--timeout", type=_seconds, default=_TRANSFER_SECONDS, metavar="SECONDS", help=about)
 
 
 def _push(parser: ArgumentParser) -> None:

@@ -14,7 +14,7 @@ from contextlib import suppress
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import Json, dumps
-from amplifier_agent.core.output_buffer import OutputBuffer
+from amplifier_agent.core.output_buffer import KEPT_BYTES, OutputBuffer
 from amplifier_agent.core.pipes import Sink, communicate, tee
 from amplifier_agent.core.processes import ProcessResult
 from amplifier_agent.core.program import helper_command
@@ -26,7 +26,6 @@ from amplifier_agent.twin.records import NAMESPACES
 
 _SECONDS = 120
 _MAX_NOTES = 10
-_OUTPUT_BYTES = 2 << 20
 _INFO = '[ ! -e "$1" ] || stat -L -c "%f %s" -- "$1"'
 _READ = """
 [ -f "$1" ] || { echo "Not a regular file" >&2; exit 1; }
@@ -141,7 +140,7 @@ class TwinEnvironment:
         cancel: CancelToken,
         on_output: Sink | None = None,
     ) -> ProcessResult:
-        output = OutputBuffer(_OUTPUT_BYTES)
+        output = OutputBuffer(KEPT_BYTES)
         argv = self._shell(command, " 2>&1")
         finished = self._run(argv, output, output, timeout, cancel, on_output)
         failures = self.machine.network_failures()
@@ -154,7 +153,7 @@ class TwinEnvironment:
     def run_with_input(
         self, command: str, stdin: bytes, timeout: float, cancel: CancelToken
     ) -> ProcessResult:
-        captures = OutputBuffer(_OUTPUT_BYTES), OutputBuffer(_OUTPUT_BYTES)
+        captures = OutputBuffer(KEPT_BYTES), OutputBuffer(KEPT_BYTES)
         finished = self._run(self._shell(command, ""), *captures, timeout, cancel, stdin=stdin)
         self.after_change()
         return finished
@@ -177,7 +176,7 @@ class TwinEnvironment:
 
             return search_downloaded_copy(query, self._project, self.machine, cancel)
         argv = [*helper_command("tools.search"), dumps(query)]
-        captures = OutputBuffer(_OUTPUT_BYTES), OutputBuffer(_OUTPUT_BYTES)
+        captures = OutputBuffer(KEPT_BYTES), OutputBuffer(KEPT_BYTES)
         return parse_search_output(self._run(argv, *captures, search_timeout(query), cancel))
 
     def save(self, data: bytes) -> str:
