@@ -136,6 +136,26 @@ def write_executable(members: dict[str, bytes], target: Path) -> None:
     target.chmod(0o755)
 
 
+def registry_entry(executable: Path, repository: str) -> dict[str, Any]:
+    """What the Agent Client Protocol's registry lists. See docs/acp.md."""
+    releases = Source(repository).releases or "https://github.com/OWNER/NAME/releases"
+    binary = {
+        "archive": f"{releases}/download/v{__version__}/{executable.name}",
+        "sha256": hashlib.sha256(executable.read_bytes()).hexdigest(),
+        "cmd": f"./{executable.name}",
+        "args": ["acp"],
+    }
+    platforms = ("darwin-aarch64", "darwin-x86_64", "linux-aarch64", "linux-x86_64")
+    return {
+        "id": executable.name,
+        "name": executable.name,
+        "version": __version__,
+        "description": "A coding agent whose work can be made to pass your checks. Needs python3.",
+        "repository": releases.removesuffix("/releases"),
+        "distribution": {"binary": dict.fromkeys(platforms, binary)},
+    }
+
+
 def write_companions(release: Path, repository: str) -> None:
     """Add what a release holds besides the file."""
     installer = (ROOT / "install.sh").read_bytes()
@@ -143,6 +163,8 @@ def write_companions(release: Path, repository: str) -> None:
     (release / "install.sh").write_bytes(installer.replace(b"BUILT_FROM=''", stamp))
     (release / "install.sh").chmod(0o755)
     (release / "VERSION").write_text(f"v{__version__}\n")
+    entry = registry_entry(release / EXECUTABLE.name, repository)
+    (release / "agent.json").write_text(json.dumps(entry, indent=2) + "\n")
     sums = {p.name: hashlib.sha256(p.read_bytes()).hexdigest() for p in sorted(release.iterdir())}
     (release / "SHA256SUMS").write_text("".join(f"{sums[name]}  {name}\n" for name in sums))
 

@@ -1,7 +1,7 @@
 """Joins the engine, environments and checks. Every front end starts here."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from decimal import Decimal
 from functools import partial
@@ -31,6 +31,7 @@ from amplifier_agent.store.workspaces import workspaces_folder
 from amplifier_agent.tools.base import Tool
 
 if TYPE_CHECKING:
+    from amplifier_agent.checks.patch_applier import ConfirmPatch
     from amplifier_agent.settings.files import Settings
 
 
@@ -105,13 +106,13 @@ def open_session(
     hooks: Sequence[Hook] = (),
     tools: Sequence[Tool] = (),
     secrets: Sequence[str] = (),
-    confirm_patch: Callable[[str, CancelToken], bool] | None = None,
+    confirm_patch: "ConfirmPatch | None" = None,
     cancel: CancelToken | None = None,
     attempt: Hook | None = None,
 ) -> AgentSession:
     """Raises `AgentError` if no turn could run, and has then changed no stored state.
 
-    `secrets` are redacted like the provider's key. `confirm_patch` is shown a sandbox's diff and
+    `secrets` are redacted like the provider's key. `confirm_patch` gets a sandbox's patch and
     decides whether it is applied. `cancel` stops the opening itself, such as a twin's launch.
     `attempt` is for `run_task`.
     """

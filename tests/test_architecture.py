@@ -10,7 +10,7 @@ PACKAGE = ROOT / "amplifier_agent"
 # A package may import those in later rows, and those in its own row if that makes no cycle.
 LAYERS = [
     {"cli", "server", "api"},
-    {"batch"},
+    {"batch", "acp"},
     {"protocol"},
     {"app"},
     {"checks"},

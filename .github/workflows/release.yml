@@ -37,4 +37,4 @@ jobs:
           options=(--verify-tag --generate-notes)
           [[ $TAG =~ ^v[0-9.]+$ ]] || options+=(--prerelease)
           gh release create "$TAG" "${options[@]}" \
-            dist/amplifier-agent dist/SHA256SUMS dist/VERSION dist/install.sh
+            dist/amplifier-agent dist/SHA256SUMS dist/VERSION dist/install.sh dist/agent.json

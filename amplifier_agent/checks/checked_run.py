@@ -9,7 +9,7 @@ from amplifier_agent.checks.options import CheckOptions
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.events import Warned
-from amplifier_agent.core.messages import ToolCall
+from amplifier_agent.core.messages import NOT_ACCEPTED_PROMPT, ToolCall
 from amplifier_agent.core.text import one_line
 from amplifier_agent.engine.hooks import Hook, Stop
 from amplifier_agent.engine.runtime import Runtime, TurnContext
@@ -180,7 +180,7 @@ class CheckedRun(Hook):
 
     def _feedback(self, checks: Round) -> str:
         sections = [
-            "The work is not accepted, because these checks failed:",
+            NOT_ACCEPTED_PROMPT,
             describe_failures(checks.failures),
             *(self._isolated.prepare_retry() if self._isolated else ()),
             "Fix the cause, and do not weaken a check or a test. They run again when you stop.",

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from amplifier_agent.core.clock import Stopwatch
 from amplifier_agent.core.errors import describe_os_error
-from amplifier_agent.core.events import CheckFinished, Progress
+from amplifier_agent.core.events import CHECKING, CheckFinished, Progress
 from amplifier_agent.core.failure_lines import failure_excerpt
 from amplifier_agent.core.secrets import redact
 from amplifier_agent.core.text import truncate_middle
@@ -58,7 +58,7 @@ class Round:
         return True
 
     def check(self, name: str, script: str, seconds: float | None) -> None:
-        self.turn.emit(Progress(f"Checking: {name}"))
+        self.turn.emit(Progress(CHECKING + name))
         watch = Stopwatch()
         status, output, _ = self.execute(script, seconds)
         self.report(name, status == 0, output, watch.milliseconds)

@@ -16,6 +16,7 @@ from amplifier_agent.environments.patches.patch import (
     APPLIED,
     KEPT,
     PARTIAL,
+    Patch,
     latest_patch,
     new_patch,
 )
@@ -23,8 +24,8 @@ from amplifier_agent.environments.patches.state import name_some, parent_of
 from amplifier_agent.environments.patches.withholding import folders_on_path
 from amplifier_agent.environments.sandbox import Sandbox
 
-# Shown the diff, it says whether to apply it. Called on the turn's thread.
-ConfirmPatch = Callable[[str, CancelToken], bool]
+# Says whether to apply the patch. Called on the turn's thread.
+ConfirmPatch = Callable[[Patch, CancelToken], bool]
 
 
 class PatchApplier:
@@ -95,7 +96,7 @@ class PatchApplier:
         self._is_final = True
         if not patch.changes:
             return True
-        if self._options.no_apply or not self._confirmed():
+        if self._options.no_apply or (self._confirm and not self._confirm(patch, turn.cancel)):
             return False
         turn.cancel.check()
         if not checked:
@@ -104,13 +105,6 @@ class PatchApplier:
             return False
         self._sandbox.changes.mark_applied()
         return True
-
-    def _confirmed(self) -> bool:
-        if not self._confirm:
-            return True
-        from amplifier_agent.environments.patches.diffing import as_diff
-
-        return self._confirm(as_diff(self.patch).decode(errors="replace"), self._turn.cancel)
 
     def _finish(self, error: BaseException | None) -> None:
         if not self._is_final:

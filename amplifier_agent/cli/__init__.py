@@ -14,6 +14,7 @@ COMMANDS = {
     "run": "Run one turn for a host program.",
     "code": "Work with the agent in a terminal, or give it one task.",
     "batch": "Run many checked tasks, each on a fresh clone.",
+    "acp": "Work with the agent in an editor, over the Agent Client Protocol.",
     "sessions": "List, show, fork, export and delete stored conversations.",
     "serve": "Serve the agent behind an OpenAI-compatible endpoint.",
     "twin": "Launch and use disposable environments.",

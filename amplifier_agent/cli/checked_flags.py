@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace, _ActionsContainer
 from amplifier_agent.checks.options import DEFAULT_ROUNDS, DEFAULT_SECONDS, CheckOptions
 
 
-def add_checked_flags(parser: ArgumentParser) -> None:
+def add_checked_flags(parser: ArgumentParser, attempts: bool = True) -> None:
     group = parser.add_argument_group("checked runs")
 
     def flag(name: str, help: str) -> None:
@@ -45,7 +45,10 @@ def add_checked_flags(parser: ArgumentParser) -> None:
     flag("--no-apply", "Keep the changes as a patch, even if the checks pass.")
     flag("--gate", "Have the project's .awm/ rules, checks and reviews govern the run.")
     repeatable("--scope-path", "PATH", "With --gate, refuse changes outside these paths.")
-    add_attempt_flags(group)
+    if attempts:
+        add_attempt_flags(group)
+    else:
+        parser.set_defaults(attempts=None, attempt_model=None, parallel_attempts=False)
 
 
 def add_attempt_flags(parser: _ActionsContainer) -> None:

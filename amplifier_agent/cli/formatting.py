@@ -1,24 +1,9 @@
-"""How calls, amounts and endings are put to people, in a terminal or on a page."""
-
-import json
+"""How amounts and endings are put to people, in a terminal or on a page."""
 
 from amplifier_agent.core.events import ChangesSettled, CheckFinished, Compacted, TurnEnded
-from amplifier_agent.core.messages import ToolCall, Usage
+from amplifier_agent.core.messages import Usage
 
 FILE_TOOLS = ("write_file", "edit_file", "apply_patch")
-# The argument that says most about a call, in order of preference.
-_TELLING = ("command", "file_path", "pattern", "path", "url", "query", "skill_name", "instruction")
-
-
-def call_summary(call: ToolCall) -> str:
-    for name in _TELLING:
-        if isinstance(value := call.arguments.get(name), str):
-            return value
-    if call.name == "apply_patch":
-        from amplifier_agent.tools.apply_patch import paths
-
-        return ", ".join(paths(call.arguments))
-    return json.dumps(call.arguments, ensure_ascii=False) if call.arguments else ""
 
 
 def format_usage(usage: Usage) -> str:
@@ -35,10 +20,8 @@ def format_duration(milliseconds: int) -> str:
 
 
 def headline(event: ChangesSettled | CheckFinished | Compacted | TurnEnded) -> str:
-    if isinstance(event, ChangesSettled):
+    if isinstance(event, ChangesSettled | Compacted):
         return event.headline
     if isinstance(event, CheckFinished):
         return f"Check {'passed' if event.passed else 'failed'}: {event.command}"
-    if isinstance(event, Compacted):
-        return f"Compacted the conversation from about {event.before:,} to {event.after:,} tokens"
     return f"Stopped: {event.error.message}" if event.error else "Interrupted"

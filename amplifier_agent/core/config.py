@@ -20,6 +20,7 @@ from amplifier_agent.core.vendors import VENDORS
 CONFIG_VARIABLE = "AMPLIFIER_AGENT_CONFIG"
 DEFAULT_PROVIDER = "anthropic"
 PROVIDER_NAMES = tuple(VENDORS)
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 APPROVAL_MODES = ("yes", "no", "prompt")
 
 _KEYS = ("provider", "providers", "approval", "mcp", "skills", "debug", "allowProtocolSkew")

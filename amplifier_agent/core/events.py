@@ -9,6 +9,7 @@ from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.messages import Message, ToolCall, Usage
 
 MAX_LISTED_CHANGES = 200
+CHECKING = "Checking: "  # A `Progress` message that names the check that starts.
 
 # Class and field names are stored in logs and journals, so they must not change.
 
@@ -113,6 +114,10 @@ class Compacted(Frozen):
     after: int
     summary: str  # Empty where shortening old tool results was enough.
     state: Json | None = None  # What a resumed session needs to rebuild that view.
+
+    @property
+    def headline(self) -> str:
+        return f"Compacted the conversation from about {self.before:,} to {self.after:,} tokens"
 
 
 class Progress(Frozen):

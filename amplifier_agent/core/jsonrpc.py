@@ -133,8 +133,12 @@ class RpcPeer:
             self.read_lines(stream, limit)
         finally:
             self.close(ConnectionError("the other end closed the connection"))
-            for worker in self._workers:
-                worker.join()
+            self.join()
+
+    def join(self) -> None:
+        """Wait until deferred work has been answered."""
+        for worker in self._workers:
+            worker.join()
 
     def read_lines(self, stream: IO[bytes], limit: int = MAX_MESSAGE_BYTES) -> None:
         """Handle one message a line. A line over `limit` bytes is invalid, and never held whole."""
@@ -164,8 +168,8 @@ class RpcPeer:
         responses = list(map(self._handle, messages))
         if any(map(callable, responses)):
             worker = threading.Thread(target=self._respond, args=(responses, is_batch), daemon=True)
-            self._workers = [*filter(threading.Thread.is_alive, self._workers), worker]
             worker.start()
+            self._workers = [*filter(threading.Thread.is_alive, self._workers), worker]
         else:
             self._respond(responses, is_batch)
 

@@ -14,6 +14,8 @@ REAL_CALL_PROMPT = (
 CONTINUE_PROMPT = (
     "Your reply was cut off by the output token limit. Go on from exactly where it stopped."
 )
+# The start of the feedback on a round of checks.
+NOT_ACCEPTED_PROMPT = "The work is not accepted, because these checks failed:"
 
 # `vendor`, on a part, is what its provider wants back with it: a signature, encrypted reasoning.
 # It is only ever sent to the `origin` of the message.

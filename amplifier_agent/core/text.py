@@ -34,6 +34,14 @@ def truncate_middle(text: str, limit: int, advice: str = "") -> str:
     return f"{text[:half]}\n[... {note} ...]\n{text[len(text) - half :]}"
 
 
+def fenced(text: str, language: str = "text") -> str:
+    """A Markdown code block that `text` cannot break out of."""
+    import re
+
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return "\n".join([fence + language, text.strip("\n"), fence])
+
+
 def excerpt(line: str, column: int = 0, width: int = EXCERPT_CHARACTERS) -> str:
     """The part of a long line around `column`."""
     start = max(min(column - width // 4, len(line) - width), 0)

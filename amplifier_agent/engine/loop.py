@@ -32,6 +32,14 @@ MAX_CALLS_AS_TEXT = 2
 INTERRUPTED = "[The user interrupted this reply.]"
 
 
+class ReplyRefused(AgentError):
+    """The model would not answer."""
+
+
+class ReplyTooLong(AgentError):
+    """The model did not finish within its output limit."""
+
+
 class Agent:
     """`sections` make the system prompt. `inbox` has what the user sends while the agent works."""
 
@@ -68,7 +76,8 @@ class Agent:
             message, stop, refusal = self._call_model()
             self.conversation.add(message)
             if stop == "refused":
-                raise _unfinished(
+                raise ReplyRefused(
+                    "provider_error",
                     f"The model refused to answer. {refusal}".strip(),
                     "Reword the request, or try another model.",
                 )
@@ -91,7 +100,8 @@ class Agent:
                 cut_off.append(message.text)
                 self.conversation.add(user_message(CONTINUE_PROMPT))
             else:
-                raise _unfinished(
+                raise ReplyTooLong(
+                    "provider_error",
                     "The model's reply kept running into its output token limit.",
                     "Raise provider.config.max_tokens, or ask for less at once.",
                 )
@@ -148,7 +158,8 @@ class Agent:
 
     def _ask_for_real_call(self, calls_as_text: int) -> None:
         if calls_as_text > MAX_CALLS_AS_TEXT:
-            raise _unfinished(
+            raise AgentError(
+                "provider_error",
                 "The model keeps writing its tool calls as text, so none of them ran.",
                 "Turn on tool calling in the model's server (such as --jinja for llama.cpp, or "
                 "--tool-call-parser for vLLM), or use a model that supports tools.",
@@ -159,7 +170,3 @@ class Agent:
         if not text.strip():
             self._turn.emit(Warned("empty_reply", "The model ended its turn without any text."))
         return text
-
-
-def _unfinished(message: str, remedy: str) -> AgentError:
-    return AgentError("provider_error", message, remedy)

@@ -1,10 +1,11 @@
 """The `load_skill` tool, skills that a user invokes, and their list in the system prompt."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from amplifier_agent.bundle.locations import MAX_DESCRIPTION, user_skill_roots
+from amplifier_agent.bundle.locations import MAX_DESCRIPTION, SKILL_MARKER, user_skill_roots
 from amplifier_agent.bundle.manifest import built_in_text
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.events import TextDelta, Warned
@@ -14,6 +15,7 @@ from amplifier_agent.core.parallel import parallel_map
 from amplifier_agent.core.text import one_line
 from amplifier_agent.engine.loop import Agent
 from amplifier_agent.engine.runtime import TurnContext
+from amplifier_agent.engine.spec import EngineSpec
 from amplifier_agent.engine.subagents import IS_SUBAGENT, Subagents, SubagentTask
 from amplifier_agent.tools.arguments import fit_arguments
 from amplifier_agent.tools.base import Tool, ToolContext, ToolError, ToolResult
@@ -123,3 +125,14 @@ class SkillRunner:
 
 def _row(skill: "Skill") -> str:
     return f"- {skill.name}: {one_line(skill.description, MAX_DESCRIPTION)}"
+
+
+def as_skill_call(text: str, spec: EngineSpec, env: Mapping[str, str]) -> str | None:
+    """What the engine takes for `/NAME ARGUMENTS`, if there is a skill of that name."""
+    if not text.startswith("/"):
+        return None
+    from amplifier_agent.bundle.skills import Skills
+
+    # The turn itself warns of skills that it cannot read.
+    skills = Skills(spec.config, spec.cwd, env, lambda warning: None)
+    return f"{SKILL_MARKER} {text[1:]}" if skills.find(text.split()[0][1:]) else None

@@ -113,6 +113,14 @@ class Settings:
                 raise AgentError("argv_rule_invalid", problem, "Correct or remove it.") from None
         return file
 
+    def describe_untrusted(self) -> str:
+        """For a person to review before they `trust` them."""
+        lines = ["This project has settings that are new or have changed:"]
+        for file in self.untrusted:
+            lines.append(f"  {os.path.relpath(file.path, self.folders.cwd)}")
+            lines += (f"    {line}".replace("\n", "\n      ") for line in file.describe())
+        return "\n".join(lines)
+
     def trust(self, files: Iterable[SettingsFile]) -> None:
         """For sessions that open from now on, as long as the files keep this content."""
         self.record.add(trusted={file.path: file.digest for file in files})

@@ -31,6 +31,12 @@ class FileEdit(NamedTuple):
     note: Callable[[bytes], str] = lambda data: ""  # For the result, given the old content.
 
 
+class EditQuestion(Question):
+    """For a front end that draws its own diffs."""
+
+    changes: Sequence[FileChange] = ()
+
+
 class _PlannedChange(NamedTuple):
     path: str  # As the model wrote it.
     change: FileChange
@@ -54,9 +60,11 @@ def question_to_change(tool: str, edits: Sequence[FileEdit], context: ToolContex
         changes = [step.change for step in _plan(edits, context)]
     except (ToolError, OSError):
         return Question(tool, summary)  # The error may quote a file that the model may not read.
-    if len(changes) == 1:
-        return Question(tool, summary, diff_of(changes[0]))
-    return Question(tool, summary, "\n".join(f"{one.path}\n{diff_of(one)}" for one in changes))
+    named = (f"{one.path}\n{diff_of(one)}" for one in changes)
+    diff = diff_of(changes[0]) if len(changes) == 1 else "\n".join(named)
+    question = EditQuestion(tool, summary, diff)
+    question.changes = changes
+    return question
 
 
 def _plan(edits: Sequence[FileEdit], context: ToolContext) -> list[_PlannedChange]:

@@ -1,5 +1,6 @@
 """The list of built-in tools."""
 
+import json
 from contextlib import suppress
 
 from amplifier_agent.core.jsonio import Json
@@ -26,6 +27,8 @@ _TOOLS: dict[str, Tool] = {tool.spec.name: tool for tool in (*_WORKING, todo.TOO
 SPECS = {name: tool.spec for name, tool in _TOOLS.items()}
 WORKING_TOOLS = tuple(tool.spec.name for tool in _WORKING)  # Those that act on the environment.
 WEB_TOOLS = tuple(tool.spec.name for tool in _WEB)
+# The argument that says most about a call, in order of preference.
+_TELLING = ("command", "file_path", "pattern", "path", "url", "query", "skill_name", "instruction")
 
 
 def built_in(name: str) -> Tool:
@@ -53,3 +56,13 @@ def named_paths(call: ToolCall, context: ToolContext) -> list[str]:
     if call.name == "glob":
         return [glob.split_pattern(arguments)[0]]
     return [arguments.get("file_path") or arguments.get("path") or "."]
+
+
+def call_summary(call: ToolCall) -> str:
+    """For people: what the call acts on."""
+    for name in _TELLING:
+        if isinstance(value := call.arguments.get(name), str):
+            return value
+    if call.name == "apply_patch":
+        return ", ".join(apply_patch.paths(call.arguments))
+    return json.dumps(call.arguments, ensure_ascii=False) if call.arguments else ""

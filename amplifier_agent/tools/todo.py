@@ -25,6 +25,12 @@ def run(arguments: Json, context: ToolContext) -> ToolResult:
     return ToolResult("\n".join(context.memory.get("todo", ())) or "The list is empty.")
 
 
+def items_in(result: str) -> list[tuple[str, str]]:
+    """The status and the first line of each item in this tool's result."""
+    statuses = {box: status for status, box in _BOXES.items()}
+    return [(statuses[line[:3]], line[4:]) for line in result.split("\n") if line[:3] in statuses]
+
+
 def _line(item: Any) -> str:
     entry = item if isinstance(item, dict) else {"content": item}
     status = str(entry.get("status") or "pending").lower().replace("-", "_").replace(" ", "_")

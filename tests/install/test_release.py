@@ -15,7 +15,7 @@ pytestmark = pytest.mark.xdist_group("install")
 def test_dist_holds_a_whole_release(project):
     files = dict(project.release(CURRENT))
     listed = dict(line.split()[::-1] for line in files.pop("SHA256SUMS").decode().splitlines())
-    assert sorted(files) == ["VERSION", NAME, "install.sh"]
+    assert sorted(files) == ["VERSION", "agent.json", NAME, "install.sh"]
     assert listed == {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
     assert files["VERSION"] == f"v{CURRENT}\n".encode()
 

@@ -1,12 +1,16 @@
 """Showing an approval request in the REPL, and reading the answer."""
 
 import re
+from typing import TYPE_CHECKING
 
 from amplifier_agent.cli.code.console import Console
 from amplifier_agent.cli.code.conversation_view import ConversationView
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.text import one_line
 from amplifier_agent.engine.approval import ALLOW, DENY, ApprovalRequest, Decision
+
+if TYPE_CHECKING:
+    from amplifier_agent.environments.patches.patch import Patch
 
 _DECLINE = re.compile(r"(?:no?(?:[\s,:.]+(.*))?)?", re.IGNORECASE | re.DOTALL)
 
@@ -41,6 +45,8 @@ class TerminalApprover:
             self._view.approved_diffs.append(question.detail)
         return choices[answer.lower()]
 
-    def confirm_patch(self, diff: str, cancel: CancelToken) -> bool:
-        self._view.show_diff(diff.removesuffix("\n"))
+    def confirm_patch(self, patch: "Patch", cancel: CancelToken) -> bool:
+        from amplifier_agent.environments.patches.diffing import as_diff
+
+        self._view.show_diff(as_diff(patch).decode(errors="replace").removesuffix("\n"))
         return self._console.confirm("Apply? [y]es, [n]ot yet", cancel)

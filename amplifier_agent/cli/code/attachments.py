@@ -7,14 +7,12 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from urllib.parse import unquote
 
-from amplifier_agent.cli.code.inputs import read_image
+from amplifier_agent.core.attachments import IMAGE_SUFFIXES, attach
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.messages import Image, Text
 from amplifier_agent.core.paths import expand_user
 
-MAX_ATTACHED_BYTES = 100_000
 _MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]+)"|(\S+))')
-_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 
 
 def as_mention(path: str) -> str:
@@ -24,7 +22,7 @@ def as_mention(path: str) -> str:
 def pasted_image(text: str) -> str | None:
     """A mention, if `text` is the path of an image as a terminal writes it for a dragged file."""
     text = text.strip()
-    if len(text) > 4096 or not text.rstrip("'\"").lower().endswith(_IMAGE_SUFFIXES):
+    if len(text) > 4096 or not text.rstrip("'\"").lower().endswith(IMAGE_SUFFIXES):
         return None
     candidates = [text, unquote(text.removeprefix("file://"))]
     with suppress(ValueError):
@@ -46,29 +44,8 @@ def attachments(
                 break
     for name, path in paths.items():
         try:
-            is_image = name.lower().endswith(_IMAGE_SUFFIXES) and os.path.isfile(path)
-            parts.append(read_image(path, env) if is_image else _as_text(name, path))
+            parts.append(attach(name, path, env))
             report(f"  Attached {name}", "dim")
         except AgentError as error:
             report(f"  {error.message}", "yellow")
-        except (OSError, ValueError) as error:
-            report(
-                f"  Cannot attach {name}: {getattr(error, 'strerror', None) or error}.", "yellow"
-            )
     return parts
-
-
-def _as_text(name: str, path: str) -> Text:
-    if os.path.isdir(path):
-        data = os.fsencode("\n".join(sorted(os.listdir(path))))
-    elif os.path.isfile(path):
-        with open(path, "rb") as file:
-            data = file.read(MAX_ATTACHED_BYTES + 1)
-    else:
-        raise ValueError("it is not a regular file")
-    if b"\0" in data:
-        raise ValueError("it is binary, or saved as UTF-16")
-    if len(data) > MAX_ATTACHED_BYTES:
-        raise ValueError(f"it is over {MAX_ATTACHED_BYTES:,} bytes. The model can read it in parts")
-    content = data.decode("utf-8-sig", "backslashreplace").removesuffix("\n")
-    return Text(f"\n\n[The user attached {name}:]\n{content}\n[End of {name}]")

@@ -7,15 +7,14 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import NamedTuple
 
-from amplifier_agent.app import with_default_provider
+from amplifier_agent.bundle.manifest import built_in_text
 from amplifier_agent.bundle.modes import find_mode, list_modes
 from amplifier_agent.bundle.skills import Skills
 from amplifier_agent.cli.code.conversation_view import FAILURE_ROWS
-from amplifier_agent.cli.code.flags import EFFORTS
 from amplifier_agent.cli.code.repl import Repl
-from amplifier_agent.cli.code.settings import choose_provider
+from amplifier_agent.cli.code.settings import switched_provider
 from amplifier_agent.cli.formatting import format_usage
-from amplifier_agent.core.config import PROVIDER_NAMES, load_config
+from amplifier_agent.core.config import EFFORTS, PROVIDER_NAMES
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.text import one_line, truncate_middle
 from amplifier_agent.engine.conversation import Conversation, size_of
@@ -37,12 +36,6 @@ _KEYS = {
     "Ctrl-R": "Search earlier messages.",
     "Ctrl-G": "Write the message in $EDITOR.",
 }
-_INIT = (
-    "Study this project and write an AGENTS.md in its root for coding agents: what it is, the "
-    "commands that build, test and lint it, its layout, and conventions that the code does not "
-    "make obvious. Keep it under 60 lines, and state only what you verified. If the file exists, "
-    "keep what is in it and add only what is missing."
-)
 _REWIND_SCOPES = {
     "The conversation and the files": (True, True),
     "Only the conversation": (True, False),
@@ -102,9 +95,8 @@ def _model(repl: Repl, text: str) -> None:
         if len(words) > 1:
             providers = f"The providers are: {', '.join(PROVIDER_NAMES)}."
             raise AgentError("argv_command", "Write /model [PROVIDER] [NAME].", providers)
-        spec, config = repl.spec, load_config(repl.flags.config, repl.env)
-        config = with_default_provider(config, spec.settings, spec.cwd, repl.env)
-        repl.set_provider(choose_provider(provider, "".join(words), repl.flags, config, repl.env))
+        choice = switched_provider(repl.flags, repl.env, repl.spec, provider, "".join(words))
+        repl.set_provider(choice)
     repl.console.line(f"The model is {repl.model_label}.")
 
 
@@ -338,6 +330,10 @@ def _rewind(repl: Repl, text: str) -> None:
     console.line(f"Restored {' and '.join(done) or 'nothing'}. /rewind undo reverses this.")
 
 
+def _init(repl: Repl, text: str) -> None:
+    repl.send(built_in_text("prompts/init.md"))
+
+
 def _exit(repl: Repl, text: str) -> None:
     raise EOFError
 
@@ -359,6 +355,6 @@ COMMANDS = {
     "/context": SlashCommand(_context, "Show what fills the context window."),
     "/compact": SlashCommand(_compact, "Summarise the conversation to make room."),
     "/cost": SlashCommand(_cost, "Show the tokens and money spent."),
-    "/init": SlashCommand(lambda repl, text: repl.send(_INIT), "Draft an AGENTS.md."),
+    "/init": SlashCommand(_init, "Draft an AGENTS.md."),
     "/exit": SlashCommand(_exit, "Leave. Ctrl-D does so too."),
 }

@@ -4,11 +4,12 @@ import re
 from collections import deque
 
 from amplifier_agent.cli.code.console import Console
-from amplifier_agent.cli.formatting import call_summary, headline
+from amplifier_agent.cli.formatting import headline
 from amplifier_agent.core import events
 from amplifier_agent.core.messages import Message, ToolCall
 from amplifier_agent.core.output_buffer import OutputBuffer
 from amplifier_agent.core.text import excerpt, one_line
+from amplifier_agent.tools.registry import call_summary
 
 FAILURE_ROWS = 10
 _LIVE_ROWS = 5

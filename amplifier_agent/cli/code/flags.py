@@ -8,11 +8,11 @@ from decimal import Decimal
 from amplifier_agent import __version__
 from amplifier_agent.cli.checked_flags import add_checked_flags
 from amplifier_agent.cli.parsing import Parser
-from amplifier_agent.core.config import PROVIDER_NAMES
+from amplifier_agent.core.config import EFFORTS, PROVIDER_NAMES
 
 DEFAULT_MAX_TURNS = 50
+_TURNS_HELP = f"The most model replies for a task (default {DEFAULT_MAX_TURNS})."
 _HEADLESS_ONLY = ("--stdin", "--trajectory", "--output-schema", "--json", "--result")
-EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _DESCRIPTION = (
     "Work with the agent in the current folder. With a task, from -p, --prompt-file or a pipe, "
     "it does that task and exits. Otherwise it starts a conversation."
@@ -52,8 +52,8 @@ def build_parser(prog: str) -> Parser:
     return parser
 
 
-def add_agent_flags(parser: Parser) -> None:
-    """The model, its rules and its limits. `batch` has these too."""
+def add_agent_flags(parser: Parser, turns_help: str = _TURNS_HELP) -> None:
+    """The model, its rules and its limits. `batch` and `acp` have these too."""
     add = parser.add_argument
     providers = f"One of {', '.join(PROVIDER_NAMES)}. The default is the first with credentials."
     add("--provider", metavar="NAME", type=str.lower, choices=PROVIDER_NAMES, help=providers)
@@ -68,8 +68,7 @@ def add_agent_flags(parser: Parser) -> None:
     add("--deny", metavar="RULE", action="append", help="Never run such calls. Repeatable.")
     add("--settings", metavar="PATH", help="Also read this file of rules and hooks, and trust it.")
 
-    turns = f"The most model replies for a task (default {DEFAULT_MAX_TURNS})."
-    add("--max-turns", metavar="N", type=positive_integer, help=turns)
+    add("--max-turns", metavar="N", type=positive_integer, help=turns_help)
     add("--max-tokens", metavar="N", type=positive_integer, help="The most tokens in one reply.")
     add("--max-cost", metavar="USD", type=dollars, help="Stop once this much has been spent.")
     add(

@@ -10,13 +10,14 @@ from amplifier_agent import __version__
 from amplifier_agent.app import SessionSpec, run_task
 from amplifier_agent.boot.bytecode_cache import warm_if_missing
 from amplifier_agent.cli.code.flags import DEFAULT_MAX_TURNS
-from amplifier_agent.cli.code.inputs import as_skill_call, read_image, read_task
+from amplifier_agent.cli.code.inputs import read_task
 from amplifier_agent.cli.code.screen import Screen
 from amplifier_agent.cli.code.settings import build_spec, variables
 from amplifier_agent.cli.code.view import View, attempt_label
 from amplifier_agent.cli.formatting import format_usage
 from amplifier_agent.cli.new_file import check_destination, publish
 from amplifier_agent.cli.prompting import plain_approver
+from amplifier_agent.core.attachments import read_image
 from amplifier_agent.core.cancel import CancelToken, cancel_on_signals
 from amplifier_agent.core.errors import AgentError, Cancelled, describe_os_error
 from amplifier_agent.core.events import Listener, LogEntry, TurnEnded, TurnStarted
@@ -24,6 +25,7 @@ from amplifier_agent.core.frozen import replace
 from amplifier_agent.core.jsonio import Json, dumps
 from amplifier_agent.core.messages import Message, user_message
 from amplifier_agent.engine.budget import TURNS_VARIABLE
+from amplifier_agent.engine.skills import as_skill_call
 from amplifier_agent.engine.turn import TurnResult
 from amplifier_agent.protocol.events import JsonEventEncoder, attempt_field
 from amplifier_agent.protocol.result import ResultFile, result_record

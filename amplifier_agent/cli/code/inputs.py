@@ -1,16 +1,12 @@
-"""The task and the images that a user supplies."""
+"""The task that a user supplies."""
 
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Mapping
 from contextlib import suppress
 
-from amplifier_agent.app import SessionSpec
-from amplifier_agent.bundle.locations import SKILL_MARKER
 from amplifier_agent.cli.code.screen import Screen
 from amplifier_agent.core.errors import AgentError
-from amplifier_agent.core.messages import Image
 from amplifier_agent.core.paths import expand_user
 
 MAX_TASK_BYTES = 32 << 20
@@ -69,25 +65,3 @@ def read_text(path: str | None) -> str:
         f"Cannot read the task from {'stdin' if path is None else path}: {reason}.",
         "The task must be readable text in UTF-8.",
     )
-
-
-def read_image(path: str, env: Mapping[str, str]) -> Image:
-    from amplifier_agent.core.images import MAX_IMAGE_BYTES, to_image
-
-    try:
-        with open(expand_user(path, env), "rb") as file:
-            return to_image(file.read(MAX_IMAGE_BYTES + 1))
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise AgentError("argv_image_unreadable", f"Cannot attach {path}: {reason}.") from error
-
-
-def as_skill_call(text: str, spec: SessionSpec, env: Mapping[str, str]) -> str | None:
-    """What the engine takes for `/NAME ARGUMENTS`, if there is a skill of that name."""
-    if not text.startswith("/"):
-        return None
-    from amplifier_agent.bundle.skills import Skills
-
-    # The turn itself warns of skills that it cannot read.
-    skills = Skills(spec.config, spec.cwd, env, lambda warning: None)
-    return f"{SKILL_MARKER} {text[1:]}" if skills.find(text.split()[0][1:]) else None

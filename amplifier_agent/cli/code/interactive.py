@@ -11,11 +11,11 @@ from amplifier_agent.bundle.modes import find_mode
 from amplifier_agent.cli import PROGRAM
 from amplifier_agent.cli.code.commands import COMMANDS, run_shell_command, skill_commands
 from amplifier_agent.cli.code.console import Console, PlainConsole
-from amplifier_agent.cli.code.inputs import as_skill_call
 from amplifier_agent.cli.code.repl import Repl
 from amplifier_agent.cli.code.screen import Screen
 from amplifier_agent.cli.code.settings import build_spec
 from amplifier_agent.core.errors import AgentError, Terminated
+from amplifier_agent.engine.skills import as_skill_call
 
 
 def run_repl(flags: Namespace, env: dict[str, str], screen: Screen) -> int:

@@ -12,8 +12,8 @@ from amplifier_agent.cli.code.approver import TerminalApprover
 from amplifier_agent.cli.code.attachments import attachments
 from amplifier_agent.cli.code.console import Console
 from amplifier_agent.cli.code.conversation_view import ConversationView
-from amplifier_agent.cli.code.inputs import read_image
 from amplifier_agent.cli.formatting import format_usage
+from amplifier_agent.core.attachments import read_image
 from amplifier_agent.core.cancel import CancelToken, cancel_on_signals, raise_on_signals
 from amplifier_agent.core.config import ProviderChoice
 from amplifier_agent.core.errors import AgentError, Cancelled, Terminated

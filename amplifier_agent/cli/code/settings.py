@@ -23,9 +23,6 @@ from amplifier_agent.store.journal import NANO
 from amplifier_agent.store.session import SessionChoice
 from amplifier_agent.store.workspaces import workspace_name
 
-# These are set for other purposes, and do not say that the user wants code sent to Copilot.
-_GITHUB_TOKENS = ("GH_TOKEN", "GITHUB_TOKEN")
-
 
 def variables() -> dict[str, str]:
     return {**_settings_file(os.environ), **os.environ}
@@ -36,8 +33,8 @@ def settings_choice(flags: Namespace) -> SettingsChoice:
     return SettingsChoice(flags.settings or "", discover=True, allow=allow, deny=deny)
 
 
-def build_spec(flags: Namespace, env: Mapping[str, str]) -> SessionSpec:
-    cwd, settings = working_directory(None, env), settings_choice(flags)
+def build_spec(flags: Namespace, env: Mapping[str, str], folder: str | None = None) -> SessionSpec:
+    cwd, settings = working_directory(folder, env), settings_choice(flags)
     config = with_default_provider(load_config(flags.config, env), settings, cwd, env)
     default_approval = config.approval_mode or ("prompt" if flags.interactive else "yes")
     store = _session(flags, cwd, env)
@@ -54,6 +51,14 @@ def build_spec(flags: Namespace, env: Mapping[str, str]) -> SessionSpec:
         settings=settings,
         checks=checked_options(flags),
     )
+
+
+def switched_provider(
+    flags: Namespace, env: Mapping[str, str], spec: SessionSpec, name: str, model: str
+) -> ProviderChoice:
+    """For a change of model during a session. An empty `model` is the provider's default."""
+    config = with_default_provider(load_config(flags.config, env), spec.settings, spec.cwd, env)
+    return choose_provider(name, model, flags, config, env)
 
 
 def choose_provider(
@@ -90,7 +95,7 @@ def _first_with_credentials(config: HostConfig, env: Mapping[str, str]) -> Provi
     rows = ""
     for name in PROVIDER_NAMES:
         access = find_credential(name, env)
-        if access.resolvable and access.variable not in _GITHUB_TOKENS:
+        if access.is_set_up:
             return _configured(name, config)
         how = f"Pass --provider {name}." if access.resolvable else access.remedy
         rows += f"\n  {name:<18}{how} {access.warning}".rstrip()

@@ -1,6 +1,5 @@
 """The start of a conversation: a prompt shows, and takes keys, before anything else loads."""
 
-import os
 import sys
 import termios
 from argparse import Namespace
@@ -29,19 +28,15 @@ def start_conversation(flags: Namespace) -> int:
         settings = load_settings(settings_choice(flags), cwd, env)
         if not (settings and settings.untrusted):
             return run_repl(flags, env, screen)
-    _ask_for_trust(settings, cwd)
+    _ask_for_trust(settings)
     return run_repl(flags, env, screen)
 
 
-def _ask_for_trust(settings: "Settings", cwd: str) -> None:
+def _ask_for_trust(settings: "Settings") -> None:
     """Nothing is truncated: a person must see all that they agree to."""
     from amplifier_agent.cli.prompting import read_answer
 
-    lines = ["This project has settings that are new or have changed:"]
-    for file in settings.untrusted:
-        lines.append(f"  {os.path.relpath(file.path, cwd)}")
-        lines += (f"    {line}".replace("\n", "\n      ") for line in file.describe())
-    print(printable("\n".join(lines)), file=sys.stderr)
+    print(printable(settings.describe_untrusted()), file=sys.stderr)
     question = "Their hooks and allowed commands would run without a question. Trust them? [y/N] "
     if read_answer(question, CancelToken()).lower() in ("y", "yes"):
         settings.trust(settings.untrusted)

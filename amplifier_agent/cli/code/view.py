@@ -1,10 +1,11 @@
 """A task's events as a log, which echoes each call and its result."""
 
 from amplifier_agent.cli.code.screen import Screen
-from amplifier_agent.cli.formatting import call_summary, headline
+from amplifier_agent.cli.formatting import headline
 from amplifier_agent.core import events
 from amplifier_agent.core.messages import ToolCall
 from amplifier_agent.core.text import one_line, truncate_middle
+from amplifier_agent.tools.registry import call_summary
 
 _ECHOED_CHARACTERS = 4000
 

@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple
 
 from amplifier_agent.cli.formatting import (
     FILE_TOOLS,
-    call_summary,
     format_duration,
     format_usage,
     headline,
@@ -16,6 +15,7 @@ from amplifier_agent.core.events import ChangesSettled, CheckFinished, Compacted
 from amplifier_agent.core.messages import Image, Message, ToolCall, Usage
 from amplifier_agent.core.text import one_line
 from amplifier_agent.store.timeline import Step, Timeline
+from amplifier_agent.tools.registry import call_summary
 
 _MAX_DIFF_LINES = 2000  # difflib's time can grow with the square of this.
 

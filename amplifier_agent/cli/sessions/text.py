@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from amplifier_agent.cli.sessions.outline import Block, Section, outline, summary_fields
-from amplifier_agent.core.text import printable, truncate_middle
+from amplifier_agent.core.text import fenced, printable, truncate_middle
 from amplifier_agent.store.timeline import Timeline
 
 _SHOWN_CHARACTERS = 600  # Of a tool's output in a terminal. An export has all of it.
@@ -48,9 +48,7 @@ def _markdown(section: Section, level: int) -> Iterator[str]:
     for item in section.content:
         if isinstance(item, Block):
             # Even messages are fenced, or a viewer would fetch their images and run their HTML.
-            fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", item.text))])
-            language = "diff" if item.kind == "diff" else "text"
-            yield "\n".join([fence + language, item.text.strip("\n"), fence])
+            yield fenced(item.text, "diff" if item.kind == "diff" else "text")
         else:
             yield f"({_inline(item.media_type)})"
     for child in section.children:

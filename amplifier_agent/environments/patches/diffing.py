@@ -2,23 +2,35 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 
 from amplifier_agent.core.diff import hunks
+from amplifier_agent.core.events import FileChange
 from amplifier_agent.core.files import write_atomic
 from amplifier_agent.environments.patches.merging import split_lines
 from amplifier_agent.environments.patches.patch import Patch
-from amplifier_agent.environments.patches.state import UNKNOWN, Change, State
+from amplifier_agent.environments.patches.state import UNKNOWN, Change, State, is_file
 
 MAX_DIFF_FILE_BYTES = 32 << 20
 
 
-def as_diff(patch: Patch, binary: bool = False) -> bytes:
+def as_diff(patch: Patch, binary: bool = False, without: Collection[str] = ()) -> bytes:
     """With `binary`, it includes the content of binary files, which `git apply` needs."""
     notes = [_comment(f"Not shown: {line}") for line in patch.ignored_summary()]
-    shown = (change for change in patch.changes if change.path not in patch.ignored)
+    shown = (c for c in patch.changes if c.path not in patch.ignored and c.path not in without)
     return b"".join((*notes, *(line for c in shown for line in _file_diff(c, patch, binary))))
+
+
+def content_changes(patch: Patch) -> Iterator[FileChange]:
+    """The changes that two versions of a file describe in full, unlike a new mode or a link."""
+    for path, before, after in patch.changes:
+        states = [state for state in (before, after) if state]
+        is_plain = _mode(before) == _mode(after) and all(map(is_file, states))
+        if is_plain and path not in patch.ignored:
+            old, new = _content(before, patch), _content(after, patch)
+            if old is not None and new is not None and old != new:
+                yield FileChange(path, old if before else None, new if after else None)
 
 
 def write_diff(patch: Patch) -> None:

@@ -9,6 +9,8 @@ from amplifier_agent.core.vendors import VENDORS, Vendor
 from amplifier_agent.store.credentials import Stored, read_credentials
 
 Source = Literal["env", "file", "default", "none"]
+# These are set for other purposes, and do not say that the user wants code sent to Copilot.
+_GITHUB_TOKENS = ("GH_TOKEN", "GITHUB_TOKEN")
 
 
 class Credential(NamedTuple):
@@ -25,6 +27,11 @@ class Credential(NamedTuple):
     @property
     def resolvable(self) -> bool:
         return self.source in ("env", "file") and bool(self.url or self.vendor.base_url)
+
+    @property
+    def is_set_up(self) -> bool:
+        """Whether the provider may be used or offered without having been named."""
+        return self.resolvable and self.variable not in _GITHUB_TOKENS
 
     @property
     def remedy(self) -> str:

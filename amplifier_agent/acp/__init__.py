@@ -1,0 +1,1 @@
+"""The agent's side of the Agent Client Protocol, version 1, for editors."""
