@@ -1,10 +1,10 @@
 """How close a batch comes to the ideal time, and whether the driver's memory grows with its size.
 
-`python3 -m tests.bench.batch 20 40` tries other numbers of tasks than 200 and 2,000. Each task
- is three model replies of a second
-each, a clone, a sandbox, and a check before and after.
+Each task is three model replies of a second each, a clone, a sandbox, and a check before and after.
+`python3 -m tests.bench.batch 20 40` tries other numbers of tasks than 200 and 2,000.
 """
 
+import ctypes
 import json
 import math
 import os
@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from tests.bench._rig import Rig, print_table
@@ -20,6 +21,8 @@ from tests.support.model import ScriptedModel, calls, says
 from tests.support.program import EXECUTABLE
 
 JOBS = 32
+CHECK = "--check", "grep two a.txt"
+PR_SET_CHILD_SUBREAPER = 36
 STEPS = (calls("bash", command="cat a.txt"), calls("bash", command="echo two >>a.txt"), says("Ok."))
 
 
@@ -28,10 +31,11 @@ def reply(request):
     return STEPS[len(request.results)]
 
 
-def busy_seconds():
-    """Of the whole machine, since a sandbox's processes are not the driver's descendants."""
-    user, nice, system, _, _, irq, softirq = map(int, Path("/proc/stat").read_text().split()[1:8])
-    return (user + nice + system + irq + softirq) / os.sysconf("SC_CLK_TCK")
+def descendants_cpu_seconds():
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
 def peak_megabytes(pid):
@@ -48,33 +52,35 @@ def measure(folder, count):
     tasks = (json.dumps({"id": f"t{n}", "prompt": f"Add line {n}."}) + "\n" for n in range(count))
     (rig.folder / "tasks.jsonl").write_text("".join(tasks))
     argv = [EXECUTABLE, "batch", "tasks.jsonl", "--repo", "project", "--out", "out"]
-    argv += ["--check", "grep two a.txt", "-j", str(JOBS)]
+    argv += [*CHECK, "-j", str(JOBS)]
     with ScriptedModel() as model:
         model.always(reply)
         quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
-        start, busy, own = time.perf_counter(), busy_seconds(), own_seconds()
+        start, before = time.perf_counter(), descendants_cpu_seconds()
         driver = subprocess.Popen(argv, env=rig.env | model.env, cwd=rig.folder, **quiet)
         memory = 0
         while driver.poll() is None:
             memory = max(memory, peak_megabytes(driver.pid))
             time.sleep(0.05)
         seconds = time.perf_counter() - start
-        cpu = busy_seconds() - busy - (own_seconds() - own)
-    assert driver.returncode == 0 and len(model.requests) == count * len(STEPS)
+        cpu = descendants_cpu_seconds() - before
+        assert driver.returncode == 0 and len(model.requests) == count * len(STEPS)
+        alone = [EXECUTABLE, "code", "-p", "Add a line.", "--sandbox", "--no-apply", *CHECK]
+        subprocess.run(alone, env=rig.env | model.env, cwd=rig.project, check=True, **quiet)
+        cpu_alone = descendants_cpu_seconds() - before - cpu
     ideal = float(math.ceil(count / JOBS) * len(STEPS))
     cpu_limit = cpu / len(os.sched_getaffinity(0))
     bound = "the model" if ideal > cpu_limit else "the CPU"
     ratio = f"{seconds / max(ideal, cpu_limit):.2f}"
-    return f"{count:,}", seconds, ideal, cpu_limit, bound, ratio, f"{cpu / count:.2f}", memory
-
-
-def own_seconds():
-    return sum(resource.getrusage(resource.RUSAGE_SELF)[:2])
+    each = f"{cpu / count:.2f}", f"{cpu_alone:.2f}"
+    return f"{count:,}", seconds, ideal, cpu_limit, bound, ratio, *each, memory
 
 
 if __name__ == "__main__":
+    # A sandbox's processes are orphans, whose CPU time would not be counted otherwise.
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     columns = "Tasks", "Time, s", "Ideal, s", "CPU's limit, s", "Bound by", "Time over that bound"
-    columns += "CPU for a task, s", "Driver's peak memory, MiB"
+    columns += "CPU for a task, s", "For `code` alone, s", "Driver's peak memory, MiB"
     with tempfile.TemporaryDirectory() as scratch:
         sizes = map(int, sys.argv[1:] or (200, 2000))
         print_table(columns, *(measure(Path(scratch), count) for count in sizes))
