@@ -6,7 +6,14 @@ from collections.abc import Iterator, Sequence
 from tempfile import TemporaryDirectory
 
 from amplifier_agent.batch.output import PATCH, BatchOutput
-from amplifier_agent.batch.repositories import Env, check_out, fetch_commit, git, public_name
+from amplifier_agent.batch.repositories import (
+    Env,
+    check_out,
+    fetch_commit,
+    git,
+    is_local,
+    public_name,
+)
 from amplifier_agent.batch.tasks import BatchTask, folder_name
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
@@ -22,16 +29,21 @@ class BranchMaker:
 
     def __init__(self, name: str, all_tasks: Sequence[BatchTask], env: Env) -> None:
         self._name, self._env = name, env
-        self._tasks_in = Counter(public_name(task.repo) for task in all_tasks)
+        self._stores = {task.repo: public_name(task.repo) for task in all_tasks}
+        for repo in self._stores:
+            if is_local(repo):  # Worktrees share their branches.
+                shared = git(repo, env, "rev-parse", "--git-common-dir")
+                self._stores[repo] = os.path.realpath(os.path.join(repo, shared))
+        self._tasks_in = Counter(self._stores[task.repo] for task in all_tasks)
 
     def name_for(self, task: BatchTask) -> str:
-        is_shared = self._tasks_in[public_name(task.repo)] > 1
+        is_shared = self._tasks_in[self._stores[task.repo]] > 1
         return f"{self._name}-{folder_name(task.id)}" if is_shared else self._name
 
     def refuse_taken(self, tasks: Sequence[BatchTask]) -> None:
         """Before these tasks are paid for."""
         branches: dict[str, list[str]] = {}
-        for task in filter(_is_local, tasks):
+        for task in (task for task in tasks if is_local(task.repo)):
             if task.repo not in branches:
                 listing = git(task.repo, self._env, "rev-parse", "--symbolic", "--branches")
                 branches[task.repo] = listing.split()
@@ -67,14 +79,14 @@ class BranchMaker:
         env, name, record = self._env, self.name_for(task), output.record(task.id)
         if not (patch := output.read(task.id, PATCH)):
             return None
-        folder = task.repo if _is_local(task) else f"{output.task_folder(task.id)}/clone"
+        folder = task.repo if is_local(task.repo) else f"{output.task_folder(task.id)}/clone"
         earlier = record.get("branch") or {}
         if (earlier.get("name"), earlier.get("repository")) == (name, folder):
             return dict(earlier)  # The user may have merged and deleted it since.
         base = str(record["baseCommit"])
         if not base.isalnum():
             raise AgentError("runtime", "Its result names no base commit.")
-        if not _is_local(task):
+        if not is_local(task.repo):
             fetch_commit(task.repo, base, folder, env, cancel, shallow=True)
             git(folder, env, "config", "remote.origin.url", public_name(task.repo))
         commit = self._commit(folder, base, patch, _message(task, record), record["finishedAt"])
@@ -84,7 +96,7 @@ class BranchMaker:
             raise AgentError("runtime", f"{folder} has a branch {name} already.")
         if not found:
             git(folder, env, "update-ref", "--no-deref", ref, commit, "")
-        if not _is_local(task) and not os.path.exists(f"{folder}/.git/index"):
+        if not is_local(task.repo) and not os.path.exists(f"{folder}/.git/index"):
             git(folder, env, "symbolic-ref", "HEAD", ref)
             check_out(task.repo, folder, env, cancel, name)
         return {"name": name, "commit": commit, "repository": folder}
@@ -106,10 +118,6 @@ class BranchMaker:
             run("read-tree", base)
             run("apply", "--cached", "--whitespace=nowarn", stdin=patch)
             return run("commit-tree", run("write-tree"), "-p", base, stdin=message.encode())
-
-
-def _is_local(task: BatchTask) -> bool:
-    return task.repo.startswith("/") and os.path.isdir(task.repo)
 
 
 def _message(task: BatchTask, record: Json) -> str:

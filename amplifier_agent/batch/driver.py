@@ -25,6 +25,7 @@ _SETUP_ERRORS = (
     "provider_init_failed",
     "twin_unavailable",
 )
+_OPENING_ERRORS = ("argv_", "config_", "twin_invalid", "twin_not_found")
 
 # Only "record" says something about the task. The others are about the provider or the machine.
 Verdict = Literal["record", "restart", "stop", "abort"]
@@ -153,6 +154,8 @@ class BatchDriver:
         if now >= self._resume_at and self._allowed > 1:
             self._allowed = (self._allowed + 1) // 2
             self._listener.notice(f"Slowing down to {self._allowed} at a time. {reason}")
+        elif now >= self._resume_at + 20:  # A long wait should not look like a hang.
+            self._listener.notice(reason)
         self._resume_at = max(self._resume_at, now + seconds)
 
     def _settle(self, outcome: Json, is_stopping: bool) -> None:
@@ -181,10 +184,10 @@ class BatchDriver:
 
 def _verdict(record: Json) -> Verdict:
     error = record["error"] or {}
-    code = error.get("code")
+    code = error.get("code", "")
     if code == "provider_rate_limited":
         return "abort" if "quota" in (error["remediation"] or "") else "restart"
-    if code in _SETUP_ERRORS:
+    if code in _SETUP_ERRORS or (code.startswith(_OPENING_ERRORS) and not record["sessionId"]):
         return "abort"
     if code == "provider_unreachable" and not record["usage"]["outputTokens"]:
         return "stop"  # The tasks that do reach it may finish.

@@ -11,12 +11,12 @@ import base64
 import fcntl
 import json
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from decimal import Decimal
 from typing import IO, Any, NamedTuple
 
-from amplifier_agent.batch.tasks import folder_name
+from amplifier_agent.batch.tasks import BatchTask, folder_name
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.files import locked, sync_folder, write_atomic
 from amplifier_agent.core.jsonio import Json, dumps
@@ -185,6 +185,13 @@ class BatchOutput(BatchResults):
             results.append(record | {"folder": os.path.basename(folder)})
         self._note(record, offset)
         self._lines += 1
+
+    def forget_outdated(self, tasks: Iterable[BatchTask]) -> None:
+        """A result from before a task was edited must not count, or get a branch."""
+        for task in tasks:
+            if (entry := self.entries.get(task.id)) and entry.fingerprint != task.fingerprint:
+                del self.entries[task.id]
+        self.compact()
 
     def compact(self) -> None:
         """Leave one line for each task."""

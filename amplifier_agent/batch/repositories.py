@@ -18,6 +18,7 @@ Env = Mapping[str, str]
 
 _SCHEMES = ("file", "git", "http", "https", "ssh")
 _URL = r"(\w+)://(?:([^/]*)@)?([^?#]*)(.*)"  # The scheme, credentials, host and path, and query.
+_PRINT_LOGIN = '!printf "%s\\n" "$AMPLIFIER_AGENT_LOGIN"; :'
 _FETCHED = "refs/amplifier-agent/base"
 
 
@@ -49,6 +50,11 @@ def locate(repo: str, relative_to: str, env: Env) -> str:
         raise ValueError(f"{path} is not the top folder of a git repository")
     shown = repo.rpartition("@")[2]
     raise ValueError(f"there is no repository {shown} in {relative_to}, and it is not a git URL")
+
+
+def is_local(repo: str) -> bool:
+    """Whether what `locate` returned is a repository's folder, and not a URL or a bundle."""
+    return repo.startswith("/") and os.path.isdir(repo)
 
 
 def public_name(repo: str) -> str:
@@ -126,11 +132,21 @@ def write_bundle(repo: str, commit: str, path: str, env: Env) -> None:
 def _with_remote(repo: str, folder: str, env: Env, cancel: CancelToken, *arguments: str) -> None:
     config = {"remote.origin.url": repo, "core.logAllRefUpdates": "false"}
     variables = {"GIT_ALLOW_PROTOCOL": ":".join(_SCHEMES), "GIT_NO_LAZY_FETCH": "1"}
+    url = re.fullmatch(_URL, repo)
+    if url and url[1].startswith("http") and ":" in (url[2] or ""):
+        # Git would put the whole URL on its helper's command line.
+        user, password = map(unquote, url[2].split(":", 1))
+        variables["AMPLIFIER_AGENT_LOGIN"] = f"username={user}\npassword={password}"
+        config |= {
+            "remote.origin.url": public_name(repo) + url[4],
+            "credential.helper": "",
+            f"credential.{url[1]}://{url[3].partition('/')[0]}.helper": _PRINT_LOGIN,
+        }
     try:
         git(folder, env, *arguments, config=config, variables=variables, cancel=cancel)
     except CommandError as error:
         reason = error.reason
-        if url := re.fullmatch(_URL, repo):
+        if url:
             words = [url[4], *(url[2] or "").split(":")]
             reason = redact(reason, [*words, *map(unquote, words)], shortest=4)
         raise CommandError(error.kind, _failure(repo), reason) from None

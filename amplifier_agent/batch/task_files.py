@@ -83,6 +83,9 @@ def _csv_rows(text: str, path: str) -> Iterator[TaskRow]:
             cells = [cell.strip() for cell in row]
             if any(cells) and not header:
                 header = cells
+                if not {"id", "repo", "repository"}.intersection(map(str.lower, header)):
+                    problem = "the first row must name the columns, such as id,prompt,repo"
+                    raise invalid_task(path, line, problem, "A list of repositories needs --repos.")
             elif any(cells):
                 names = header + [""] * len(cells)
                 cells += [""] * (len(header) - len(cells))

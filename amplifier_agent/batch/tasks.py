@@ -8,7 +8,13 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from amplifier_agent.app import SessionSpec
-from amplifier_agent.batch.repositories import find_commit, is_valid_ref, locate, public_name
+from amplifier_agent.batch.repositories import (
+    find_commit,
+    is_local,
+    is_valid_ref,
+    locate,
+    public_name,
+)
 from amplifier_agent.batch.task_files import TaskRow, invalid_task
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.frozen import replace
@@ -82,7 +88,7 @@ def load_tasks(
             if first := lines.get(name := folder_name(task.id).lower()):
                 raise ValueError(f"the id {task.id!r} is that of line {first} too, ignoring case")
             lines[name] = line
-            if os.path.isdir(task.repo) and task.repo.startswith("/"):
+            if is_local(task.repo):
                 key = task.repo, task.ref or "HEAD"
                 commits[key] = commits.get(key) or find_commit(*key, env)
                 if not commits[key]:
@@ -162,15 +168,16 @@ def _lines(name: str, value: Any) -> tuple[str, ...]:
 
 def _number(name: str, value: Any) -> Decimal | int:
     text = str(value).strip()
+    shown = repr(one_line(text, 40))
     if name == "max_cost":
         text = re.sub(r",(?=\d\d?$)", ".", text.strip("$ "))  # A decimal comma.
         if re.fullmatch(r"[0-9]{0,15}\.?[0-9]{1,15}", text) and Decimal(text):
             return Decimal(text)
-        raise ValueError("max_cost must be an amount of dollars above zero, such as 0.50")
+        raise ValueError(f"max_cost is {shown}, but must be an amount of dollars, such as 0.50")
     least = 0 if name == "check_rounds" else 1
     if (whole := re.fullmatch(r"([0-9]{1,9})(\.0)?", text)) and int(whole[1]) >= least:
         return int(whole[1])
-    raise ValueError(f"{name} must be a whole number of at least {least}")
+    raise ValueError(f"{name} is {shown}, but must be a whole number of at least {least}")
 
 
 def _digest(text: str) -> str:

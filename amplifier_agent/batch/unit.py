@@ -19,10 +19,12 @@ from amplifier_agent.core.clock import timestamp
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.messages import Usage
+from amplifier_agent.core.text import truncate_middle
 from amplifier_agent.engine.turn import TurnResult
 from amplifier_agent.protocol.result import result_record
 
 WORKER_LOST = "worker_lost"
+_OUTPUT_CHARACTERS = 4000
 
 
 def make_unit(task: BatchTask, defaults: SessionSpec) -> Json:
@@ -51,6 +53,10 @@ def make_outcome(
         **facts,
         "finishedAt": timestamp(),
     }
+    outputs = {check.command: check.output for check in result.checks}  # The last of each.
+    for check in record["checks"]:
+        if not check["passed"]:
+            check["output"] = truncate_middle(outputs[check["command"]], _OUTPUT_CHARACTERS)
     files = {"patch": base64.b64encode(patch).decode(), "trajectory": trajectory}
     return {"run": unit["run"], "type": "outcome", "record": record, **files}
 

@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 
 from amplifier_agent.app import SessionSpec, open_session
-from amplifier_agent.batch.repositories import check_out, fetch_commit, git
+from amplifier_agent.batch.repositories import check_out, fetch_commit
 from amplifier_agent.batch.unit import make_outcome
 from amplifier_agent.batch.workspace import task_workspace
 from amplifier_agent.core.cancel import CancelToken, cancel_on_signals
@@ -30,7 +30,8 @@ from amplifier_agent.core.jsonio import Json, dumps
 from amplifier_agent.core.messages import Usage, user_message
 from amplifier_agent.engine.turn import TurnResult
 from amplifier_agent.environments.patches import applying
-from amplifier_agent.environments.patches.patch import latest_patch
+from amplifier_agent.environments.patches.diffing import as_diff
+from amplifier_agent.environments.patches.patch import Patch, latest_patch
 from amplifier_agent.store.journal import Writer
 from amplifier_agent.store.session import SessionChoice
 from amplifier_agent.store.timeline import Timeline
@@ -40,6 +41,8 @@ from amplifier_agent.store.workspaces import session_folder
 STOP_SECONDS = 30
 _WORKSPACE = "batch"
 _MAX_WARNINGS = 20
+# Git LFS would keep a file's content in the clone, which is deleted.
+_WITHOUT_LFS = {"filter.lfs.clean": "", "filter.lfs.process": "", "filter.lfs.required": "false"}
 _ABOUT_THE_SESSION = r"(The project is unchanged|To continue, resume|Resume the session).*"
 
 
@@ -118,7 +121,15 @@ class _UnitRun:
             self._result = session.run(user_message(unit["prompt"]), cancel)
         if self._result.interrupted or not self._result.changes:
             return b""
-        return _as_git_diff(self._result.session_id, clone, base, env)
+        if not (patch := latest_patch(session_folder(_WORKSPACE, self._result.session_id, env))):
+            return b""
+        try:
+            return _as_git_diff(patch, base, env)
+        except AgentError as error:
+            message = f"Git cannot commit this work, perhaps as it is in a submodule. {error}"
+            failure = self._result.error or AgentError("runtime", message)
+            self._result = self._result._replace(error=failure)
+            return as_diff(patch, binary=True)
 
     def _listen(self, entry: LogEntry) -> None:
         self._timeline.add(entry)
@@ -135,15 +146,14 @@ class _UnitRun:
                 self._warnings += [message] if message not in self._warnings else []
 
 
-def _as_git_diff(session_id: str, clone: str, base: str, env: Mapping[str, str]) -> bytes:
-    """The work as git would commit it, with the repository's line endings and Git LFS pointers."""
-    if not (patch := latest_patch(session_folder(_WORKSPACE, session_id, env))):
-        return b""
+def _as_git_diff(patch: Patch, base: str, env: Mapping[str, str]) -> bytes:
+    """The work as git would commit it, which may be with other line endings."""
     applying.apply(patch, env)
     # By name, since the model may have changed what `git add` ignores. Deletions make room first.
     changes = [change for change in patch.changes if not change.is_only_a_folder]
     changes.sort(key=lambda change: bool(change.after and change.after.kind != "folder"))
     paths = b"".join(os.fsencode(change.path) + b"\0" for change in changes)
-    git(clone, env, "update-index", "--add", "--remove", "-z", "--stdin", stdin=paths)
+    arguments = ["update-index", "--add", "--remove", "-z", "--stdin"]
+    run_git(arguments, cwd=patch.project, env=env, stdin=paths, config=_WITHOUT_LFS)
     arguments = ["diff-index", "--cached", "--patch", "--binary", "--full-index", base, "--"]
-    return run_git(arguments, cwd=clone, env=env).stdout.data()
+    return run_git(arguments, cwd=patch.project, env=env).stdout.data()

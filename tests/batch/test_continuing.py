@@ -129,6 +129,6 @@ def test_an_edited_task_is_neither_skipped_nor_paid_for_silently(batch):
     assert renamed.returncode == 2 and "would share a folder" in renamed.stderr
     assert batch.run().returncode == 2 and batch.run("--changed", "keep").returncode == 0
     assert batch.run("--changed", "rerun", "--max-total-cost", "0.000001").returncode == 3
-    assert batch.started() == ["touch a"]
-    assert batch.run("--changed", "rerun").returncode == batch.run().returncode == 0
+    assert batch.started() == ["touch a"] and batch.results() == {}
+    assert batch.run().returncode == 0
     assert batch.results()["a"]["files"] == [{"path": "b", "change": "added"}]

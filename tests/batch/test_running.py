@@ -2,10 +2,14 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
+from base64 import b64encode
+from functools import partial
 from html.parser import HTMLParser
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -32,7 +36,7 @@ def test_each_task_gets_a_result_a_patch_and_a_place_in_the_report(batch, progra
     edit = r"echo two >>a.txt; echo x >junk; printf '\0\1' >b.bin; printf '\351\n' >latin.txt"
     tasks = {
         "good": (edit, {"model": "claude-haiku-4-5"}),
-        odd: f"echo '{MARKUP}' >a.txt",
+        odd: (f"echo '{MARKUP}' >a.txt", {"checks": "grep two nowhere"}),
         "idle": ("true", {"checks": ["true"]}),
         "gone": ("true", {"repo": f"file://user:hunter2-token@{repo}-missing?key=query-token"}),
     }
@@ -47,6 +51,7 @@ def test_each_task_gets_a_result_a_patch_and_a_place_in_the_report(batch, progra
     assert batch.statuses() == expected
     good = results["good"]
     assert good["checks"] == [{"command": "grep two a.txt", "passed": True, "passedBefore": False}]
+    assert results[odd]["checks"][0]["output"].startswith("grep: nowhere")
     assert good["model"] == "anthropic/claude-haiku-4-5" and float(good["usage"]["cost"]) > 0
     assert results["gone"]["error"]["code"] == "clone_failed"
     assert results[odd]["error"]["remediation"] is None
@@ -90,10 +95,9 @@ def test_a_change_to_many_repositories_ends_on_branches(batch, program):
         git(local, "config", key, f"touch {proof}")
     git(local, "config", "uploadpack.packObjectsHook", f"touch {proof}")
     url = f"file://{program.project}/api.git"
-    program.write("repos.txt", f"\ufeff# Ours\r\nteam/api\r\n\r\n{url}?t=url-token  # remote\r\n")
-    os.symlink("api.git", program.project / "api.git?t=url-token")
+    program.write("repos.txt", f"\ufeff# Ours\r\nteam/api\r\n\r\n{url}  # remote\r\n")
     edit = r"printf 'two\r\n' >>a.txt; rm -f old; mkdir old; touch old/new; echo new >.gitignore"
-    look = "grep -r url-tok[e]n .git; git cat-file --batch-all-objects --batch | grep -a answe[r]"
+    look = "git cat-file --batch-all-objects --batch | grep -aE 'answe[r]|Star[t]'"
     command = "batch", "--repos", "repos.txt", "-p", f"run: {edit}; {look}", "--out", "out"
     index = (local / ".git/index").read_bytes()
 
@@ -103,7 +107,7 @@ def test_a_change_to_many_repositories_ends_on_branches(batch, program):
     assert done.returncode == 0 and len(batch.started()) == 2
     assert not proof.exists() and (local / ".git/index").read_bytes() == index
     seen = "".join(result for request in batch.model.requests for result in request.results)
-    assert "url-token" not in seen and "answer" not in seen
+    assert "Start" in seen and "answer" not in seen
     first, second = sorted(batch.results().values(), key=lambda record: record["id"] != "api")
     assert first["branch"]["commit"] == git(local, "rev-parse", "two")
     changes = git(local, "diff-tree", "-r", "--name-status", "main", "two").split()
@@ -126,13 +130,61 @@ def test_a_change_to_many_repositories_ends_on_branches(batch, program):
     assert taken.returncode == 2 and "has a branch two already" in taken.stderr
 
 
+class PrivateHost(SimpleHTTPRequestHandler):
+    def log_message(self, *arguments):
+        pass
+
+    def do_GET(self):
+        self.server.look()
+        if self.headers["authorization"] == f"Basic {b64encode(b'me:hunter/two').decode()}":
+            return super().do_GET()
+        self.send_response(401)
+        self.send_header("www-authenticate", "Basic")
+        return self.end_headers()
+
+
+def test_a_password_in_a_url_reaches_only_its_server(batch, program):
+    repo = batch.repo()
+    git(repo, "update-server-info")
+    git(program.home, "config", "-f", ".gitconfig", "credential.helper", "store")
+    seen = set()
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(PrivateHost, directory=repo)) as host:
+        host.look = lambda: seen.update(batch.processes().values())
+        threading.Thread(target=host.serve_forever, daemon=True).start()
+        url = f"http://me:hunter%2Ftwo@127.0.0.1:{host.server_port}/.git"
+        wrong = url.replace("%2F", "")
+        batch.tasks({"a": ("cat .git/* >a.txt", {"repo": url}), "b": ("true", {"repo": wrong})})
+
+        done = batch.run("--branch", "fix")
+        host.shutdown()
+
+    assert batch.statuses() == {"a": "kept", "b": "failed"} and " fix-a\n" in done.stdout
+    files = (path for top in (batch.out, program.home) for path in top.rglob("*"))
+    seen.update(path.read_bytes() for path in files if path.is_file() and "cache" not in path.parts)
+    everything = b"".join(seen) + (done.stdout + done.stderr).encode()
+    assert b"remote-http" in everything and not re.search(b"hunter", everything)
+
+
+def test_work_that_git_cannot_commit_fails_and_is_kept(batch):
+    repo = batch.repo()
+    git(repo, "update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},lib")
+    git(repo, "commit", "-qm", "Add a submodule")
+    batch.tasks({"a": "echo work >lib/new"})
+
+    done = batch.run()
+
+    assert done.returncode == 3 and "submodule" in done.stderr
+    assert "+work" in (batch.out / "a/patch.diff").read_text()
+
+
 def test_shards_split_the_tasks_and_merge_joins_them(batch, program):
     repo = batch.repo()
     git(repo, "tag", "-am", "First", "v1")
     start = git(repo, "rev-parse", "HEAD")
     git(repo, "commit", "-qm", "Later", "--allow-empty")
     git(repo, "bundle", "create", "../repo.bundle", "--all")
-    own = [{"ref": "v1"}, {"repo": "repo.bundle", "ref": start[:8]}, {"ref": start}]
+    git(repo, "worktree", "add", "-q", "--detach", "../tree", start)
+    own = [{"ref": "v1"}, {"repo": "repo.bundle", "ref": start[:8]}, {"repo": "tree"}]
     batch.tasks({name: (f"touch {name}", own.pop(0)) for name in "abc"})
 
     assert batch.run("--shard", "1/2", out="one").returncode == 0
@@ -152,7 +204,7 @@ def test_shards_split_the_tasks_and_merge_joins_them(batch, program):
     assert batch.started() == ["touch a", "touch b", "touch c"]
 
 
-def test_a_bad_key_stops_the_batch_and_fails_no_task(batch, model):
+def test_a_bad_key_or_flag_stops_the_batch_and_fails_no_task(batch, model):
     batch.repo()
     batch.tasks({f"t{number}": "true" for number in range(20)})
     model.always(fails(401, "invalid x-api-key", "authentication_error"))
@@ -160,6 +212,7 @@ def test_a_bad_key_stops_the_batch_and_fails_no_task(batch, model):
     done = batch.run("-j", 2)
 
     assert done.returncode == 1 and "invalid x-api-key" in done.stderr
+    assert "Cannot expose" in batch.run("-j", 1, "--expose", "nowhere").stderr
     assert len(model.requests) <= 2 and batch.results() == {}
 
 

@@ -107,8 +107,9 @@ def test_a_bad_task_is_refused_with_its_line(tmp_path, fields, words):
         (table().encode("cp1252"), "line 2 is not UTF-8"),
         (table().encode("utf-16"), "UTF-16"),
         ("id,prompt,repo\n", "has no tasks"),
+        ("Tickets of May\n" + table(), "line 1: the first row must name the columns"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_damaged_file_is_refused_with_the_cause(tmp_path, content, words):
     with pytest.raises(AgentError, match=words):

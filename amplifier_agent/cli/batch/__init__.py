@@ -78,18 +78,14 @@ def _run(flags: Namespace, env: Env, resources: ExitStack) -> int:
         branches.refuse_taken(to_run)
     output.ids = [task.id for task in everything]
     output.save_state()
+    output.forget_outdated(to_run)
     cancel = CancelToken()
     with cancel_on_signals(cancel), _reporting(flags, output, ids):
         if to_run:
             _run_tasks(to_run, len(tasks), spec, flags, output, env, cancel)
         if branches and not _make_branches(branches, tasks, output, cancel):
             return 1
-        # A result from before the task was edited does not count, unless it is to be kept.
-        is_stale = any(
-            task.id not in output.entries or output.entries[task.id].fingerprint != task.fingerprint
-            for task in to_run
-        )
-        return 3 if is_stale else _exit_status(output, ids)
+        return _exit_status(output, ids)
 
 
 def _default_spec(flags: Namespace, env: Env) -> SessionSpec:

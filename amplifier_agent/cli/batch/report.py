@@ -19,6 +19,14 @@ MAX_SHOWN_DIFF_BYTES = 100 << 10
 MAX_SHOWN_TOTAL_BYTES = 20 << 20
 _CHARTED_TASKS = 200
 _COLOURS = {"passed": "good", "unchanged": "same", "unchecked": "loose", "not run": "none"}
+_LEGEND = {
+    "passed": "passed with changes",
+    "unchanged": "passed unchanged",
+    "unchecked": "passed without a check",
+    "failed": "ended in an error",
+    "checks failed": "failed checks",
+    "limit reached": "reached a limit",
+}
 _CHECK_CELLS = {True: '<b class="good">passed</b>', False: '<b class="bad">failed</b>'}
 
 
@@ -52,7 +60,7 @@ def _page(results: BatchResults) -> Iterator[str]:
         "Did not pass": f"{len(rows) - passed:,}",
         "Spent": f"${spent:.2f}" if is_cost_known else "unknown",
         "Tokens": f"{tokens:,}",
-        "Time, all tasks added": format_duration(sum(row.milliseconds for row in rows)),
+        "Total task time": format_duration(sum(row.milliseconds for row in rows)),
     }
     yield facts(totals)
     yield from _shares(Counter(row.status for row in rows) + Counter({"not run": len(missing)}))
@@ -81,7 +89,8 @@ def _shares(counts: Counter[str]) -> Iterator[str]:
     shares = sorted(counts.items(), key=lambda share: order.index(_colour(share[0])))
     bars = (f'<i class="{_colour(status)}" style="flex:{count}"></i>' for status, count in shares)
     yield f'<div class="shares">{"".join(bars)}</div>\n<div class="legend">'
-    yield from (f'<b class="{_colour(s)}">{count:,} {escape(s)}</b>' for s, count in shares)
+    for status, count in shares:
+        yield f'<b class="{_colour(status)}">{count:,} {escape(_LEGEND.get(status, status))}</b>'
     yield "</div>"
 
 
@@ -129,6 +138,8 @@ def _task(record: Json, diff: bytes, is_truncated: bool) -> Iterator[str]:
             before, after = (_CHECK_CELLS.get(check[k], "") for k in ("passedBefore", "passed"))
             yield f"<tr><td><code>{escape(check['command'])}</code><td>{before}<td>{after}"
         yield "</table>"
+    outputs = (check.get("output", "").strip() for check in record["checks"])
+    yield from (f"<pre>{escape(output)}</pre>" for output in outputs if output)
     yield f"<p>{escape(truncate_middle(record['reply'], 4000))}</p>"
     if diff:
         yield diff_block(diff.decode(errors="replace"))
