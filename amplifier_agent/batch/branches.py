@@ -78,6 +78,8 @@ class BranchMaker:
     def _make(self, task: BatchTask, output: BatchOutput, cancel: CancelToken) -> Json | None:
         env, name, record = self._env, self.name_for(task), output.record(task.id)
         if not (patch := output.read(task.id, PATCH)):
+            if record["files"]:  # Raises if the file was deleted.
+                os.stat(f"{output.task_folder(task.id)}/{PATCH}")
             return None
         folder = task.repo if is_local(task.repo) else f"{output.task_folder(task.id)}/clone"
         earlier = record.get("branch") or {}

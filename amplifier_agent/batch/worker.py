@@ -14,7 +14,7 @@ import time
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 
-from amplifier_agent.app import SessionSpec, open_session
+from amplifier_agent.app import SessionSpec, run_task
 from amplifier_agent.batch.repositories import check_out, fetch_commit
 from amplifier_agent.batch.unit import make_outcome
 from amplifier_agent.batch.workspace import task_workspace
@@ -117,8 +117,8 @@ class _UnitRun:
             raise AgentError("clone_failed", error.message) from None
         spec = SessionSpec.from_json(unit["spec"])
         spec = replace(spec, cwd=clone, store=SessionChoice(_WORKSPACE))
-        with open_session(spec, env, self._listen, cancel=cancel) as session:
-            self._result = session.run(user_message(unit["prompt"]), cancel)
+        prompt = user_message(unit["prompt"])
+        self._result = run_task(spec, env, prompt, self._listen, cancel=cancel)
         if self._result.interrupted or not self._result.changes:
             return b""
         if not (patch := latest_patch(session_folder(_WORKSPACE, self._result.session_id, env))):

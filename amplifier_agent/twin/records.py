@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.files import make_private_folder, write_atomic
-from amplifier_agent.core.paths import state_folder
+from amplifier_agent.core.paths import agent_home, state_folder
 
 FORMAT = 1
 NAMESPACES, INCUS, LANDLOCK = "namespaces", "incus", "landlock"
@@ -82,6 +82,14 @@ def stored_ids(env: Env) -> list[str]:
         return sorted(filter(is_valid_id, os.listdir(twins_folder(env))))
     except FileNotFoundError:
         return []
+
+
+def all_folders(env: Env) -> list[str]:
+    """Of every twin under this home, including those that a batch's tasks keep apart."""
+    from glob import escape, glob
+
+    state = escape(f"{agent_home(env)}/state")
+    return sorted([*glob(f"{state}/twins/*"), *glob(f"{state}/batch/*/state/twins/*")])
 
 
 def load(folder: str) -> TwinRecord | None:

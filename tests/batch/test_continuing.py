@@ -7,6 +7,7 @@ import threading
 
 import pytest
 
+from amplifier_agent.twin.records import all_folders
 from tests.batch.rig import obey, prompt_of
 from tests.support.model import says
 from tests.support.program import wait_for
@@ -41,6 +42,7 @@ def test_a_stopped_batch_leaves_nothing_and_continues(batch, model, victims):
     driver = batch.start("-j", 1, start_new_session=True)
     assert reached.wait(120)
     if victims == "driver":
+        assert len(all_folders(batch.program.env)) == 1  # So its image would not be pruned.
         second = batch.run()
         assert second.returncode == 1 and "Another batch is running" in second.stderr
     if victims == "driver and workers":

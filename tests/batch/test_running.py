@@ -13,9 +13,11 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.batch.rig import git, obey, prompt_of
-from tests.support.model import fails, says
+from tests.batch.rig import Batch, git, obey, prompt_of
+from tests.checks.desk import desk_of
+from tests.support.model import calls, fails, says
 from tests.support.terminal import OnTerminal
+from tests.twin.users import ORDINARY
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Sandboxes need Linux.")
 
@@ -202,6 +204,39 @@ def test_shards_split_the_tasks_and_merge_joins_them(batch, program):
     assert git(repo, "branch", "--list", "fix*").split() == ["fix-a", "fix-c"]
     assert git(batch.out / "b/clone", "diff", "--name-only", start, "fix") == "b"
     assert batch.started() == ["touch a", "touch b", "touch c"]
+    (batch.out / "a/patch.diff").unlink()
+    lost = batch.run("--branch", "other")
+    assert lost.returncode == 1 and "a has no branch" in lost.stderr and "other-c" in lost.stdout
+
+
+def test_attempts_give_one_result_with_the_passing_patch_and_the_whole_cost(batch, model):
+    batch.repo()
+    batch.tasks({"a": "touch right"}, checks="test -f right", check_rounds=0)
+    model.script(calls("bash", command="touch wrong"), says("Done."))
+
+    done = batch.run("--attempt-model", "claude-haiku-4-5")
+
+    result = batch.results()["a"]
+    assert done.returncode == 0 and result["model"] == "anthropic/claude-haiku-4-5"
+    assert [attempt["status"] for attempt in result["attempts"]] == ["checks_failed", "kept"]
+    assert result["usage"]["outputTokens"] == 4 * 5
+    patch = (batch.out / "a/patch.diff").read_text()
+    assert "right" in patch and "wrong" not in patch
+    batch.tasks({"b": "true"})
+    assert "line 1: --attempts needs --check" in batch.run("--attempts", 2).stderr
+
+
+def test_an_ordinary_user_can_run_a_batch():
+    with desk_of(ORDINARY) as desk:
+        batch = Batch(desk.program, desk.model)
+        batch.repo()
+        batch.tasks({"a": "mkdir locked; touch locked/new; chmod 500 locked"})
+        flags = "--check", "test -f locked/new", "--branch", "fix"
+
+        done = desk("batch", "tasks.jsonl", "--out", "out", *flags)
+
+        assert done.returncode == 0 and not batch.leftovers()
+        assert desk.sh("git -C repo diff --name-only main fix") == "locked/new\n"
 
 
 def test_a_bad_key_or_flag_stops_the_batch_and_fails_no_task(batch, model):

@@ -20,6 +20,7 @@ from amplifier_agent.batch.repositories import is_valid_ref
 from amplifier_agent.batch.task_files import read_repository_list, read_rows
 from amplifier_agent.batch.tasks import BatchTask, load_tasks
 from amplifier_agent.boot.bytecode_cache import warm_if_missing
+from amplifier_agent.checks.options import PREFIX
 from amplifier_agent.cli.batch.flags import build_parser, parse_flags
 from amplifier_agent.cli.batch.progress import BatchProgress
 from amplifier_agent.cli.code.flags import DEFAULT_MAX_TURNS
@@ -92,7 +93,10 @@ def _default_spec(flags: Namespace, env: Env) -> SessionSpec:
     """Variables are resolved here, so that a task means the same on every machine."""
     spec = build_spec(flags, env)
     checks = spec.checks._replace(sandbox=not flags.twin, clean=True, no_apply=True)
-    checks = checks.with_variables(env)
+    if checks.checks or env.get(f"{PREFIX}CHECK", "").strip():
+        checks = checks.with_variables(env)
+    else:  # Attempts need a check, which each task may bring. That is validated with the task.
+        checks = checks._replace(checks=["true"]).with_variables(env)._replace(checks=())
     parse_limits(checks.max_memory, checks.max_processes, checks.max_disk)
     limits = Budget(flags.max_turns, flags.max_cost, flags.max_time, env, Usage())
     provider = spec.config.provider
@@ -103,7 +107,7 @@ def _default_spec(flags: Namespace, env: Env) -> SessionSpec:
         spec,
         config=spec.config._replace(provider=provider),
         instructions=UNATTENDED,
-        max_turns=limits.max_turns or DEFAULT_MAX_TURNS,
+        max_turns=limits.max_turns or DEFAULT_MAX_TURNS * (checks.attempts or 1),
         # With a cost limit, a run refuses a model whose price is not known.
         max_cost=limits.max_cost or flags.max_total_cost,
         max_time=limits.max_time,

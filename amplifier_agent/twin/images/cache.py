@@ -117,11 +117,10 @@ class ImageCache:
     def _twins(self) -> dict[str, list[str]]:
         """The ids of the twins that use each tree."""
         found: dict[str, list[str]] = {}
-        for twin_id in records.stored_ids(self.env):
-            record = records.load(os.path.join(records.twins_folder(self.env), twin_id))
+        for record in map(records.load, records.all_folders(self.env)):
             if record and (rootfs := record.image.get("rootfs")):
                 tree = self.path("trees", os.path.basename(os.path.dirname(rootfs)))
-                found.setdefault(tree, []).append(twin_id)
+                found.setdefault(tree, []).append(record.id)
         return found
 
     def prune(self) -> list[Json]:
