@@ -32,6 +32,7 @@ from amplifier_agent.engine.turn import TurnResult
 from amplifier_agent.environments.patches import applying
 from amplifier_agent.environments.patches.diffing import as_diff
 from amplifier_agent.environments.patches.patch import Patch, latest_patch
+from amplifier_agent.environments.patches.state import name_some
 from amplifier_agent.store.journal import Writer
 from amplifier_agent.store.session import SessionChoice
 from amplifier_agent.store.timeline import Timeline
@@ -123,6 +124,8 @@ class _UnitRun:
             return b""
         if not (patch := latest_patch(session_folder(_WORKSPACE, self._result.session_id, env))):
             return b""
+        if empty := [path for how, path in patch.files() if how == "A" and path.endswith("/")]:
+            self._warnings.append(f"A git patch cannot add empty folders: {name_some(empty, 10)}.")
         try:
             return _as_git_diff(patch, base, env)
         except AgentError as error:

@@ -37,7 +37,7 @@ def test_each_task_gets_a_result_a_patch_and_a_place_in_the_report(batch, progra
     odd = f"../../{MARKUP}"
     edit = r"echo two >>a.txt; echo x >junk; printf '\0\1' >b.bin; printf '\351\n' >latin.txt"
     tasks = {
-        "good": (edit, {"model": "claude-haiku-4-5"}),
+        "good": (f"{edit}; mkdir logs", {"model": "claude-haiku-4-5"}),
         odd: (f"echo '{MARKUP}' >a.txt", {"checks": "grep two nowhere"}),
         "idle": ("true", {"checks": ["true"]}),
         "gone": ("true", {"repo": f"file://user:hunter2-token@{repo}-missing?key=query-token"}),
@@ -54,6 +54,7 @@ def test_each_task_gets_a_result_a_patch_and_a_place_in_the_report(batch, progra
     good = results["good"]
     assert good["checks"] == [{"command": "grep two a.txt", "passed": True, "passedBefore": False}]
     assert results[odd]["checks"][0]["output"].startswith("grep: nowhere")
+    assert good["warnings"] == ["A git patch cannot add empty folders: logs/."]
     assert good["model"] == "anthropic/claude-haiku-4-5" and float(good["usage"]["cost"]) > 0
     assert results["gone"]["error"]["code"] == "clone_failed"
     assert results[odd]["error"]["remediation"] is None

@@ -53,6 +53,8 @@ def _page(results: BatchResults) -> Iterator[str]:
     missing = [task_id for task_id in results.ids if task_id not in results.entries]
     passed = sum(entry.passed for entry in results.entries.values())
     spent = sum(results.costs().values(), Decimal())
+    milliseconds = sum(row.milliseconds for row in rows)
+    hours = milliseconds / 3_600_000
     yield page_start("Batch report", read_data("cli/batch/report.css").decode())
     totals = {
         "Tasks": f"{len(rows) + len(missing):,}",
@@ -60,7 +62,7 @@ def _page(results: BatchResults) -> Iterator[str]:
         "Did not pass": f"{len(rows) - passed:,}",
         "Spent": f"${spent:.2f}" if is_cost_known else "unknown",
         "Tokens": f"{tokens:,}",
-        "Total task time": format_duration(sum(row.milliseconds for row in rows)),
+        "Total task time": f"{hours:,.1f} h" if hours >= 2 else format_duration(milliseconds),
     }
     yield facts(totals)
     yield from _shares(Counter(row.status for row in rows) + Counter({"not run": len(missing)}))
