@@ -212,7 +212,9 @@ def test_continue_and_resume(program, model):
     program("code", "-p", "Four.", "--resume", first[:8], cwd=program.home)
 
     assert model.requests[2].user_texts == ["Two.", "Three."]
-    assert model.requests[3].user_texts == ["One.", "Four."]
+    earlier, note, latest = model.requests[3].user_texts
+    assert (earlier, latest) == ("One.", "Four.")
+    assert f"Working directory: {program.home}\n" in note
 
 
 def test_a_task_may_be_a_skill(program, model):
