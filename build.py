@@ -46,6 +46,13 @@ LITELLM_RATES = {
 
 # What pip adds to a library, and optional C extensions, which cannot be loaded from an archive.
 NOT_SHIPPED = (".*", "bin", "__pycache__", "INSTALLER", "REQUESTED", "*.so")
+# These ship as source alone, to keep the file small. Ours run for so long that compiling them at
+# each start goes unnoticed, and those of the libraries are rarely or never imported.
+NO_BYTECODE = (
+    r"/amplifier_agent/(acp|batch|integrations|server|update)/"
+    r"|/prompt_toolkit/(contrib/|patch_stdout|.*(win32|windows10|conemu))"
+    r"|/idna/(uts46data|codec|cli)|/httpx/_main|/markdown_it/cli/"
+)
 
 
 def call(*argv: str | Path, **variables: str) -> None:
@@ -116,9 +123,10 @@ def assemble(scratch: Path, repository: str) -> dict[str, bytes]:
 def bytecode(site: Path) -> dict[str, bytes]:
     # A process of its own with a fixed seed, or the order within sets would vary between builds.
     options = ("-q", "-b", "-d", "site-packages", "--invalidation-mode=unchecked-hash")
+    skipped = f"{re.escape(str(site))}({NO_BYTECODE})"
     fixed = {"PYTHONHASHSEED": "0", "PYTHONOPTIMIZE": ""}
     fixed["PYTHONNODEBUGRANGES"] = "1"  # Column numbers for tracebacks are a sixth of the file.
-    call(sys.executable, "-S", "-m", "compileall", *options, site, **fixed)
+    call(sys.executable, "-S", "-m", "compileall", *options, "-x", skipped, site, **fixed)
     return {f"site-packages/{p.relative_to(site)}": p.read_bytes() for p in site.rglob("*.pyc")}
 
 

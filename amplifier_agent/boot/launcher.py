@@ -118,7 +118,8 @@ class Importer:
             compiled = b""
         if compiled[:4] == MAGIC_NUMBER:
             return marshal.loads(compiled[16:])  # type: ignore[no-any-return]
-        self.bytecode = None  # A damaged cache is a miss, which `run` rebuilds.
+        if self.archive.entry(member + "c"):  # Some modules have no bytecode anywhere.
+            self.bytecode = None  # A damaged cache is a miss, which `run` rebuilds.
         return compile(self.archive.read(member), member, "exec", dont_inherit=True)
 
     def get_data(self, path: str) -> bytes:

@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+import zipfile
 
 import pytest
 
@@ -23,8 +24,8 @@ exec(open(sys.argv[0], 'rb').read(9999).split(b'#' * 9)[1])
 """
 
 
-def compiles_at_start(program, interpreter):
-    argv = [interpreter, "-ISc", COUNT_COMPILES, EXECUTABLE, "--version"]
+def compiles_at_start(program, interpreter, arguments=("--version",)):
+    argv = [interpreter, "-ISc", COUNT_COMPILES, EXECUTABLE, *arguments]
     return int(subprocess.check_output(argv, env=program.env).split()[-1])
 
 
@@ -48,6 +49,13 @@ def test_another_python_compiles_nothing_once_prepared(program):
     assert compiles_at_start(program, python(FOREIGN)) > 0
     assert program("prepare").returncode == 0
     assert compiles_at_start(program, python(FOREIGN)) == 0
+
+
+def test_a_module_without_bytecode_leaves_the_others_theirs(program):
+    with zipfile.ZipFile(EXECUTABLE) as archive:
+        own = [name for name in archive.namelist() if "/amplifier_agent/update/" in name]
+
+    assert 0 < compiles_at_start(program, sys.executable, ["update", "--help"]) <= len(own)
 
 
 def damage_a_member(path):
