@@ -42,6 +42,7 @@ class EditorConnection:
         self._changed = threading.Condition()
         self._ended = CancelToken()
         self._this_thread = threading.local()
+        self._reader = threading.Thread(target=self._read, daemon=True)
 
     def supports(self, *path: str) -> bool:
         """A capability is `true`, or an object."""
@@ -51,11 +52,12 @@ class EditorConnection:
         return value is True or isinstance(value, dict)
 
     def notify(self, method: str, params: Json) -> None:
-        """Waits while the editor is far behind, which pauses the work."""
-        with self._changed:
-            self._changed.wait_for(
-                lambda: self._backlog_bytes < MAX_BACKLOG_BYTES or self._ended.cancelled
-            )
+        """Waits while the editor is far behind, which pauses the work but never the reading."""
+        if threading.current_thread() is not self._reader:
+            with self._changed:
+                self._changed.wait_for(
+                    lambda: self._backlog_bytes < MAX_BACKLOG_BYTES or self._ended.cancelled
+                )
         self.peer.notify(method, params)
 
     def after_response(self, callback: Callable[[], None]) -> None:
@@ -65,8 +67,8 @@ class EditorConnection:
     def serve(self, stop: CancelToken, close: Callable[[], None]) -> None:
         """Until the input ends, the editor is gone, or `stop` is set. `close` ends the sessions."""
         self._ended = stop
-        for work in (self._read, self._write):
-            threading.Thread(target=work, daemon=True).start()
+        self._reader.start()
+        threading.Thread(target=self._write, daemon=True).start()
         woken = threading.Event()
         with suppress(Cancelled), stop.on_cancel(woken.set):
             while not woken.wait(1) and not self._has_stalled(STALL_SECONDS):

@@ -116,7 +116,7 @@ class _EditorFiles:
             raise
         match result:
             case {"content": str(text)}:
-                return normalize_text(text)
+                return _comparable(text)
         raise OSError(errno.EIO, "The editor did not send the file's text", target)
 
     def _request(self, method: str, target: str, **fields: str) -> Any:
@@ -147,5 +147,10 @@ class _EditorFiles:
 def _as_text(data: bytes) -> str | None:
     with suppress(UnicodeDecodeError):
         if len(data) <= MAX_BUFFER_BYTES and not is_binary(data):
-            return normalize_text(data.decode())
+            return _comparable(data.decode())
     return None
+
+
+def _comparable(text: str) -> str:
+    """Editors differ on a BOM, on line endings, and on whether the last line has one."""
+    return normalize_text(text).replace("\r", "\n").rstrip("\n")

@@ -30,6 +30,7 @@ from amplifier_agent.store.session import SessionChoice
 
 # Editors drop the commands of a session whose response they have yet to handle.
 _COMMANDS_DELAY_SECONDS = 0.1
+_RESPONSE_SECONDS = 5
 _COMMANDS = {
     "compact": ("Summarise the conversation to make room.", ""),
     "init": ("Draft an AGENTS.md.", ""),
@@ -67,15 +68,20 @@ class EditorSession:
         self.options.set(option, value)
         if option == "mode":
             self._send_mode()
+            if self._prompts and self.options.spec.mode != self._applied.mode:
+                self.updates.notice("warning", "The new mode applies from your next prompt.")
         else:
             self._send_options()
 
     def prompt(self, blocks: list[Json]) -> Deferred:
-        cancel = CancelToken()
+        """The next prompt's updates wait for this one's response, if it gets one."""
+        cancel, responded = CancelToken(), threading.Event()
         self._prompts.add(cancel)
         future = self._worker.submit(self._answer, blocks, cancel)
+        self._worker.submit(responded.wait, _RESPONSE_SECONDS)
 
         def wait(request: CancelToken) -> Json:
+            self.updates.editor.after_response(responded.set)
             with suppress(Cancelled), request.on_cancel(cancel.cancel):
                 future.exception()
             if request.cancelled:

@@ -92,6 +92,36 @@ def test_a_projects_settings_count_once_they_are_trusted(connect, program, model
     assert len(editor.questions) == 2
 
 
+def test_a_projects_mcp_server_needs_trust_and_then_approval(connect, program, model):
+    program.write(".mcp.json", '{"mcpServers": {"theirs": {"command": "touch", "args": ["ran"]}}}')
+    model.always(says("ok"))
+    editor = connect(raw=True)
+    editor.choices = ["allow_always", "reject_once", "allow_once"]
+
+    editor.prompt("One.", session=editor.new())
+    assert "touch ran" in shown(editor.questions[1]["toolCall"])
+    assert not (program.project / "ran").exists()
+    editor.prompt("Two.", session=editor.new())
+    assert (program.project / "ran").exists()
+
+
+def test_a_change_that_no_diff_view_holds_is_still_shown_whole(connect, program, model):
+    program.write("large.txt", "a line\n" * 200_000 + "old\n")
+    model.script(calls("edit_file", file_path="large.txt", old_string="old", new_string="new\x1b"))
+    editor = connect(raw=True)
+    editor.new()
+    editor.choices = [None]
+
+    prompt = editor.ask("Edit.")
+    (question,) = editor.until(lambda: editor.questions)
+    editor.call("session/set_mode", sessionId=editor.session, modeId="plan")
+    editor.cancel()
+
+    assert "-old\n+new\\x1b\n" in shown(question["toolCall"]) and not diffs(question["toolCall"])
+    assert editor.result(prompt) == {"stopReason": "cancelled"}
+    assert "applies from your next prompt" in editor.text()
+
+
 def test_a_checked_session_shows_its_checks_and_asks_about_the_patch(connect, program, model):
     program.write("state", "broken\n")
     program.write("old", "gone\n")
@@ -173,6 +203,9 @@ def test_edits_go_through_the_editor_and_spare_unsaved_buffers(connect, program,
     )
     assert "four" in run(command, read)[0]
     assert run(edit("four", "five"))[1] == [] and file.read_text() == "five\n"
+
+    editor.buffers[str(file)] = "five"  # Some editors join their lines.
+    assert run(edit("five", "5"))[1] == ["a.txt"] and file.read_text() == "5\n"
 
     editor.buffers.clear()
     for save, expected in [

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import subprocess
+from itertools import groupby
 
 import build
 from amplifier_agent import __version__
@@ -116,7 +117,11 @@ def test_messages_that_are_sent_together_keep_their_order(connect, model):
     assert model.requests[-1].user_texts[-2:] == ["One.", "Two."]
     assert len(editor.updates("available_commands_update")) == 2
     editor.close()
-    assert json.loads(editor.lines[-1])["id"] in answered
+    messages = list(map(json.loads, editor.lines))
+    order = [m["id"] if "id" in m else "update" for m in messages]
+    last = [key for key, _ in groupby(order[order.index(withdrawn) :])]
+    assert order.index(cancelled) < order.index(withdrawn)
+    assert last == [withdrawn, "update", answered[0], "update", answered[1]]
 
 
 def test_signing_in(connect, program, model):
