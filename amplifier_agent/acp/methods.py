@@ -127,6 +127,9 @@ class AcpAgent:
         if earlier:
             self._sessions.pop(session_id, None)
             earlier.close()
+        if folder:
+            session.options.restore(folder, partial(session.updates.notice, "warning"))
+            session.updates.context_window = session.options.context_window
         entries = read_entries(folder) if folder else []
         for entry in entries:
             if isinstance(entry.event, ModelCalled):

@@ -8,15 +8,18 @@ from amplifier_agent.bundle.manifest import manifest
 from amplifier_agent.bundle.modes import find_mode, list_modes
 from amplifier_agent.core.config import EFFORTS, PROVIDER_NAMES, ProviderChoice
 from amplifier_agent.core.errors import AgentError
+from amplifier_agent.core.files import write_atomic
 from amplifier_agent.core.frozen import replace
-from amplifier_agent.core.jsonio import Json
+from amplifier_agent.core.jsonio import Json, dumps
 from amplifier_agent.core.network import Network
 from amplifier_agent.providers.auth.credentials import all_credentials
 from amplifier_agent.providers.endpoint import resolve_endpoint
 from amplifier_agent.providers.listing import list_models
 from amplifier_agent.providers.model import Model
+from amplifier_agent.store.metadata import read_object
 
 NO_MODE, DEFAULT_EFFORT = "none", "default"
+OPTIONS_FILE, FORMAT = "editor-options.json", 1
 _LISTING_SECONDS = 2
 
 
@@ -36,32 +39,45 @@ class SessionOptions:
         self._source, self._env = source, source.env
         self.spec = source.spec_for(cwd)
         refuse_attempts(self.spec.checks.with_variables(self._env))
-        self._is_model_chosen = False
-        self._effort: str | None = None  # The user's choice, which outlasts a change of model.
+        self._chosen: dict[str, str] = {}  # The options that were set during the session.
         self._models = self._known_models()
         self._use(self.spec.config.provider)
-        self.set_mode(self.spec.mode or NO_MODE)
+        self._set_mode(self.spec.mode or NO_MODE)
         self._modes = {NO_MODE: ("Default", "All tools are available.")} | {
             mode["name"]: (mode["name"].capitalize(), mode["description"])
             for mode in list_modes(cwd, self._env, lambda warning: None)
         }
 
     def set(self, option: str, value: str) -> None:
-        setters = {"mode": self.set_mode, "model": self._set_model, "effort": self._set_effort}
+        setters = {"mode": self._set_mode, "model": self._set_model, "effort": self._set_effort}
         if option not in setters:
             remedy = f"The options are: {', '.join(setters)}."
             raise AgentError("argv_command", f"There is no option {option!r}.", remedy)
         setters[option](value)
+        self._chosen[option] = self.model if option == "model" else value
 
-    def set_mode(self, name: str) -> None:
-        mode = None
-        if name != NO_MODE:
-            mode = find_mode(name, self.spec.cwd, self._env, lambda warning: None).name
-        self.spec = replace(self.spec, mode=mode)
+    def save(self, folder: str) -> None:
+        """Editors start the agent anew at will, and expect a session to be as they left it."""
+        if self._chosen:
+            record = {"format": FORMAT, "options": self._chosen.copy()}
+            write_atomic(f"{folder}/{OPTIONS_FILE}", dumps(record).encode())
+
+    def restore(self, folder: str, warn: Callable[[str], None]) -> None:
+        record = read_object(f"{folder}/{OPTIONS_FILE}")
+        stored = record.get("options") if record.get("format") == FORMAT else None
+        for option, value in stored.items() if isinstance(stored, dict) else ():
+            try:
+                self.set(option, str(value))
+            except AgentError as error:
+                warn(f"The session's {option} was not restored. {error.message}")
+
+    def follow_mode(self, name: str | None) -> None:
+        """The model has entered this one."""
+        self.spec, self._chosen["mode"] = replace(self.spec, mode=name), name or NO_MODE
 
     def use_settings_model(self) -> None:
         """After settings were trusted, which may name one."""
-        if not self._is_model_chosen:
+        if "model" not in self._chosen:
             self._use(self._source.spec_for(self.spec.cwd).config.provider)
 
     def modes(self) -> Json:
@@ -78,13 +94,18 @@ class SessionOptions:
             _select("effort", "thought_level", str(effort), efforts),
         ]
 
+    def _set_mode(self, name: str) -> None:
+        mode = None
+        if name != NO_MODE:
+            mode = find_mode(name, self.spec.cwd, self._env, lambda warning: None).name
+        self.spec = replace(self.spec, mode=mode)
+
     def _set_model(self, value: str) -> None:
         """As PROVIDER/NAME, or either of them alone."""
         provider, _, model = value.partition("/")
         if (provider := provider.lower()) not in PROVIDER_NAMES:
             provider, model = self.spec.config.provider.module, value
         self._use(self._source.provider_for(self.spec, provider, model))
-        self._is_model_chosen = True
 
     def _set_effort(self, level: str) -> None:
         if level not in (DEFAULT_EFFORT, *EFFORTS):
@@ -93,7 +114,7 @@ class SessionOptions:
         self._use(self.spec.config.provider, level)
 
     def _use(self, choice: ProviderChoice, effort: str | None = None) -> None:
-        if effort := effort or self._effort:
+        if effort := effort or self._chosen.get("effort"):  # It outlasts a change of model.
             others = {k: v for k, v in choice.config.items() if k != "reasoning_effort"}
             level = None if effort == DEFAULT_EFFORT else effort
             choice = choice._replace(config=others).with_settings(reasoning_effort=level)
@@ -101,7 +122,6 @@ class SessionOptions:
             model = Model(resolve_endpoint(choice, self._env), network, self._env, False)
         self.model, self.context_window = model.endpoint.origin, model.context_window
         self._models.setdefault(self.model)
-        self._effort = effort
         self.spec = replace(self.spec, config=self.spec.config._replace(provider=choice))
 
     def _known_models(self) -> dict[str, None]:

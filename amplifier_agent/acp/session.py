@@ -14,7 +14,7 @@ from amplifier_agent.app import load_settings, open_session
 from amplifier_agent.bundle.manifest import built_in_text
 from amplifier_agent.bundle.skills import Skills
 from amplifier_agent.core.cancel import CancelToken
-from amplifier_agent.core.errors import AgentError, Cancelled
+from amplifier_agent.core.errors import AgentError, Cancelled, describe_os_error
 from amplifier_agent.core.events import LogEntry, ToolCompleted
 from amplifier_agent.core.frozen import replace
 from amplifier_agent.core.jsonio import Json
@@ -27,6 +27,7 @@ from amplifier_agent.engine.skills import as_skill_call
 from amplifier_agent.mcp.files import mcp_files
 from amplifier_agent.store.journal import TurnJournals, Writer
 from amplifier_agent.store.session import SessionChoice
+from amplifier_agent.store.workspaces import find_session
 
 # Editors drop the commands of a session whose response they have yet to handle.
 _COMMANDS_DELAY_SECONDS = 0.1
@@ -58,6 +59,7 @@ class EditorSession:
         self._prompts: set[CancelToken] = set()  # One for each prompt that is yet to be answered.
         self._has_sent_commands = False
         self._sending_commands = threading.Lock()
+        self._saving = threading.Lock()
         self._has_asked_for_trust = False
 
     def send_commands_soon(self) -> None:
@@ -66,6 +68,7 @@ class EditorSession:
     def set_option(self, option: str, value: str) -> None:
         """A turn that is running keeps the value that it started with."""
         self.options.set(option, value)
+        self._save_options()
         if option == "mode":
             self._send_mode()
             if self._prompts and self.options.spec.mode != self._applied.mode:
@@ -150,6 +153,7 @@ class EditorSession:
 
     def _run(self, session: AgentSession, prompt: Message, cancel: CancelToken) -> None:
         result = session.run(prompt, cancel)
+        self._save_options()
         if isinstance(result.error, ReplyRefused):
             # Editors take a refused prompt out of the thread, unless it led to a call.
             history = session.history
@@ -199,7 +203,7 @@ class EditorSession:
             mode, earlier = self._session.runtime.mode_name, self._applied.mode
             self._applied = replace(self._applied, mode=mode)
             if mode != earlier == self.options.spec.mode:
-                self.options.spec = replace(self.options.spec, mode=mode)
+                self.options.follow_mode(mode)
                 self._send_mode()
 
     def _ask_for_trust(self, cancel: CancelToken) -> None:
@@ -212,6 +216,17 @@ class EditorSession:
                 self.options.use_settings_model()
                 self._send_options()
         self._has_asked_for_trust = True
+
+    def _save_options(self) -> None:
+        """Once there is a stored conversation to keep them with."""
+        try:
+            if folder := find_session(self.store.workspace, self.updates.session_id, self._env):
+                with self._saving:
+                    self.options.save(folder)
+        except OSError as error:
+            self.updates.notice(
+                "warning", f"The options were not stored. {describe_os_error(error)}"
+            )
 
     def _send_mode(self) -> None:
         """Editors show it in one of two ways."""

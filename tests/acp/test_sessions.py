@@ -9,7 +9,7 @@ import build
 from amplifier_agent import __version__
 from tests.acp.editor import diffs, shown
 from tests.support.model import KEY, calls, says, thinks
-from tests.support.program import EXECUTABLE, is_running, wait_for
+from tests.support.program import EXECUTABLE, ROOT, is_running, wait_for
 
 
 def test_a_session_moves_between_the_editor_and_the_terminal(connect, program, model):
@@ -61,6 +61,34 @@ def test_a_session_moves_between_the_editor_and_the_terminal(connect, program, m
     last = editor.call("session/list", cursor=first["nextCursor"])
     assert len({entry["sessionId"] for entry in first["sessions"] + last["sessions"]}) == 102
     assert "nextCursor" not in last
+
+
+def test_a_reopened_session_keeps_its_mode_model_and_effort(connect, program, model):
+    def choose(option, value):
+        editor.call("session/set_config_option", sessionId=session, configId=option, value=value)
+
+    def reopened():
+        options = later.call("session/resume", sessionId=session, **later.place())["configOptions"]
+        return [option["currentValue"] for option in options]
+
+    model.always(says("ok"))
+    editor, later = connect(raw=True), connect(raw=True)
+    session = editor.new()
+    choose("effort", "high")
+    choose("model", "claude-opus-5-5")
+    editor.prompt("One.")
+    choose("mode", "plan")
+
+    (stored,) = program.agent_home.rglob("editor-options.json")
+    sample = ROOT / "tests/formats/samples/editor-options-1.json"
+    assert json.loads(stored.read_bytes()) == json.loads(sample.read_bytes())
+    assert reopened() == ["plan", "anthropic/claude-opus-5-5", "high"]
+    stored.write_text(sample.read_text().replace("plan", "deleted"))
+    assert reopened() == ["none", "anthropic/claude-opus-5-5", "high"]
+    later.prompt("Two.", session=session)
+    assert "mode was not restored" in later.text()
+    stored.write_text("{")
+    assert reopened() == ["none", "anthropic/claude-sonnet-5-5", "default"]
 
 
 def test_cancel_ends_one_prompt_of_one_session(connect, program, model):
@@ -118,7 +146,7 @@ def test_messages_that_are_sent_together_keep_their_order(connect, model):
     assert len(editor.updates("available_commands_update")) == 2
     editor.close()
     messages = list(map(json.loads, editor.lines))
-    order = [m["id"] if "id" in m else "update" for m in messages]
+    order = [m.get("id", "update") for m in messages]
     last = [key for key, _ in groupby(order[order.index(withdrawn) :])]
     assert order.index(cancelled) < order.index(withdrawn)
     assert last == [withdrawn, "update", answered[0], "update", answered[1]]
