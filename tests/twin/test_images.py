@@ -285,6 +285,9 @@ def test_layouts_and_archives_as_other_tools_write_them(unpack, tmp_path):
 
     assert found == ["one", "two", "three", "four", "five"]
     assert unpack(f"docker-archive:{saved}:app:2") == unpack(saved)
+    saved.write_bytes(saved.read_bytes()[:1000])
+    with pytest.raises(AgentError, match="The archive is damaged"):
+        unpack(f"docker-archive:{saved}")
     with pytest.raises(AgentError, match=r"several images\. Its tags: five, four, one"):
         unpack(layout.folder)
     layout.tag(layout.manifest([layer(entry("tag", "rebuilt"))[:519]]), "one")  # With no padding.

@@ -186,8 +186,15 @@ def test_tls_with_a_password_dockers_format_and_pulling_by_digest(program, pull,
         assert pull(pinned) == old | {"names": [pinned]}
         assert "answered 404" in pull(f"{name}:absent")
 
+    folder = tmp_path / "registry"
+    with (
+        serving(Storage(folder)) as plain,
+        running_registry(folder, http, middleware=redirecting_to(plain)) as registry,
+    ):
+        assert "which is not encrypted" in pull(f"{registry.host}/app") and not plain.seen
 
-def test_a_registry_is_not_believed_about_a_digest_or_a_plain_http_address(pull):
+
+def test_a_registry_is_not_believed_about_a_digest_or_followed_everywhere(pull):
     def respond(request):
         if "/moved/" in request.path:
             return 307, b"", {"Location": "ftp://127.0.0.1/"}
@@ -262,9 +269,13 @@ def test_ten_pulls_at_once_download_the_image_once(program, pull, slow_registry)
     assert [child.wait() for child in pulls] == [0] * 10
     assert_sound(program)
     paths = [request.path for request in storage.requests]
-    assert min(map(paths.count, paths)) == 1 and len(set(paths)) == 2
-    assert b"[####################] 100% Unpacking" in os.read(screen, 1 << 16)
-    os.close(screen), os.close(terminal)
+    assert sorted(map(paths.count, set(paths))) == [1, 10]  # The layer, and the configuration.
+    os.close(terminal)
+    shown = b""
+    with open(screen, "rb", buffering=0) as file, suppress(OSError):  # EIO marks its end.
+        while chunk := file.read(4096):
+            shown += chunk
+    assert shown.count(b"[####################] 100% Unpacking") == 1
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,7 @@ class Unpacker:
         stream: Any = _LayerStream(file, diff_id)
         self._written = {self._root}
         with tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as archive:
-            while member := archive.next():
+            for member in archive:
                 self._count(member)
                 stream.allowance = member.size + _MAX_HEADER_BYTES
                 self._add(archive, member)

@@ -70,11 +70,11 @@ def parse_name(text: str, folder: str) -> ImageName | None:
     """None if it is invalid, or a path that holds no container image."""
     if text.startswith(FILE_PREFIXES):
         path, _, tag = text.partition(":")[2].partition(":")
-    elif is_path(text):
-        path, tag = text, ""
-    else:
-        return parse_registry_name(text.removeprefix(REGISTRY_PREFIX))
-    return LocalImage(path, tag) if holds_image(path := absolute_path(path, folder)) else None
+        path = absolute_path(path, folder)
+        return LocalImage(path, tag) if os.path.isfile(path) or holds_image(path) else None
+    if is_path(text):
+        return LocalImage(path) if holds_image(path := absolute_path(text, folder)) else None
+    return parse_registry_name(text.removeprefix(REGISTRY_PREFIX))
 
 
 def holds_image(path: str) -> bool:
@@ -82,11 +82,12 @@ def holds_image(path: str) -> bool:
     if not os.path.isfile(path):
         return os.path.isfile(f"{path}/index.json") and os.path.isdir(f"{path}/blobs")
     import tarfile
+    import zlib
 
     try:
         with tarfile.open(path) as archive:
             names = (os.path.normpath(member.name).partition("/")[0] for member in archive)
             first = next((name for name in names if name != "."), "")
-    except (tarfile.TarError, EOFError):
+    except (tarfile.TarError, EOFError, zlib.error):
         return False
     return bool(re.fullmatch(_ARCHIVE_MEMBER, first))

@@ -13,6 +13,7 @@ from typing import TypeVar
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import Json
+from amplifier_agent.core.network import run_detached
 from amplifier_agent.core.parallel import parallel_map
 from amplifier_agent.core.program import helper_command
 from amplifier_agent.core.sizes import format_size
@@ -61,7 +62,9 @@ def pull(name: ImageName, cache: ImageCache) -> Json:
     cache.report(f"Pulling {name}")
     try:
         with closing(_open(name, cache)) as source, cache.cancel.on_cancel(source.abort):
-            manifest = _with_retries(partial(read_manifest, source), cache.cancel)
+            # On another thread, as nothing interrupts an attempt to connect.
+            read = partial(run_detached, partial(read_manifest, source), cache.cancel)
+            manifest = _with_retries(read, cache.cancel)
             with cache.lock(tree := cache.tree_path(manifest.id)) as lock:
                 if not (image := load_tree(tree)):
                     _download(source, manifest.layers, cache)

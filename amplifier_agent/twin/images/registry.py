@@ -13,7 +13,7 @@ import httpx
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.http import HttpClient
 from amplifier_agent.core.jsonio import Json
-from amplifier_agent.core.network import is_web_address
+from amplifier_agent.core.network import CONNECT_SECONDS, is_web_address
 from amplifier_agent.core.network_policy import shown_url
 from amplifier_agent.core.text import one_line
 from amplifier_agent.twin.builds import basic_auth
@@ -44,6 +44,7 @@ class RegistrySource:
         self._name, self._env, self._report = name, env, report
         self._base, self._host = _address(name, env)
         self._client = HttpClient(env, REGISTRY_IDLE_SECONDS)
+        self._client.timeout = httpx.Timeout(REGISTRY_IDLE_SECONDS, connect=CONNECT_SECONDS)
         self._authorization = ""
         self._lock = threading.Lock()
 

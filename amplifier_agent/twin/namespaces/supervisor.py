@@ -133,6 +133,8 @@ def _enter_twin(folder: str, layout: Layout, rootless: bool, has_subids: bool) -
     files = _network_files(name, layout)
     if layout.own_network:
         netlink.bring_up_loopback()
+    if layout.is_container_image:  # A late import would run the image's code with our rights.
+        sys.meta_path.clear()
     rootfs.enter(folder, layout, rootless, has_subids)
     if layout.image == HOST:
         files |= _locked_shadow_files()
