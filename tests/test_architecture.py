@@ -49,8 +49,8 @@ def test_each_package_imports_only_those_below_it():
 def test_only_the_declared_libraries_are_used():
     used = {name.partition(".")[0] for path in PACKAGE.rglob("*.py") for name in imports(path)}
 
-    # Only the type checker imports typing_extensions.
-    outside = used - sys.stdlib_module_names - {"amplifier_agent", "typing_extensions"}
+    # Only the type checker imports typing_extensions, and only the user's own Python ray.
+    outside = used - sys.stdlib_module_names - {"amplifier_agent", "typing_extensions", "ray"}
     terminal = {"prompt_toolkit", "wcwidth", "markdown_it"}
     assert outside == {"httpx", "h11", "yaml", "fastjsonschema", *terminal}
 

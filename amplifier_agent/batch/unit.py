@@ -64,4 +64,8 @@ def make_outcome(
 def lost_outcome(unit: Json, reason: str) -> Json:
     """For a unit whose worker ended without an outcome."""
     error = AgentError(WORKER_LOST, f"The task's process was lost: {reason}", "Use --retry-failed.")
+    return failed_outcome(unit, error)
+
+
+def failed_outcome(unit: Json, error: AgentError) -> Json:
     return make_outcome(unit, TurnResult("", "", "", Usage(), error), {})

@@ -18,6 +18,7 @@ from amplifier_agent.app import SessionSpec, run_task
 from amplifier_agent.batch.repositories import check_out, fetch_commit
 from amplifier_agent.batch.unit import make_outcome
 from amplifier_agent.batch.workspace import task_workspace
+from amplifier_agent.boot.bytecode_cache import warm_if_missing
 from amplifier_agent.core.cancel import CancelToken, cancel_on_signals
 from amplifier_agent.core.clock import Stopwatch
 from amplifier_agent.core.commands import CommandError
@@ -51,6 +52,8 @@ def main(argv: list[str]) -> int:
     line = sys.stdin.buffer.readline()
     if not line.endswith(b"\n"):  # The parent was killed while it wrote.
         return 1
+    if not argv:  # On another machine, where no driver has done this.
+        warm_if_missing(os.environ)
     cancel = CancelToken()
     with cancel_on_signals(cancel), ExitStack() as clean_up:
         threading.Thread(target=_stop_with_parent, args=(cancel,), daemon=True).start()

@@ -125,7 +125,15 @@ def _read_tasks(flags: Namespace, spec: SessionSpec, env: Env) -> list[BatchTask
     return load_tasks(flags.repos, read_repository_list(flags.repos), defaults, spec, env)
 
 
-def _open_engine(flags: Namespace, output: BatchOutput, env: Env) -> TaskEngine:
+def _open_engine(
+    flags: Namespace, output: BatchOutput, env: Env, progress: BatchProgress, cancel: CancelToken
+) -> TaskEngine:
+    if flags.engine == "ray":
+        from amplifier_agent.batch.ray_engine import RayEngine
+
+        engine = RayEngine(flags.ray_address, env, cancel)
+        progress.notice(f"CPUs in the Ray cluster: {engine.cpus:,}. Each task needs a free one.")
+        return engine
     warm_if_missing(env)  # Or on another Python, each child would compile the program anew.
     return LocalPool(output, env)
 
@@ -147,7 +155,7 @@ def _run_tasks(
         progress.notice(f"[warning] No check will judge the work of {_count(unchecked)}.")
     driver = BatchDriver(output, spec, progress, flags.jobs, flags.max_total_cost)
     try:
-        with closing(_open_engine(flags, output, env)) as engine:
+        with closing(_open_engine(flags, output, env, progress, cancel)) as engine:
             driver.run(tasks, engine, cancel)
     finally:
         progress.clear()

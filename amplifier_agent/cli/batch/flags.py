@@ -26,6 +26,10 @@ def build_parser(prog: str) -> Parser:
     jobs = f"How many tasks run at once (default {DEFAULT_JOBS})."
     add("-j", "--jobs", metavar="N", type=positive_integer, default=DEFAULT_JOBS, help=jobs)
     add("--shard", metavar="I/N", type=_shard, help="Run only share I of N, counting from 1.")
+    engine = "Where tasks run: on this machine (the default), or on a Ray cluster."
+    add("--engine", type=str.lower, choices=("local", "ray"), default="local", help=engine)
+    head = "The cluster's head (default $RAY_ADDRESS, else the cluster that this machine is in)."
+    add("--ray-address", metavar="HOST:PORT", help=head)
     add("--branch", metavar="NAME", help="Commit passing work to a new branch. Nothing is pushed.")
     add("--predictions", metavar="FILE", help="Also write the patches in SWE-bench's format.")
     add("--retry-failed", action="store_true", help="Run the tasks that did not pass again.")
@@ -54,6 +58,8 @@ def parse_flags(argv: list[str], prog: str) -> Namespace:
         parser.error("give one of these: a file of tasks, --repos FILE or --merge DIR...")
     if not flags.out.strip():
         parser.error("--out needs a folder's name")
+    if flags.ray_address is not None and flags.engine != "ray":
+        parser.error("--ray-address needs --engine ray")
     if flags.jobs > MAX_JOBS:
         parser.error(f"-j may be at most {MAX_JOBS}")
     if flags.repos is not None and flags.prompt is None and flags.prompt_file is None:
