@@ -10,12 +10,15 @@ ALIASES=(nanoPyCodeAgent amplifier-digital-twin awm awm-mcp)
 
 usage() {
     cat <<'TEXT'
-Usage: install.sh [--tag REF] [--dir DIR] [--aliases] [--no-prime] [--yes]
+Usage: install.sh [--from MIRROR] [--tag REF] [--dir DIR] [--aliases] [--no-prime] [--yes]
 
 Installs amplifier-agent. A release needs Python 3.10 or later and curl; any other ref needs git.
 
+  --from MIRROR
+              Take the file from this URL or folder, which holds download/TAG/FILE and
+              latest/download/FILE. Later updates use it too.
   --tag REF   A release such as v1.2.0, a branch or a commit. Default: the latest release,
-              or the source code that contains this script.
+              or the source code or the release that is in this script's folder.
   --dir DIR   Where the command goes. Default: ~/.local/bin
   --aliases   Also link nanoPyCodeAgent, amplifier-digital-twin, awm and awm-mcp to it.
   --no-prime  Do not build the start-up cache.
@@ -23,7 +26,7 @@ Installs amplifier-agent. A release needs Python 3.10 or later and curl; any oth
   --help      Show this text.
 
   AMPLIFIER_AGENT_REPO      The git URL or path to install from.
-  AMPLIFIER_AGENT_RELEASES  The URL or path that holds download/TAG/FILE and latest/download/FILE.
+  AMPLIFIER_AGENT_RELEASES  The default of --from.
 TEXT
 }
 
@@ -36,15 +39,17 @@ is_version() { [[ $1 =~ ^v?[0-9]+\.[0-9]+\.[0-9]+(-?(dev|a|alpha|b|beta|rc)\.?[0
 
 parse_flags() {
     tag='' dir="${HOME:+$HOME/.local/bin}" prime=yes yes='' aliases=''
+    mirror=${AMPLIFIER_AGENT_RELEASES:-}
     while [ $# -gt 0 ]; do
         case $1 in
-        --tag | --dir)
+        --tag | --dir | --from)
             [ $# -gt 1 ] || fail "$1 needs a value"
             set -- "$1=$2" "${@:3}"
             continue ;;
-        --tag= | --dir=) fail "${1%=} needs a value" ;;
+        --tag= | --dir= | --from=) fail "${1%=} needs a value" ;;
         --tag=*) tag=${1#*=} ;;
         --dir=*) dir=${1#*=} ;;
+        --from=*) mirror=${1#*=} ;;
         --aliases) aliases=yes ;;
         --no-prime) prime='' ;;
         --yes | -y) yes=yes ;;
@@ -74,31 +79,40 @@ find_python() {
     fail "$NAME needs Python 3.10 or later, and this is $(python3 -V 2>&1)."
 }
 
-# The folder of source code that contains this script, if any.
+# This script's folder, if it also holds the file or folder $1.
 own_folder() {
     local folder
     [ -f "${BASH_SOURCE[0]:-}" ] && folder=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd) &&
-        [ -d "$folder/amplifier_agent" ] || return 0
+        [ -e "$folder/$1" ] || return 0
     say "$folder"
 }
 
 find_source() {
-    repo=${AMPLIFIER_AGENT_REPO:-$BUILT_FROM} mirror=${AMPLIFIER_AGENT_RELEASES:-} own=''
-    [ -n "$repo" ] || own=$(own_folder)
+    repo=${AMPLIFIER_AGENT_REPO:-$BUILT_FROM} own='' beside=''
+    [ -n "$repo" ] || own=$(own_folder amplifier_agent)
+    if [ -z "$tag$mirror${AMPLIFIER_AGENT_REPO:-}" ] && [ -n "$(own_folder $NAME)" ]; then
+        beside=$(own_folder SHA256SUMS)
+    fi
     if [ -n "$own" ] && [ -e "$own/.git" ]; then
         repo=$(git -C "$own" config --get remote.origin.url 2>/dev/null) || repo=$own
     fi
     # Run from a source folder with no tag or mirror given, the script installs that source.
     [ -z "$tag$mirror" ] || own=''
     if [ -d "$repo" ]; then repo=$(cd "$repo" && pwd); fi
+    mirror=${mirror%/latest/download*}
     if [ -d "$mirror" ]; then mirror=$(cd "$mirror" && pwd); fi
     releases=${mirror%/}
     local github='^([a-z+]+://)?([^/@]*@)?github\.com[:/]([^/]+/[^/]+)/?$'
     if [ -z "$releases" ] && [[ $repo =~ $github ]]; then
         releases=https://github.com/${BASH_REMATCH[3]%.git}/releases
     fi
-    [ -n "$own$repo$releases" ] || fail "No repository is known. Set AMPLIFIER_AGENT_REPO to its" \
-        "git URL or path, or AMPLIFIER_AGENT_RELEASES to where its releases are."
+    [ -z "$own$beside$mirror" ] || return 0
+    # A script that comes through a pipe cannot tell which server sent it.
+    local hint="If this script came from a mirror, install that mirror's file with:
+  curl -fsSL MIRROR/latest/download/install.sh | bash -s -- --from MIRROR"
+    [ -n "$repo" ] || fail "No repository is known. Set AMPLIFIER_AGENT_REPO to its git URL or" \
+        "path. $hint"
+    say "Installing from $(public "$repo"). $hint" >&2
 }
 
 # fetch PATH: from the releases into the stage. Returns 1 for no such file, 2 for other errors.
@@ -150,11 +164,24 @@ find_latest() {
 }
 
 download() {
-    local status=0 wanted found
+    local status=0
     fetch "download/$tag/$NAME" || status=$?
     [ "$status" != 1 ] || return 1
     [ "$status" = 0 ] || fail "Cannot download $tag from $(public "$releases"): $(cat "$stage/log")"
     fetch "download/$tag/SHA256SUMS" || fail "Cannot get SHA256SUMS of $tag. Nothing was installed."
+    verify
+}
+
+copy_release() {
+    say "Installing the release in $beside..."
+    cp "$beside/$NAME" "$beside/SHA256SUMS" "$beside/VERSION" "$stage" ||
+        fail "$beside holds only part of a release. Nothing was installed."
+    tag=$(head -c 100 "$stage/VERSION" | LC_ALL=C tr -cd '[:graph:]')
+    verify
+}
+
+verify() {
+    local wanted found
     wanted=$(LC_ALL=C tr -cd '[:print:]\n' <"$stage/SHA256SUMS" |
         sed -nE "s/^([0-9A-Fa-f]{64}) +\*?$NAME *\$/\1/p" | tr A-F a-f)
     found=$("$python" -ISc 'import hashlib, sys
@@ -243,7 +270,11 @@ report() {
     say "$NAME $tag installed successfully!"
     say "  Location:   $target"
     say "  Run:        $NAME run -y \"Describe this project\""
-    say "  Update:     $NAME update"
+    if [ -n "$repo$releases" ]; then
+        say "  Update:     $NAME update"
+    else
+        say "  Update:     run the install.sh of a newer version"
+    fi
     say "  Uninstall:  rm -f$(printf ' %q' "${installed[@]}") $(printf %q "$dir/.$NAME").*"
     if ! [ "$(command -v "$NAME")" -ef "$target" ]; then
         say "  First put it on your PATH:  export PATH=$(printf %q "$dir"):\"\$PATH\""
@@ -263,6 +294,8 @@ main() {
     installed=("$target")
     if [ -n "$own" ]; then
         build_own
+    elif [ -n "$beside" ]; then
+        copy_release
     else
         [ -n "$tag" ] || find_latest
         if ! is_version "$tag" || ! download; then build; fi

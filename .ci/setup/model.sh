@@ -5,5 +5,5 @@ set -euo pipefail
 source .ci/lib.sh
 
 apt_install openssl
-conda_install ollama 'ollama=*=cpu*'
+# Both come as they do for the demo, which proves that it needs no conda.
 python3 -m tests.real_model.downloads

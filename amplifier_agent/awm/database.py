@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager, suppress
 
 from amplifier_agent.awm.errors import INTERNAL_ERROR, AwmError
 from amplifier_agent.core.errors import describe_os_error
+from amplifier_agent.core.program import update_advice
 
 SCHEMA_VERSION = 1
 BUSY_SECONDS = 60
@@ -101,7 +102,7 @@ def _set_up(connection: sqlite3.Connection, path: str) -> None:
         raise AwmError(
             INTERNAL_ERROR,
             f"{path} was written by a newer release (format {version()}; this one reads "
-            f"{SCHEMA_VERSION}). Run `amplifier-agent update`.",
+            f"{SCHEMA_VERSION}). {update_advice()}",
         )
     # WAL is enabled last, so that the application id is in the main file. The switch does not wait
     # for other connections; if one blocks it, the next connection tries again.

@@ -20,6 +20,7 @@ from amplifier_agent.batch.tasks import BatchTask, folder_name
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.files import locked, sync_folder, write_atomic
 from amplifier_agent.core.jsonio import Json, dumps
+from amplifier_agent.core.program import update_advice
 from amplifier_agent.store.jsonl import JsonlFile, read_jsonl
 
 FORMAT = 1
@@ -62,7 +63,7 @@ class BatchResults:
                 state = json.load(file)
             if state["format"] > FORMAT:
                 message = f"{self.folder} was written by a newer release."
-                raise AgentError("argv_out_invalid", message, "Run `amplifier-agent update`.")
+                raise AgentError("argv_out_invalid", message, update_advice())
             self.ids, self.retrying = list(map(str, state["ids"])), dict(state["retrying"])
         except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError):
             message = f"{self.folder} is not a batch's output: {STATE} is missing or damaged."

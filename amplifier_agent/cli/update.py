@@ -14,7 +14,7 @@ from amplifier_agent.core.text import printable
 from amplifier_agent.update import managers, releases, swap
 from amplifier_agent.update.installation import Installation, detect
 from amplifier_agent.update.refs import as_ref, version_key, version_of
-from amplifier_agent.update.source import Source
+from amplifier_agent.update.source import REPO_VARIABLE, Source
 
 
 @dataclass
@@ -79,20 +79,24 @@ def main(argv: list[str], prog: str) -> int:
 def _update(installation: Installation, options: argparse.Namespace, report: UpdateReport) -> str:
     if installation.method == "editable" and not options.check:
         report.action = "skipped_editable"
-        raise AgentError(
-            "runtime",
-            f"This is an editable install of {installation.path}.",
-            f"Update it there: cd {shlex.quote(installation.path)} && git pull",
-        )
+        message = f"This is an editable install of {installation.path}."
+        raise AgentError("runtime", message, _obstacle(installation, Source()))
     source = installation.source().overridden(os.environ)
+    obstacle = _obstacle(installation, source)
+    if (
+        obstacle
+        and not source.repository
+        and not (options.check and (options.tag or source.mirror))
+    ):
+        raise AgentError("runtime", "No repository is known for this copy.", obstacle)
     ref = options.tag or releases.latest_tag(source)
     report.tag, report.latest, report.release_url = ref, version_of(ref), source.page(ref) or None
     if options.check:
         report.action = "checked"
-        return _status_message(ref, options)
+        return _status_message(ref, options, obstacle)
     if not _is_wanted(ref, options):
         report.action = "skipped_up_to_date"
-        return _status_message(ref, options)
+        return _status_message(ref, options, obstacle)
     if installation.method == "other":
         command = managers.manual_command(source, ref)
         report.action = "skipped_other"
@@ -104,6 +108,18 @@ def _update(installation: Installation, options: argparse.Namespace, report: Upd
     return f"Updated amplifier-agent from {__version__} to {version} ({ref})."
 
 
+def _obstacle(installation: Installation, source: Source) -> str | None:
+    """What to do instead, where `update` cannot work."""
+    if installation.method == "editable":
+        return f"Update it there: cd {shlex.quote(installation.path)} && git pull"
+    if installation.method != "zipapp" and not source.repository:
+        return (
+            "Install a newer wheel or source folder in the way that you installed this one, "
+            f"or set {REPO_VARIABLE} to the project's git URL or path."
+        )
+    return None
+
+
 def _is_wanted(ref: str, options: argparse.Namespace) -> bool:
     if not version_of(ref):
         return True
@@ -112,15 +128,17 @@ def _is_wanted(ref: str, options: argparse.Namespace) -> bool:
     return bool(options.tag) or version_key(ref) > version_key(__version__)
 
 
-def _status_message(ref: str, options: argparse.Namespace) -> str:
+def _status_message(ref: str, options: argparse.Namespace, obstacle: str | None) -> str:
     here = f"amplifier-agent {__version__}"
     if version_key(ref) == version_key(__version__):
         return f"{here} is up to date."
     if options.tag:
-        return f"{here} is installed. `amplifier-agent update --tag {ref}` would replace it."
+        advice = obstacle or f"`amplifier-agent update --tag {ref}` would replace it."
+        return f"{here} is installed. {advice}"
     if version_key(ref) < version_key(__version__):
         return f"{here} is up to date: it is newer than the latest release, {ref}."
-    return f"{here} is installed, and {version_of(ref)} is available. Run `amplifier-agent update`."
+    advice = obstacle or "Run `amplifier-agent update`."
+    return f"{here} is installed, and {version_of(ref)} is available. {advice}"
 
 
 def _install(installation: Installation, source: Source, ref: str) -> str:

@@ -19,6 +19,13 @@ def archive_path() -> str | None:
     return getattr(__spec__.loader, "archive_path", None)
 
 
+def update_advice() -> str:
+    """The remedy for data of a newer release. A package may not know where it came from."""
+    if archive_path():
+        return "Run `amplifier-agent update`."
+    return "Install a newer amplifier-agent in the way that you installed this one."
+
+
 def read_data(name: str, package: str = "amplifier_agent") -> bytes:
     """A data file, by its path inside a top-level package."""
     spec: Any = __import__(package).__spec__

@@ -11,6 +11,7 @@ from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.files import locked, make_private_folder, write_atomic
 from amplifier_agent.core.jsonio import Json, dumps, load_file
 from amplifier_agent.core.paths import agent_home
+from amplifier_agent.core.program import update_advice
 from amplifier_agent.server.process_identity import command_line, process_start
 from amplifier_agent.server.settings import DEFAULT_LOG_LEVEL, DEFAULT_MODEL_ID, ServerSettings
 
@@ -88,7 +89,7 @@ class StateFile:
             raise AgentError(
                 "runtime",
                 f"{self.path} was written by a newer release (schema version {version}).",
-                "Run `amplifier-agent update`.",
+                update_advice(),
             )
         if get("pid", int) <= 0:  # `kill` would treat it as a process group.
             raise ValueError("pid is not a process id")

@@ -10,6 +10,7 @@ from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.files import locked, make_private_folder, sync_folder, write_atomic
 from amplifier_agent.core.jsonio import Json, load_file
 from amplifier_agent.core.paths import agent_home
+from amplifier_agent.core.program import update_advice
 
 VERSION = 1
 _LOCK_SECONDS = 30
@@ -90,7 +91,7 @@ def _load(path: str) -> Json:
     version = document.pop("version", VERSION)
     if str(version) != str(VERSION):
         message = f"{path} has format {version!r}, and this release knows only format {VERSION}."
-        raise AgentError("runtime", message, "Run `amplifier-agent update`.")
+        raise AgentError("runtime", message, update_advice())
     if "providers" not in document:  # The older, flat shape.
         document = {"providers": document}
     if not isinstance(entries := document["providers"], dict):

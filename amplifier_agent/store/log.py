@@ -10,6 +10,7 @@ from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.events import Event, LogEntry, Subagent
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.messages import Message, Usage
+from amplifier_agent.core.program import update_advice
 from amplifier_agent.store.jsonl import read_jsonl
 from amplifier_agent.store.transcript import (
     decode_message,
@@ -106,7 +107,7 @@ def read_log(path: str) -> Iterator[LogEntry]:
 def refuse_newer(what: str, version: object, known: int) -> None:
     if isinstance(version, int) and version > known:
         message = f"{what} was written by a newer release (format {version})."
-        raise AgentError("invalid_session", message, "Run `amplifier-agent update`.")
+        raise AgentError("invalid_session", message, update_advice())
 
 
 def encode_entry(entry: LogEntry) -> Json:

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.files import make_private_folder, write_atomic
 from amplifier_agent.core.paths import agent_home, state_folder
+from amplifier_agent.core.program import update_advice
 
 FORMAT = 1
 NAMESPACES, INCUS, LANDLOCK = "namespaces", "incus", "landlock"
@@ -102,7 +103,7 @@ def load(folder: str) -> TwinRecord | None:
         return bare if os.path.isdir(folder) else None  # Its launch or destroy was interrupted.
     if version > FORMAT:
         message = f"The twin {bare.id} was made by a newer release (format {version})."
-        raise AgentError("twin_too_new", message, "Run `amplifier-agent update`.")
+        raise AgentError("twin_too_new", message, update_advice())
     usable = {
         name: fields[name]
         for name, default in TwinRecord._field_defaults.items()

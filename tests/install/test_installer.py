@@ -67,6 +67,35 @@ def test_a_release_installs_runs_and_updates_with_only_python_and_curl(agent, pr
     assert not list(folder.iterdir())
 
 
+def test_an_installer_from_a_mirror_says_how_to_install_that_mirrors_file(
+    install, program, releases
+):
+    del program.env["AMPLIFIER_AGENT_RELEASES"]
+    program.env["PATH"] = bare_path(program)  # Without git, the stamped repository is of no use.
+    for script in (None, (ROOT / "install.sh").read_text()):
+        result = install(script=script)
+        assert result.returncode == 1
+        (line,) = [line for line in result.stderr.splitlines() if "MIRROR" in line]
+
+    line = line.replace("MIRROR", releases.url)
+    subprocess.run([need("bash"), "-c", line], env=program.env, check=True)
+
+    assert version(program) == NEW
+    assert update(program, "--check")["release_url"].startswith(releases.url)
+
+
+def test_in_a_release_folder_the_script_installs_that_release(program, project):
+    for name, data in project.release(CURRENT).items():
+        program.write(name, data)
+    argv, options = [need("bash"), "install.sh"], {"cwd": program.project, "env": program.env}
+    program.executable = program.home / ".local/bin" / NAME
+
+    assert subprocess.run([*argv, "--no-prime"], **options).returncode == 0
+    program.write(NAME, BAD)
+    assert b"does not match" in subprocess.run(argv, capture_output=True, **options).stderr
+    assert version(program) == CURRENT
+
+
 def test_tag_no_prime_and_rollback(install, program, releases):
     assert install(f"--tag={CURRENT}", "--no-prime").returncode == 0
     assert version(program) == CURRENT and not program.agent_home.exists()
@@ -116,6 +145,7 @@ def test_in_a_source_folder_the_script_installs_that_source(program, project, ke
     program.executable = program.home / ".local/bin" / NAME
     assert version(program) == "99.9.0"
     assert update(program, "--check")["latest"] == (NEW if keeps_git else None)
+    assert (f"{NAME} update".encode() in done.stdout) == keeps_git
 
 
 BAD = b"#!/bin/sh\nexit 1\n"

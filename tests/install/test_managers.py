@@ -93,11 +93,20 @@ def is_locked(folder):
         os.close(fd)
 
 
-def test_a_wheel_is_updated_even_if_the_update_is_killed(agent, program, project, call, python):
+def test_a_wheel_gets_advice_that_works_and_survives_a_killed_update(
+    agent, program, project, releases, call, python
+):
     call(python, "-m", "pip", "wheel", "--quiet", "--no-deps", clone(program, project))
     call(python, "-m", "pip", "install", "--quiet", *program.folder.glob("*.whl"))
     assert_does_a_turn(agent)
     assert "AMPLIFIER_AGENT_REPO" in update(program)["error"]
+    newer = program.write(program.agent_home / "credentials.json", '{"version": 99}')
+    for words in (["update", "--check"], ["update"], ["auth", "set", "anthropic", "sk-new"]):
+        result = program(*words)
+        said = result.stdout + result.stderr
+        assert "Install a newer" in said and "amplifier-agent update" not in said
+    newer.unlink()
+    del program.env["AMPLIFIER_AGENT_RELEASES"]
     log = program.folder / "pip.log"
     child = program.start("update", env={"AMPLIFIER_AGENT_REPO": project.url, "PIP_LOG": log})
     wait_for(log.exists)

@@ -1,4 +1,4 @@
-"""`python3 build.py demo`: the built file does a real turn with a real model, without a key."""
+"""`python3 build.py demo`: a real model's turn, then a checked run. Neither needs a key."""
 
 import json
 import os
@@ -9,22 +9,29 @@ import tempfile
 from pathlib import Path
 
 from tests.real_model import downloads
+from tests.real_model.checked_demo import show_checked_run
 from tests.real_model.downloads import ROOT, Unavailable
 from tests.real_model.server import FILE, QUESTION, made_up_word, serving
 
 EPILOGUE = """
-A model this small only shows the machinery: it can do this one errand, and no real work.
-For that, bring your own provider (docs/providers.md lists all nine):
+For real work, bring your own provider (docs/providers.md lists all nine):
 
+    ./install.sh
     export ANTHROPIC_API_KEY=...
-    dist/amplifier-agent run "Find out why the tests fail, and fix it."
+    cd your-project
+    amplifier-agent code -p "fix the failing test" --sandbox --check "pytest -q"
 """
+
+
+def neutral_env():
+    """Without the user's own settings and keys."""
+    ours = ("AMPLIFIER_", "ANTHROPIC_")
+    return {name: value for name, value in os.environ.items() if not name.startswith(ours)}
 
 
 def ask(server, word):
     """One turn in a folder of its own. Its events go to the terminal; its reply is returned."""
     variables, config = server.provider("ollama")
-    env = {name: value for name, value in os.environ.items() if not name.startswith("AMPLIFIER_")}
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, FILE).write_text(f"{word}\n")
         Path(folder, "config.json").write_text(json.dumps(config))
@@ -33,13 +40,15 @@ def ask(server, word):
         print(f'\n$ amplifier-agent {" ".join(arguments)} "{QUESTION}"', flush=True)
         command = [ROOT / "dist/amplifier-agent", *arguments, QUESTION]
         turn = subprocess.run(
-            command, cwd=folder, env=env | variables, stdout=subprocess.PIPE, text=True
+            command, cwd=folder, env=neutral_env() | variables, stdout=subprocess.PIPE, text=True
         )
     print(turn.stdout, end="")
     return turn.stdout if turn.returncode == 0 else ""
 
 
-def main():
+def show_real_turn():
+    """Returns what went wrong, if anything."""
+    print("== 1. A turn with a real model, on this machine\n", flush=True)
     ollama = downloads.find_ollama() or downloads.install_ollama()
     if not downloads.have_weights():
         print(f"Downloading {downloads.REPOSITORY} (271 MB, once)...", flush=True)
@@ -50,8 +59,20 @@ def main():
         print(f'{FILE} now holds "{word}", a word that was made up for this run.')
         reply = ask(server, word)
     if word not in reply:
-        sys.exit(f'\nThe demo failed: the reply does not hold "{word}".')
+        return f'The real model\'s reply does not hold "{word}".'
     print(f'\nThe model called read_file and found "{word}". Ollama has been stopped.')
+    print("A model this small only shows the machinery: it can do this errand, and no real work.")
+    return None
+
+
+def main():
+    try:
+        first = show_real_turn()
+    except Unavailable as problem:  # The second part needs no download.
+        first = str(problem)
+    if problems := list(filter(None, (first, show_checked_run(neutral_env())))):
+        sys.stdout.flush()
+        sys.exit("\n".join(["\nPart of the demo failed.", *problems]))
     print(EPILOGUE, end="")
 
 
@@ -60,7 +81,5 @@ if __name__ == "__main__":
         signal.signal(number, signal.default_int_handler)
     try:
         main()
-    except Unavailable as problem:
-        sys.exit(str(problem))
     except KeyboardInterrupt:
         sys.exit(130)

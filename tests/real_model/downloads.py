@@ -16,6 +16,7 @@ ROOT = Path(__file__).resolve().parents[2]
 WORK = ROOT / ".build" / "real-model"
 WEIGHTS = WORK / "weights"
 PREFIX = ROOT / ".build" / "tools" / "ollama"
+OLLAMA = "ollama * cpu*"  # Any version, built without GPU libraries.
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SHA256 = {
@@ -38,14 +39,17 @@ def find_ollama():
 
 
 def install_ollama():
-    conda = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
-    if not conda:
-        raise Unavailable("Install Ollama (https://ollama.com/download), then try again.")
-    print("Installing Ollama from conda-forge...", file=sys.stderr)
+    """From conda-forge, by way of py-rattler, so that no conda is needed."""
+    from build import tools
+
+    print("Installing Ollama from conda-forge (once)...", file=sys.stderr)
     shutil.rmtree(PREFIX, ignore_errors=True)
-    channel = ("--override-channels", "-c", "conda-forge")
-    if subprocess.call([conda, "create", "-y", "-q", "-p", PREFIX, *channel, "ollama=*=cpu*"]):
-        raise Unavailable("That failed. Install Ollama (https://ollama.com/download) instead.")
+    remedy = "Install Ollama yourself (https://ollama.com/download), then try again."
+    script = Path(__file__).with_name("conda_install.py")
+    try:
+        subprocess.run([tools("demo") / "python", "-I", script, PREFIX, OLLAMA], check=True)
+    except (SystemExit, subprocess.CalledProcessError):  # The first is from pip.
+        raise Unavailable(f"Ollama could not be installed. {remedy}") from None
     (PREFIX / ".complete").touch()
     return PREFIX / "bin/ollama"
 
@@ -95,4 +99,6 @@ def _show_progress(name, done, size, shown):
 
 
 if __name__ == "__main__":
+    if not find_ollama():
+        install_ollama()
     fetch_weights()

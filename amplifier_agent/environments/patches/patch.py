@@ -13,6 +13,7 @@ from typing import Any
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.files import make_private_folder, sync_folder, write_atomic
 from amplifier_agent.core.jsonio import dumps
+from amplifier_agent.core.program import update_advice
 from amplifier_agent.environments.patches.blobs import Blobs
 from amplifier_agent.environments.patches.state import (
     Change,
@@ -180,7 +181,7 @@ def load_patch(folder: str) -> Patch | None:
             record = json.load(file)
         if record["format"] > FORMAT:
             message = f"The patch in {folder} was written by a newer release."
-            raise AgentError("invalid_session", message, "Run `amplifier-agent update`.")
+            raise AgentError("invalid_session", message, update_advice())
         patch = Patch(folder, record["project"], record["format"])
         patch.status = record["status"]
         patch.changes = [Change(p, _state(old), _state(new)) for p, old, new in record["changes"]]

@@ -16,6 +16,7 @@ from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.files import make_private_folder, write_atomic
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.paths import agent_home
+from amplifier_agent.core.program import update_advice
 from amplifier_agent.twin import records
 from amplifier_agent.twin.folders import remove_tree
 from amplifier_agent.twin.images.names import ImageName, LocalImage
@@ -158,7 +159,7 @@ def _load(path: str, names: tuple[str, ...]) -> Json | None:
             fields = json.load(file)
         if fields["format"] > FORMAT:
             message = f"{path} was written by a newer release (format {fields['format']})."
-            raise AgentError("twin_too_new", message, "Run `amplifier-agent update`.")
+            raise AgentError("twin_too_new", message, update_advice())
         return {name: fields[name] for name in names}
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return None
