@@ -32,6 +32,7 @@ WORK = ROOT / ".build"
 LOCKS = ROOT / ".locks"
 DIST = ROOT / "dist"
 EXECUTABLE = DIST / "amplifier-agent"
+PYTHONPATH_ENTRY = ROOT / "amplifier_agent/boot/pythonpath_entry.py"
 CATALOG = ROOT / "amplifier_agent/providers/catalog.json"
 
 LITELLM_PROVIDERS = {name: name for name in ("anthropic", "openai", "gemini")}
@@ -109,7 +110,8 @@ def assemble(scratch: Path, repository: str) -> dict[str, bytes]:
     )
     site, archive = scratch / "site", scratch / "shiv.pyz"
     copy_libraries(libraries, site)
-    ignore = shutil.ignore_patterns(".*", "__pycache__", "__main__.py", "launcher.py")
+    entry_points = ("__main__.py", "launcher.py", PYTHONPATH_ENTRY.name)
+    ignore = shutil.ignore_patterns(".*", "__pycache__", *entry_points)
     shutil.copytree(ROOT / "amplifier_agent", site / "amplifier_agent", ignore=ignore)
     (site / "amplifier_agent" / STAMP).write_bytes(os.fsencode(repository))
     options = ("--reproducible", "--uncompressed", "-e", "amplifier_agent.cli:main")
@@ -139,6 +141,7 @@ def write_executable(members: dict[str, bytes], target: Path) -> None:
         with zipfile.ZipFile(file, "w") as archive:
             archive.comment = f"{__version__}/{build_id[:16]}".encode()
             archive.writestr(zipfile.ZipInfo("__main__.py"), launcher)
+            archive.writestr(zipfile.ZipInfo("amplifier_agent.py"), PYTHONPATH_ENTRY.read_bytes())
             for name, data in sorted(members.items()):
                 archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED, 9)
     target.chmod(0o755)
@@ -287,7 +290,7 @@ def screenshot(arguments: list[str]) -> None:
 
 
 def demo(_: list[str]) -> None:
-    """build the file and have it do a turn with a small local model"""
+    """show a turn with a small local model, then a checked run"""
     build([])
     call(sys.executable, "-m", "tests.real_model.demo")
 
@@ -317,7 +320,8 @@ def lock(_: list[str]) -> None:
     left_out = [f"--no-emit-package={name}" for name in async_only]
     runtime = LOCKS / "runtime.txt"
     call(*uv, "pyproject.toml", "--generate-hashes", *left_out, "-o", runtime)
-    call(*uv, "--group=build", "-o", LOCKS / "build.txt")
+    for name in ("build", "demo"):
+        call(*uv, f"--group={name}", "-o", LOCKS / f"{name}.txt")
     for name in ("test", "fuzz"):
         call(*uv, "pyproject.toml", f"--group={name}", "-c", runtime, "-o", LOCKS / f"{name}.txt")
 

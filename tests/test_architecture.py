@@ -11,6 +11,7 @@ PACKAGE = ROOT / "amplifier_agent"
 LAYERS = [
     {"cli", "server", "api"},
     {"batch", "acp"},
+    {"integrations"},
     {"protocol"},
     {"app"},
     {"checks"},
@@ -51,6 +52,7 @@ def test_only_the_declared_libraries_are_used():
 
     # Only the type checker imports typing_extensions, and only the user's own Python ray.
     outside = used - sys.stdlib_module_names - {"amplifier_agent", "typing_extensions", "ray"}
+    outside -= {"harbor"}  # Only Harbor imports the classes that need it.
     terminal = {"prompt_toolkit", "wcwidth", "markdown_it"}
     assert outside == {"httpx", "h11", "yaml", "fastjsonschema", *terminal}
 

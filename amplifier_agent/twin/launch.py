@@ -9,6 +9,7 @@ from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.files import write_atomic
 from amplifier_agent.twin import mdns, mocks, profiles, provision, transfer
+from amplifier_agent.twin.allowed_hosts import AllowedHost
 from amplifier_agent.twin.builds import collect_wheels
 from amplifier_agent.twin.incus.client import is_installed
 from amplifier_agent.twin.limits import NO_LIMITS, Limits
@@ -40,6 +41,7 @@ class LaunchRequest(NamedTuple):
     # Namespace twins only:
     mounts: Sequence[Mount] = ()
     tied: bool = False  # Whether it stops when the calling process ends.
+    allowed_hosts: Sequence[AllowedHost] = ()  # If any, the only ones that it can reach.
 
 
 class LaunchResult(NamedTuple):
@@ -80,6 +82,15 @@ class _Launch:
             raise AgentError("twin_invalid", f"{request.hostname!r} is not a host name.", remedy)
         if profile.backend == NAMESPACES:
             require_linux()
+        self._host_ports = host_ports(self._file.document.spellings.values(), request.variables)
+        services = profile.ports or profile.rewrites.rules or profile.packages or profile.mocks
+        if request.allowed_hosts and (profile.backend == INCUS or services or self._host_ports):
+            raise AgentError(
+                "twin_invalid",
+                "--allow-host needs a namespace twin with no ports, rules, overrides or mocks, "
+                "and no localhost in its variables.",
+                "For a port of this machine, write --allow-host localhost:PORT.",
+            )
         for mock in profile.mocks:
             if not mocks.is_remote(mock):
                 mocks.fetch(mock, "", env, quiet)
@@ -88,7 +99,7 @@ class _Launch:
         secrets += [package.checkout.token for package in profile.packages if package.checkout]
         record = new_record(request.name, profile.backend, profile.name, env)._replace(
             profile_folder=self._folder,
-            external=profile.external,
+            external=profile.external and not request.allowed_hosts,
             ports=profile.ports,
             secrets=sorted(set(filter(None, secrets))),
         )
@@ -159,9 +170,11 @@ class _Launch:
         return started
 
     def _open_network(self, started: list[dict[str, Any]]) -> None:
-        named = host_ports(self._file.document.spellings.values(), self._request.variables)
+        if self._request.allowed_hosts and isinstance(self.machine, NamespaceMachine):
+            self.machine.allow_hosts(self._request.allowed_hosts)
+            return
         self.machine.open_network()
-        self.machine.allow_host_ports(named | {mock["host_port"] for mock in started})
+        self.machine.allow_host_ports(self._host_ports | {mock["host_port"] for mock in started})
 
     def _register_name(self) -> str:
         record, chosen = self.machine.record, self._request.hostname or self._profile.hostname

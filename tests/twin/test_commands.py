@@ -1,5 +1,6 @@
 """`exec`, `file-push` and `file-pull`, on every backend."""
 
+import json
 import os
 import pty
 import re
@@ -66,6 +67,45 @@ def test_a_twin_is_a_machine_of_its_own(twin):
 
     twin(f"touch /etc/{twin.id} /usr/local/bin/{twin.id}")
     assert not os.path.exists(f"/etc/{twin.id}") and not os.path.exists(f"/usr/local/bin/{twin.id}")
+
+
+def test_a_command_gets_a_folder_a_user_and_variables_that_no_argv_shows(twin):
+    secret, odd = os.urandom(8).hex(), "it's $HOME\n é"
+    settings = twin.site.write("env.json", json.dumps({"ODD": odd, "PATH": "/bin:/usr/bin"}))
+    flags = "--cwd=/usr", "--user=daemon", "--env=KEY", "--env=A=b=c", "--env-json", settings
+    script = 'echo "$(id -un) $USER $HOME $PWD $A $PATH $KEY"; read _; printf %s "$ODD"'
+    command = "--stream", twin.id, "--", "bash", "-c", script
+    child = twin.site.start("exec", *flags, *command, env={"KEY": secret}, stdin=subprocess.PIPE)
+
+    assert child.stdout.readline() == f"daemon daemon /usr/sbin /usr b=c /bin:/usr/bin {secret}\n"
+    assert secret.encode() not in subprocess.check_output(["ps", "-axwwo", "command="])
+    assert twin.run(f"grep -rs {secret} /dev/shm /tmp").stdout == ""
+    assert child.communicate("\n") == (odd, "")
+    as_number = twin.site.json(
+        "exec", "--user=77:5", twin.id, "--", "sh", "-c", "id -u; id -g; pwd"
+    )
+    assert as_number["stdout"].split() == ["77", "5", "/"]
+
+
+def test_a_bad_folder_user_or_variable_is_named_and_nothing_runs(twin):
+    mistakes = {
+        "--cwd=/nowhere": "no folder /nowhere",
+        "--user=nemo": "no user nemo",
+        "--env=sk-secret": "no such variable",
+        "--env=sk-secret;=1": "letters, digits",
+        f"--env-json={twin.site.write('list.json', '[1]')}": "object of strings",
+        f"--env-json={twin.site.write('dotenv', 'KEY=sk-secret')}": "not valid JSON",
+    }
+    for flag, words in mistakes.items():
+        error = twin.site.error("exec", flag, twin.id, "touch", "/tmp/ran")
+        assert words in error and "sk-secret" not in error
+    assert twin.run("test -e /tmp/ran").returncode == 1
+
+
+def test_an_allow_list_is_refused_where_it_could_not_hold(twin):
+    profile = twin.site.profile("access: {ports: [{host: 18999, container: 80}]}")
+
+    assert "needs a namespace twin" in twin.site.error("launch", profile, "--allow-host=a.example")
 
 
 def test_stream_mode_passes_bytes_and_the_exit_code_as_they_come(twin):

@@ -57,9 +57,11 @@ def _ignore_signals() -> None:
 
 
 def _launch(args: Namespace) -> object:
+    from amplifier_agent.twin.allowed_hosts import parse_allowed_hosts
     from amplifier_agent.twin.launch import LaunchRequest, launch
 
     request = LaunchRequest(args.profile, _variables(args), args.name, args.hostname, args.backend)
+    request = request._replace(allowed_hosts=parse_allowed_hosts(args.allow_host))
     with showing_progress() as report:
         machine, mocks = launch(request, os.environ, report, on_commit=_ignore_signals)
     record = machine.record

@@ -88,6 +88,8 @@ def _launch(parser: ArgumentParser) -> None:
     add("--name", help="The twin's id. Default: dtu- and eight hex digits.")
     add("--hostname", help="Announce HOSTNAME.local through Avahi.")
     add("--backend", choices=(NAMESPACES, INCUS), help="Default: chosen by the profile's image.")
+    about = "Let a namespace twin reach this host, and no others; `*.` is allowed. Repeatable."
+    add("--allow-host", action="append", default=[], metavar="HOST[:PORT]", help=about)
 
 
 def _exec(parser: ArgumentParser) -> None:
@@ -101,6 +103,11 @@ def _exec(parser: ArgumentParser) -> None:
     add("--timeout", type=_seconds_or_none, default=_STREAM_SECONDS, metavar="SECONDS", help=about)
     about = "Mark the shell's prompt with (dtu:LABEL); \"\" takes the profile's name."
     add("--visual-id", type=_label, metavar="LABEL", help=about)
+    add("--cwd", default="", metavar="DIR", help="Where it starts. Default: the user's home.")
+    add("--user", default="", metavar="USER[:GROUP]", help="A name or an id. Default: root.")
+    about = "Set a variable. A bare NAME takes your own value, and keeps it private. Repeatable."
+    add("--env", action="append", default=[], metavar="NAME[=VALUE]", help=about)
+    add("--env-json", metavar="PATH", help="Set the variables in this JSON object, privately.")
 
 
 def _check_readiness(parser: ArgumentParser) -> None:
