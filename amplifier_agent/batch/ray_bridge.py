@@ -18,6 +18,7 @@ import time
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -119,7 +120,9 @@ class RayBridge:
 
     def _follow(self, unit: Json, *arguments: Any) -> None:
         run, why, outcome = unit["run"], "it gave no outcome.", None
+        spent = Decimal()
         for _ in range(1 + MAX_RETRIES):
+            earlier = spent  # Lost attempts count towards the batch's total.
             try:
                 with self._lock:
                     if outcome or self._is_cancelled:
@@ -128,8 +131,10 @@ class RayBridge:
                 for reference in task:
                     if (message := json.loads(self._ray.get(reference)))["type"] == "outcome":
                         outcome = message  # Held back until the node has cleaned up.
-                    else:
-                        self._send(message)
+                        continue
+                    if message["type"] == "spent" and message["cost"] is not None:
+                        message["cost"] = str(spent := earlier + Decimal(message["cost"]))
+                    self._send(message)
             except self._ray.exceptions.RayTaskError as error:  # It would fail again.
                 why = str(error.cause)
                 break

@@ -23,6 +23,7 @@ from amplifier_agent.core.program import FLAGS, FRONT, archive_path, read_data
 CONNECT_SECONDS = 120
 _STOP_SECONDS = 40  # The bridge gives itself 35.
 _KEPT_ARCHIVES = 8
+_WORKER_SETUP_ERRORS = ("provider_not_configured", "provider_auth_failed", "twin_unavailable")
 _HAS_RAY = "import sys, importlib.util as u; sys.exit(not u.find_spec('ray'))"
 _HOW_TO_JOIN = (
     "Run this on a node of the cluster (`ray start --head`, or `ray start --address HOST:PORT`), "
@@ -90,6 +91,9 @@ class RayEngine:
                     message = lost_outcome(self._units[message["run"]], message["message"])
                 if message["type"] == "outcome":
                     self._units.pop(message["run"], None)
+                    error = message["record"]["error"]
+                    if error and error["code"] in _WORKER_SETUP_ERRORS:
+                        error["message"] = f"On a Ray worker: {error['message']}"
                 messages.append(message)
         return messages
 

@@ -7,6 +7,7 @@ Each node sees an empty folder in place of the driver's files.
 import ctypes
 import json
 import os
+import re
 import signal
 import subprocess
 import threading
@@ -167,6 +168,7 @@ def test_each_task_gets_one_result_though_a_node_dies(remote, cluster):
         "no-ref": ("true", {"repo": "all.bundle", "ref": "absent"}),
     }
     remote.tasks(tasks, checks=["test -s new.txt"])
+    remote.program.write(cluster.folder / "head/tmp/amplifier-agent-unit-killed/lock", "")
     lost, killed = [], threading.Event()
 
     def answer(request):
@@ -175,7 +177,7 @@ def test_each_task_gets_one_result_though_a_node_dies(remote, cluster):
         elif request.results:
             lost.append(prompt_of(request))
             killed.wait()
-        return obey(request)
+        return obey(request)._replace(usage={"output_tokens": 1000})
 
     remote.model.always(answer)
     driver = remote.start(*FLAGS, "--ray-address", HEAD, "--config", "config.json")
@@ -193,6 +195,10 @@ def test_each_task_gets_one_result_though_a_node_dies(remote, cluster):
     assert remote.results()["no-ref"]["error"]["code"] == "clone_failed"
     assert len(lost) == 2
     assert sorted([*set(remote.started()), *lost]) == remote.started()
+    costs = [float(record["usage"]["cost"] or 0) for record in remote.results().values()]
+    assert (
+        float(re.search(r"\$(\S+) spent", output[0])[1]) > sum(costs) + min(filter(None, costs)) / 2
+    )
     assert not any("x-token" in request.headers for request in remote.model.requests)
     git(repo, "apply", remote.out / "large/patch.diff")
     assert (repo / "new.txt").read_text().split()[-1] == "100000"
@@ -217,6 +223,19 @@ def test_a_cluster_that_cannot_be_used_is_named(remote, address, env, words):
 
     assert result.returncode == 1 and f"Cannot connect to Ray at {address}" in result.stderr
     assert words in result.stderr and not remote.started()
+
+
+def test_the_drivers_key_is_not_sent(remote):
+    remote.repo()
+    remote.tasks({"a": "true"})
+    settings = {"api_key": KEY, "base_url": remote.model.url}
+    config = {"provider": {"module": "openai", "config": settings}}
+    remote.program.write("config.json", json.dumps(config))
+
+    result = remote.run("--engine", "ray", "--config", "config.json", env={"OPENAI_API_KEY": KEY})
+
+    assert result.returncode == 1 and not remote.model.requests
+    assert "On a Ray worker: The provider openai has no key" in result.stderr
 
 
 def test_a_missing_ray_or_engine_flag_is_named(batch):
