@@ -54,7 +54,8 @@ def file_edits(arguments: Json) -> list[FileEdit]:
     files = parse(diff if is_diff or action != "delete_file" else "")
     first = files[0]
     # `path` takes precedence over the name in a header, unless the two disagree on the action too.
-    if path and first.path not in ("", path) and action not in (None, first.action):
+    names_another = path and first.path not in ("", path) and len(files) == 1
+    if names_another and action not in (None, first.action):
         raise ToolError(f"path is {path}, but the diff is for {first.path}. Name only one file.")
     if len(files) == 1 or not first.path:
         first.path, first.action = path or first.path, action or first.action

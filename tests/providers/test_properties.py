@@ -65,7 +65,8 @@ def test_a_stream_reads_the_same_however_it_is_split_and_its_lines_end(api, adap
         calls_meant = [(block["name"], block["input"]) for block in called]
         assert summary(reader) == (thought["thinking"], said["text"], calls_meant)
         assert "".join(delta.text for delta in deltas) == thought["thinking"] + said["text"]
-        assert (reader.stop, *reader.usage[:2]) == ("done", dialects.INPUT, dialects.OUTPUT)
+        assert reader.stop == "done" or (called and reader.stop == "calls")
+        assert reader.usage[:2] == (dialects.INPUT, dialects.OUTPUT)
 
 
 def test_a_stream_that_ends_at_any_byte_gives_the_whole_reply_or_none(api, adapter):

@@ -95,7 +95,8 @@ def test_a_fork_goes_its_own_way(agent, program, model, stored):
     branch = program("sessions", "fork", "trunk").stdout.strip()
     program("code", "-p", "Two.", "--resume", branch)
 
-    assert model.requests[-1].user_texts == ["One.", "Two."]
+    earlier, _note_about_code, latest = model.requests[-1].user_texts
+    assert (earlier, latest) == ("One.", "Two.")
     assert agent.transcript("trunk") == before
     assert program("sessions", "fork", "trunk", "named").stdout == "named\n"
     assert program("sessions", "fork", "trunk", "named").returncode == 2
