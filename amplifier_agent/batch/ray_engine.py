@@ -12,7 +12,8 @@ import threading
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 
-from amplifier_agent.batch.repositories import public_name, write_archive
+from amplifier_agent.batch.archives import write_archive
+from amplifier_agent.batch.repositories import public_name
 from amplifier_agent.batch.unit import failed_outcome, lost_outcome
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.commands import CommandError, error_summary

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import unquote
 
@@ -119,21 +118,6 @@ def fetch_commit(
 def check_out(repo: str, folder: str, env: Env, cancel: CancelToken, target: str) -> None:
     """Git LFS may need the remote for this."""
     _with_remote(repo, folder, env, cancel, "checkout", "--quiet", target, "--")
-
-
-def write_archive(repo: str, ref: str, path: str, env: Env, cancel: CancelToken) -> None:
-    """Zip a bare repository in which `ref` can be fetched. A git bundle could not be shallow."""
-    import zipfile
-
-    with TemporaryDirectory(dir=os.path.dirname(path)) as folder:
-        commit = fetch_commit(repo, ref, folder, env, cancel)
-        git(folder, env, "update-ref", "--no-deref", "HEAD", commit)
-        if ref not in ("", "HEAD", commit):  # A bundle's ref is still a name.
-            git(folder, env, "update-ref", f"refs/{ref.removeprefix('refs/')}", commit)
-        with zipfile.ZipFile(path, "w", strict_timestamps=False) as archive:
-            for parent, folders, files in os.walk(top := f"{folder}/.git"):
-                for name in (f"{parent}/{name}" for name in folders + files):
-                    archive.write(name, os.path.relpath(name, top))
 
 
 def _with_remote(repo: str, folder: str, env: Env, cancel: CancelToken, *arguments: str) -> None:

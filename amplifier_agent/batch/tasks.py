@@ -40,6 +40,7 @@ class BatchTask(NamedTuple):
     ref: str  # Of a local repository, always a commit's id.
     overrides: Json  # Its own checks, model and limits.
     fingerprint: str  # Of what is asked, not of the model or the limits.
+    submodule_hosts: tuple[str, ...] = ()
 
     def spec(self, defaults: SessionSpec) -> SessionSpec:
         own, config = self.overrides, defaults.config

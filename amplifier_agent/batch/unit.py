@@ -34,6 +34,7 @@ def make_unit(task: BatchTask, defaults: SessionSpec) -> Json:
         "prompt": task.prompt,
         "repo": task.repo,
         "ref": task.ref,
+        "submoduleHosts": list(task.submodule_hosts),
         "spec": task.spec(defaults).to_json(),
         "record": {"repo": public_name(task.repo), "fingerprint": task.fingerprint},
     }

@@ -11,11 +11,12 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 
 from amplifier_agent.app import SessionSpec, run_task
 from amplifier_agent.batch.repositories import check_out, fetch_commit
+from amplifier_agent.batch.submodules import SubmoduleCloner
 from amplifier_agent.batch.unit import make_outcome
 from amplifier_agent.batch.workspace import task_workspace
 from amplifier_agent.boot.bytecode_cache import warm_if_missing
@@ -29,6 +30,7 @@ from amplifier_agent.core.frozen import replace
 from amplifier_agent.core.git import run_git
 from amplifier_agent.core.jsonio import Json, dumps
 from amplifier_agent.core.messages import Usage, user_message
+from amplifier_agent.core.text import well_formed
 from amplifier_agent.engine.turn import TurnResult
 from amplifier_agent.environments.patches import applying
 from amplifier_agent.environments.patches.diffing import as_diff
@@ -117,10 +119,14 @@ class _UnitRun:
         try:
             self._base = base = fetch_commit(unit["repo"], unit["ref"], clone, env, cancel)
             check_out(unit["repo"], clone, env, cancel, base)
+            submodules = self._add_submodules(clone, env)
         except CommandError as error:
             raise AgentError("clone_failed", error.message) from None
         spec = SessionSpec.from_json(unit["spec"])
-        spec = replace(spec, cwd=clone, store=SessionChoice(_WORKSPACE))
+        # A commit cannot hold work in a submodule, so the model had better know from the start.
+        patterns = ["/" + re.sub(r"([\\*?\[ ])", r"\\\1", path) for path in submodules]
+        checks = spec.checks._replace(protect=(*spec.checks.protect, *patterns))
+        spec = replace(spec, cwd=clone, store=SessionChoice(_WORKSPACE), checks=checks)
         prompt = user_message(unit["prompt"])
         self._result = run_task(spec, env, prompt, self._listen, cancel=cancel)
         if self._result.interrupted or not self._result.changes:
@@ -130,12 +136,20 @@ class _UnitRun:
         if empty := [path for how, path in patch.files() if how == "A" and path.endswith("/")]:
             self._warnings.append(f"A git patch cannot add empty folders: {name_some(empty, 10)}.")
         try:
-            return _as_git_diff(patch, base, env)
+            return _as_git_diff(patch, base, submodules, env)
         except AgentError as error:
-            message = f"Git cannot commit this work, perhaps as it is in a submodule. {error}"
+            message = f"Git cannot commit this work. {error}"
             failure = self._result.error or AgentError("runtime", message)
             self._result = self._result._replace(error=failure)
             return as_diff(patch, binary=True)
+
+    def _add_submodules(self, clone: str, env: Mapping[str, str]) -> list[str]:
+        cloner = SubmoduleCloner(self._unit["submoduleHosts"], env, self._cancel)
+        paths = cloner.fill(clone, self._unit["repo"])
+        for folder, reason in list(cloner.left_empty.items())[: _MAX_WARNINGS // 2]:
+            path = well_formed(os.path.relpath(folder, clone))
+            self._warnings.append(f"The submodule {path} is empty. {reason}")
+        return paths
 
     def _listen(self, entry: LogEntry) -> None:
         self._timeline.add(entry)
@@ -152,8 +166,13 @@ class _UnitRun:
                 self._warnings += [message] if message not in self._warnings else []
 
 
-def _as_git_diff(patch: Patch, base: str, env: Mapping[str, str]) -> bytes:
+def _as_git_diff(
+    patch: Patch, base: str, submodules: Sequence[str], env: Mapping[str, str]
+) -> bytes:
     """The work as git would commit it, which may be with other line endings."""
+    inside = tuple(f"{path}/" for path in submodules)
+    if any(f"{change.path}/".startswith(inside) for change in patch.changes):
+        raise AgentError("runtime", "Some of it is in a submodule.")
     applying.apply(patch, env)
     # By name, since the model may have changed what `git add` ignores. Deletions make room first.
     changes = [change for change in patch.changes if not change.is_only_a_folder]

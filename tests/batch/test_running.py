@@ -47,7 +47,8 @@ def test_each_task_gets_a_result_a_patch_and_a_place_in_the_report(batch, progra
 
     done = batch.run("--check", "grep two a.txt", "--check-rounds", 0, "--predictions", "p.jsonl")
 
-    assert done.returncode == 3 and done.stdout.startswith("2 of 4 tasks passed, 2 did not")
+    assert done.returncode == 3 and "[warning] good: A git patch cannot add empty" in done.stderr
+    assert done.stdout.startswith("2 of 4 tasks passed (1 with no change), 2 did not")
     results = batch.results()
     expected = {"good": "kept", odd: "checks_failed", "idle": "unchanged", "gone": "failed"}
     assert batch.statuses() == expected
@@ -168,18 +169,6 @@ def test_a_password_in_a_url_reaches_only_its_server(batch, program):
     assert b"remote-http" in everything and not re.search(b"hunter", everything)
 
 
-def test_work_that_git_cannot_commit_fails_and_is_kept(batch):
-    repo = batch.repo()
-    git(repo, "update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},lib")
-    git(repo, "commit", "-qm", "Add a submodule")
-    batch.tasks({"a": "echo work >lib/new"})
-
-    done = batch.run()
-
-    assert done.returncode == 3 and "submodule" in done.stderr
-    assert "+work" in (batch.out / "a/patch.diff").read_text()
-
-
 def test_shards_split_the_tasks_and_merge_joins_them(batch, program):
     repo = batch.repo()
     git(repo, "tag", "-am", "First", "v1")
@@ -193,6 +182,7 @@ def test_shards_split_the_tasks_and_merge_joins_them(batch, program):
     assert batch.run("--shard", "1/2", out="one").returncode == 0
     partial = program("batch", "--merge", "one", "--out", "out")
     assert partial.returncode == 3 and "1 not run" in partial.stdout
+    assert "No result: b\n" in partial.stderr
     assert batch.run("--shard", "2/2", out="two").returncode == 0
     merged = program("batch", "--merge", "one", "two", "--out", "out", "--predictions", "p.json")
 

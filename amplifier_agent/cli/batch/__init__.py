@@ -34,6 +34,7 @@ from amplifier_agent.core.frozen import replace
 from amplifier_agent.core.messages import Usage
 from amplifier_agent.core.paths import working_directory
 from amplifier_agent.engine.budget import Budget
+from amplifier_agent.environments.patches.state import name_some
 from amplifier_agent.twin.limits import parse_limits
 
 __all__ = ["build_parser", "main"]
@@ -61,6 +62,9 @@ def _merge(flags: Namespace, resources: ExitStack) -> int:
     shards = read_shards(flags.merge)
     output = BatchOutput(flags.out, all_ids(shards), resources)
     merge_shards(shards, output)
+    if missing := [name for name in output.ids if name not in output.entries]:
+        message = f"[warning] A shard is missing or unfinished. No result: {name_some(missing, 10)}"
+        Screen(sys.stderr).line(message, "yellow")
     with _reporting(flags, output, output.ids):
         return _exit_status(output, output.ids)
 
@@ -121,8 +125,11 @@ def _read_tasks(flags: Namespace, spec: SessionSpec, env: Env) -> list[BatchTask
     given = {"prompt": prompt, "repo": flags.repo, "ref": flags.ref}
     defaults = {name: value.strip() for name, value in given.items() if value}
     if flags.repos is None:
-        return load_tasks(flags.tasks, read_rows(flags.tasks), defaults, spec, env)
-    return load_tasks(flags.repos, read_repository_list(flags.repos), defaults, spec, env)
+        tasks = load_tasks(flags.tasks, read_rows(flags.tasks), defaults, spec, env)
+    else:
+        tasks = load_tasks(flags.repos, read_repository_list(flags.repos), defaults, spec, env)
+    hosts = tuple(flags.submodule_host or ())
+    return [task._replace(submodule_hosts=hosts) for task in tasks]
 
 
 def _open_engine(
@@ -193,6 +200,9 @@ def _reporting(flags: Namespace, output: BatchOutput, ids: Sequence[str]) -> Ite
             write_predictions(flags.predictions, output)
         verdicts = [output.entries[name].passed for name in ids if name in output.entries]
         summary = f"{sum(verdicts):,} of {_count(len(ids))} passed"
+        passed = (name for name in ids if name in output.entries and output.entries[name].passed)
+        if unchanged := sum(not output.record(name)["files"] for name in passed):
+            summary += f" ({unchanged:,} with no change)"
         if failed := verdicts.count(False):
             summary += f", {failed:,} did not (--retry-failed runs them again)"
         if missing := len(ids) - len(verdicts):

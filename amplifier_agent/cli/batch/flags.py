@@ -43,6 +43,8 @@ def build_parser(prog: str) -> Parser:
     either("--prompt-file", metavar="PATH", help="Take the task from a UTF-8 file.")
     add("--repo", metavar="PATH_OR_URL", help="The repository to work on.")
     add("--ref", metavar="NAME", help="The branch, tag or commit to start from (default HEAD).")
+    hosts = "Fetch submodules from this host too, not only from their repository's. Repeatable."
+    add("--submodule-host", metavar="HOST[:PORT]", type=_host, action="append", help=hosts)
     add_agent_flags(parser)
     add_checked_flags(parser)
     # What `code` decides by flags that make no sense here.
@@ -74,3 +76,9 @@ def _shard(text: str) -> tuple[int, int]:
     if not parts or not 1 <= int(parts[1]) <= int(parts[2]):
         raise ArgumentTypeError(f"{text[:100]!r} is not I/N with I from 1 to N, such as 1/8")
     return int(parts[1]), int(parts[2])
+
+
+def _host(text: str) -> str:
+    if not re.fullmatch(r"(\w[\w.-]*|\[[\w:]+\])(:[0-9]+)?", text):
+        raise ArgumentTypeError("give only a host's name, such as git.example.com")
+    return text

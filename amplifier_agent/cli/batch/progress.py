@@ -1,6 +1,7 @@
 """What a batch prints as it runs: a line for each task, and on a terminal a live line of totals."""
 
 import time
+from collections import deque
 from decimal import Decimal
 
 from amplifier_agent.cli.code.screen import Screen
@@ -29,6 +30,7 @@ class BatchProgress:
         self._last_finish = time.monotonic()
         self._work_seconds = 0.0
         self._live = ""
+        self._warned: deque[str] = deque(maxlen=100)
 
     def finished(self, record: Json) -> None:
         self._passed += record["passed"]
@@ -42,6 +44,10 @@ class BatchProgress:
             line += f". {one_line(record['error']['message'], 300)}"
         self.clear()
         self._screen.line(line, "" if record["passed"] else "red")
+        for warning in record.get("warnings", ()):
+            if warning not in self._warned:  # One about the flags would come with every task.
+                self._warned.append(warning)
+                self.notice(f"[warning] {record['id']}: {warning}")
 
     def notice(self, message: str) -> None:
         self.clear()
