@@ -38,7 +38,7 @@ public() { say "$1" | sed -E 's#^(https?://)[^/]*@#\1#; s#^([a-z+]+://[^/:]*):[^
 is_version() { [[ $1 =~ ^v?[0-9]+\.[0-9]+\.[0-9]+(-?(dev|a|alpha|b|beta|rc)\.?[0-9]+)?$ ]]; }
 
 parse_flags() {
-    tag='' dir="${HOME:+$HOME/.local/bin}" prime=yes yes='' aliases=''
+    tag='' dir="${HOME:+$HOME/.local/bin}" prime=yes yes='' aliases='' unreleased=''
     mirror=${AMPLIFIER_AGENT_RELEASES:-}
     while [ $# -gt 0 ]; do
         case $1 in
@@ -156,7 +156,7 @@ find_latest() {
         tag=$(say "$refs" | sed -nE 's#.*refs/tags/(v[0-9]+\.[0-9]+\.[0-9]+)$#\1#p' | tail -n 1)
         if [ -z "$tag" ]; then
             tag=$(say "$refs" | sed -nE 's#^ref: refs/heads/([^[:space:]]+).HEAD$#\1#p')
-            tag=${tag:-HEAD}
+            tag=${tag:-HEAD} unreleased=yes
             say "$(public "$repo") has no release yet, so $tag is installed."
         fi
     fi
@@ -269,8 +269,13 @@ link_aliases() {
 report() {
     say "$NAME $tag installed successfully!"
     say "  Location:   $target"
-    say "  Run:        $NAME run -y \"Describe this project\""
-    if [ -n "$repo$releases" ]; then
+    say "  Run:        $NAME code"
+    # A plain `update` looks for a release, which a young repository or a fork may not have.
+    if [ -n "$own" ] && [ -n "$repo" ] && [ -z "$(git -C "$own" tag -l 'v*' 2>/dev/null)" ]; then
+        say "  Update:     $NAME update --tag HEAD"
+    elif [ -n "$unreleased" ]; then
+        say "  Update:     $NAME update --tag $tag"
+    elif [ -n "$repo$releases" ]; then
         say "  Update:     $NAME update"
     else
         say "  Update:     run the install.sh of a newer version"

@@ -20,10 +20,13 @@ def environment(repository: str) -> dict[str, str]:
 def latest_tag(repository: str) -> str:
     """The highest version among the tags, pre-releases aside."""
     url = without_credentials(repository)
-    query = ["ls-remote", "--tags", "--", url]
+    query = ["ls-remote", "--symref", "--", url, "HEAD", "refs/tags/v*"]
     listing = _git(query, repository, f"Cannot list the tags of {url}", timeout=60)
     if not (tags := re.findall(r"\trefs/tags/(v\d+\.\d+\.\d+)$", listing, re.MULTILINE)):
         remedy = "Name a branch or a commit with --tag."
+        # By its name, since pip and uv cannot install HEAD. It is pasted into a shell.
+        if branch := re.search(r"^ref: refs/heads/(\w[\w./-]*)\tHEAD$", listing, re.MULTILINE):
+            remedy = f"For its default branch, run `amplifier-agent update --tag {branch[1]}`."
         raise AgentError("runtime", f"{url} has no release tag, such as v1.2.0.", remedy)
     return str(max(tags, key=version_key))
 

@@ -247,3 +247,12 @@ def test_a_missing_ray_or_engine_flag_is_named(batch):
     assert without_ray.returncode == 1 and "pip install ray" in without_ray.stderr
     assert without_flag.returncode == 2 and "needs --engine ray" in without_flag.stderr
     assert not batch.started()
+
+
+def test_a_driver_without_a_key_is_told_to_name_the_workers_provider(batch):
+    batch.repo()
+    batch.tasks({"a": "true"})
+
+    result = batch.run("--engine", "ray", env={"ANTHROPIC_API_KEY": ""})
+
+    assert result.returncode == 1 and "Name their provider with --provider" in result.stderr

@@ -49,6 +49,7 @@ class Harbor:
     def trials(self, *flags, environment=f"{PLUG_INS}:Environment"):
         """Each task's result.json, with its `reward`, `error` and `folder` added."""
         done = self("-e", environment, *flags)
+        self.output = done.stdout + done.stderr
         trials = {}
         for path in self.site.project.glob("jobs/*/*/result.json"):
             trial = json.loads(path.read_bytes())
@@ -56,7 +57,7 @@ class Harbor:
             error = (trial["exception_info"] or {}).get("exception_message")
             added = {"reward": rewards.get("reward"), "error": error, "folder": path.parent}
             trials[Path(trial["task_name"]).name] = trial | added
-        assert trials, done.stdout + done.stderr
+        assert trials, self.output
         self.site.assert_nothing_is_left("")
         return trials
 

@@ -97,6 +97,7 @@ def test_the_file_alone_scores_right_and_wrong_answers_and_shows_no_key(harbor):
     rewards = {name: trial["reward"] for name, trial in trials.items()}
     assert rewards == {"right": 1, "wrong": 0, "equipped": 1, "unpaid": 0, "built": None}
     assert "cannot build a Dockerfile" in trials["built"]["error"]
+    assert "Environment not found" not in harbor.output and "host_ports=" not in harbor.output
     assert trials["unpaid"]["exception_info"]["exception_type"] == "ApiUsageLimitError"
 
     right = trials["right"]
@@ -136,6 +137,15 @@ def test_a_pip_install_scores_too_and_a_timeout_stops_the_agent(harbor, tmp_path
     assert (slow["reward"], slow["exception_info"]["exception_type"]) == (1, "AgentTimeoutError")
     if "slow" in latest:  # On a very busy machine, the time may be up before the first request.
         assert slow["agent_result"]["metadata"]["terminal"]["status"] == "interrupted"
+
+
+def test_a_model_on_a_port_that_the_twin_cannot_reach_is_named(harbor):
+    harbor.task("closed", "false")
+    *flags, _, host_ports = agent_flags(harbor)
+
+    harbor.trials(*flags, "--ak", "flags=--max-time 1")
+
+    assert f"--ek {host_ports}" in " ".join(harbor.output.split()) and not harbor.model.requests
 
 
 def test_a_tasks_image_comes_from_a_registry_with_its_folder_user_and_network(harbor):

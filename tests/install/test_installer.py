@@ -148,6 +148,21 @@ def test_in_a_source_folder_the_script_installs_that_source(program, project, ke
     assert (f"{NAME} update".encode() in done.stdout) == keeps_git
 
 
+def test_without_any_tag_the_advice_for_updating_works(install, program, project):
+    untagged, source = program.folder / "untagged.git", program.folder / "source"
+    project.git("clone", "--bare", "--no-tags", project.url, untagged)
+    project.git("clone", untagged, source)
+    script = (ROOT / "install.sh").read_text()
+    piped = install("--no-prime", script=script, env={"AMPLIFIER_AGENT_REPO": untagged})
+    assert f"Update:     {NAME} update --tag main\n" in piped.stdout, piped.stderr
+
+    said = subprocess.check_output(["./install.sh", "--no-prime"], cwd=source, env=program.env)
+
+    assert f"{NAME} update --tag HEAD" in said.decode()
+    assert f"`{NAME} update --tag main`" in update(program)["error"]
+    assert update(program, "--tag", "HEAD")["action"] == "updated"
+
+
 BAD = b"#!/bin/sh\nexit 1\n"
 
 

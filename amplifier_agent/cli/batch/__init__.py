@@ -95,7 +95,13 @@ def _run(flags: Namespace, env: Env, resources: ExitStack) -> int:
 
 def _default_spec(flags: Namespace, env: Env) -> SessionSpec:
     """Variables are resolved here, so that a task means the same on every machine."""
-    spec = build_spec(flags, env)
+    try:
+        spec = build_spec(flags, env)
+    except AgentError as error:
+        if flags.engine == "ray" and error.code == "provider_not_configured":
+            remedy = "Ray's workers use their own keys. Name their provider with --provider."
+            raise AgentError(error.code, "No provider is set up here.", remedy) from None
+        raise
     checks = spec.checks._replace(sandbox=not flags.twin, clean=True, no_apply=True)
     if checks.checks or env.get(f"{PREFIX}CHECK", "").strip():
         checks = checks.with_variables(env)

@@ -19,6 +19,7 @@ from harbor.models.model_api_format import ModelApiFormat
 
 from amplifier_agent import __version__
 from amplifier_agent.core.vendors import VENDORS
+from amplifier_agent.integrations.harbor.environment import HarborEnvironment
 from amplifier_agent.integrations.harbor.program import NAME, copy_program
 
 _FOLDER = "/installed-agent"
@@ -98,6 +99,12 @@ class HarborAgent(BaseInstalledAgent):
     ) -> None:
         logs = self.environment_logs_dir
         flags, env = _model_settings(self.model_connection, self._get_env)
+        if isinstance(environment, HarborEnvironment):
+            for port in environment.closed_ports(" ".join(env.values())):
+                self.logger.warning(
+                    f"The model's address, localhost:{port}, is the twin's own. "
+                    f"To reach this machine's, add `--ek host_ports={port}`."
+                )
         flags += ["--trajectory", f"{logs}/trajectory.json", "--result", f"{logs}/result.json"]
         task = self.render_instruction(instruction)
         flags += ["--prompt-file", await self._upload(environment, "task.md", task)]

@@ -38,6 +38,7 @@ class HarborEnvironmentOptions(EnvironmentOptions):
 class HarborEnvironment(BaseEnvironment):
     options_model = HarborEnvironmentOptions
     _id = ""
+    _launched = False
     _image_folder = _image_user = ""
 
     @staticmethod
@@ -113,6 +114,7 @@ class HarborEnvironment(BaseEnvironment):
         with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
             print(json.dumps(profile), file=file, flush=True)
             image = (await _twin("launch", file.name, *flags)).get("image", {})
+        self._launched = True
         self._image_folder, self._image_user = image.get("working_dir"), image.get("user")
         paths = EnvironmentPaths
         logs = [paths.agent_dir, paths.verifier_dir, paths.artifacts_dir, *self._mount_targets()]
@@ -157,6 +159,12 @@ class HarborEnvironment(BaseEnvironment):
         output = {name: done[name] for name in ("stdout", "stderr")}
         return ExecResult(return_code=done["exit_code"], **output)
 
+    def closed_ports(self, address: str) -> list[int]:
+        """The ports of this machine's loopback that `address` names and a trial cannot reach."""
+        return [
+            port for port in map(int, _LOOPBACK.findall(address)) if port not in self._host_ports
+        ]
+
     def _from_inside(self, value: str) -> str:
         def address(found: re.Match[str]) -> str:
             return f"{HOST_ADDRESS}:{found[1]}" if int(found[1]) in self._host_ports else found[0]
@@ -183,6 +191,8 @@ class HarborEnvironment(BaseEnvironment):
         await _twin("file-pull", *_TRANSFER, "--", self._id, source_path, str(target_path))
 
     async def download_dir(self, source_dir: str, target_dir: Path | str) -> None:
+        if not self._launched:  # Harbor asks for logs anyway, and that error would bury the cause.
+            return
         # `file-pull -r` keeps a folder's name, so it is given a link with the name that we want.
         target, links = Path(target_dir).resolve(), f"/tmp/.harbor-{os.urandom(6).hex()}"
         link = f"{links}/{target.name}"
