@@ -148,7 +148,7 @@ def write_executable(members: dict[str, bytes], target: Path) -> None:
 
 
 def registry_entry(executable: Path, repository: str) -> dict[str, Any]:
-    """What the Agent Client Protocol's registry lists. See docs/acp.md."""
+    """What the Agent Client Protocol's registry lists. See docs/contributing.md."""
     releases = Source(repository).releases or "https://github.com/OWNER/NAME/releases"
     binary = {
         "archive": f"{releases}/download/v{__version__}/{executable.name}",

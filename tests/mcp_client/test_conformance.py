@@ -1,4 +1,4 @@
-"""The client scenarios of the official conformance suite. docs/mcp.md lists those left out."""
+"""The official conformance suite's client scenarios. docs/contributing.md lists those left out."""
 
 import os
 import re
@@ -45,6 +45,6 @@ def test_scenario(scenario):
 def test_the_docs_name_every_other_scenario():
     listing = conformance("list").stdout.partition("Client scenarios")[2].partition("\n\n")[0]
     others = set(re.findall(r"- (\S+) \[", listing)) - set(SCENARIOS.split())
-    docs = (ROOT / "docs/mcp.md").read_text()
+    docs = (ROOT / "docs/contributing.md").read_text()
 
     assert others and [name for name in others if f"`{name}`" not in docs] == []
