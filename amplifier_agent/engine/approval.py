@@ -48,7 +48,8 @@ Approver = Callable[[ApprovalRequest, CancelToken], Decision]
 
 # What a hook wants for a call. "allow" is like an allow rule, and "ask_user" like an ask rule.
 # With "ask" the call needs approval, which `-y` or an allow rule gives.
-Demand = Literal["allow", "ask", "ask_user"]
+# With "ignore_yes", `-y` does not answer the tool's own question.
+Demand = Literal["allow", "ask", "ask_user", "ignore_yes"]
 
 
 class CallDeclined(ToolError):
@@ -112,7 +113,8 @@ class ApprovalPolicy:
             emit(ApprovalDecided(call.id, f"Call {call.name}", "deny", f"The rule {rule}"))
             raise ToolError(f"The user's rule {rule} denies this call. {_NO_WORKAROUND}")
         needs_person = action == "ask" or "ask_user" in demands
-        is_allowed = self._spec.approval == "yes" or action == "allow" or "allow" in demands
+        says_yes = self._spec.approval == "yes" and "ignore_yes" not in demands
+        is_allowed = says_yes or action == "allow" or "allow" in demands
         if is_allowed and not needs_person and not self._spec.config.approval_patterns:
             return
         question = tool.question(call.arguments, context) if tool.question else None

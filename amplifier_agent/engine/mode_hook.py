@@ -1,12 +1,14 @@
 """Enforcing a mode's rules for tools."""
 
-from typing import Literal
-
+from amplifier_agent.bundle.locations import MODE_TOOL
 from amplifier_agent.core.messages import ToolCall
+from amplifier_agent.engine.approval import Demand
 from amplifier_agent.engine.hooks import Hook
 from amplifier_agent.engine.runtime import Runtime
 from amplifier_agent.engine.tool_executor import REPLY_NUMBER
 from amplifier_agent.tools.base import ToolContext, ToolError
+
+_READING = ("list", "current")
 
 
 class ModeHook(Hook):
@@ -15,7 +17,7 @@ class ModeHook(Hook):
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
 
-    def before_tool(self, call: ToolCall, context: ToolContext) -> Literal["ask"] | None:
+    def before_tool(self, call: ToolCall, context: ToolContext) -> Demand | None:
         if not (current := self._runtime.mode):
             return None
         mode, rule = current.name, current.rule(call.name)
@@ -29,4 +31,7 @@ class ModeHook(Hook):
                     f"Warning: {call.name} was not run, as {mode} mode discourages it. "
                     "If the call fits the mode, make it again."
                 )
+        is_change = call.name == MODE_TOOL and call.arguments.get("operation") not in _READING
+        if is_change and self._runtime.is_mode_the_users:
+            return "ignore_yes"  # `-y --mode plan` approves what that mode allows, and no more.
         return "ask" if rule == "confirm" else None

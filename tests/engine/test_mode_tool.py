@@ -18,6 +18,11 @@ def enter(name):
     return calls("mode", operation="set", name=name)
 
 
+def allow_leaving(program):
+    settings = program.write(program.home / "rules.json", '{"permissions": {"allow": ["mode"]}}')
+    program.env["AMPLIFIER_AGENT_SETTINGS"] = str(settings)
+
+
 def turn(agent, *replies, flags=PLAN, **options):
     """What the tools answered, and the mode that the envelope reports."""
     agent.model.script(*replies, says("Done."))
@@ -72,15 +77,28 @@ def test_the_model_enters_and_leaves_a_mode_unasked_and_keeps_the_cache(agent, p
     assert_each_extends_the_last(model.requests)
 
 
-def test_the_users_mode_stays_without_approval(agent, program, model):
-    results, active = turn(agent, CLEAR, enter("brainstorm"), enter("plan"), WRITE, approval="-n")
+@pytest.mark.parametrize("approval", ["-n", "-y"])
+def test_the_users_mode_stays_without_approval(agent, program, model, approval):
+    steps = CLEAR, enter("brainstorm"), enter("plan"), calls("mode", operation="list"), WRITE
 
-    assert ["declined" in result for result in results] == [True, True, False, False]
+    results, active = turn(agent, *steps, approval=approval)
+
+    assert ["declined" in result for result in results] == [True, True, False, False, False]
     assert ("blocked in plan mode" in results[-1], active) == (True, "plan")
     assert_each_extends_the_last(model.requests)
 
 
+def test_a_task_stays_in_the_users_mode(program, model):
+    model.script(CLEAR, WRITE, says("Planned."))
+
+    assert program("code", *PLAN, "-p", "Plan it.").returncode == 0
+
+    assert "blocked in plan mode" in model.requests[-1].results[-1]
+
+
 def test_leaving_with_approval_brings_the_tools_for_sub_agents_too(agent, program, model):
+    allow_leaving(program)
+
     _, active = turn(agent, CLEAR, calls("delegate", instruction="Write."), WRITE, says("Did."))
 
     assert ((program.project / "a").read_text(), active) == ("x", None)
@@ -105,6 +123,7 @@ def test_leaving_with_approval_brings_the_tools_for_sub_agents_too(agent, progra
 )
 def test_a_mode_can_limit_how_it_is_left(agent, program, old, new, words):
     program.write(".amplifier/modes/careful.md", CAREFUL.replace(old, new))
+    allow_leaving(program)
 
     results, _ = turn(agent, CLEAR, enter("brainstorm"), enter("plan"), flags=("--mode", "careful"))
 
@@ -113,6 +132,7 @@ def test_a_mode_can_limit_how_it_is_left(agent, program, old, new, words):
 
 def test_a_client_of_serve_learns_the_new_mode_and_gets_its_tools_back(program, model):
     model.script(CLEAR + calls("erase"), calls("erase"))
+    allow_leaving(program)
 
     with closing(Server(program)) as server:
         reply = server.chat(model="mode-plan", tools=[{"function": {"name": "erase"}}]).json

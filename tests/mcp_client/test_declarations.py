@@ -9,6 +9,7 @@ import pytest
 
 from amplifier_agent.core.config import HostConfig
 from amplifier_agent.mcp.check import check_mcp
+from tests.engine.test_mode_tool import allow_leaving
 from tests.run.test_start_up import imported
 from tests.support.model import KEY, calls, says
 
@@ -116,7 +117,8 @@ def test_mode_that_blocks_mcp_starts_no_server(mcp, program):
     assert mcp.turn(flags=["--mode", "looking"]).tools == ["mcp_s_look"]
 
 
-def test_servers_start_when_the_model_leaves_such_a_mode(mcp):
+def test_servers_start_when_the_model_leaves_such_a_mode(mcp, program):
+    allow_leaving(program)
     mcp.declare(s=mcp.quirky())
 
     turn = mcp.turn(calls("mode", operation="clear"), calls(ACT, where=1), flags=["--mode", "plan"])
