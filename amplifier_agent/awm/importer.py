@@ -53,6 +53,11 @@ def import_database(settings: AwmSettings, source: str | None) -> Json:
     ignore_database(project)
     with transaction(settings.database, write=True) as connection:
         report = _Import(connection, tables, commits).run()
+    if report["projects"] and project.id not in report["projects"]:
+        report["warnings"] = [
+            f"No record belongs to {project.id}, the name that commands use here. "
+            f"Set AWM_PROJECT_ID in .env to one of: {', '.join(report['projects'])}."
+        ]
     return {"source": source, "database": settings.database, **report}
 
 
@@ -230,7 +235,7 @@ class _Import:
         store.save_plan(plan)
         for task in plan["tasks"]:
             if task["key"].startswith("review:") and task["status"] == "complete":
-                store.save_attempt(name, {"key": task["key"], "files": {}})  # It covers no change.
+                store.save_attempt(name, {"key": task["key"], "files": {}, "imported": True})
         self._imported += Counter(tasks=len(plan["tasks"]))
         return True
 

@@ -110,6 +110,8 @@ class ReceiptProgress:
         with self.project.store() as store:
             attempts = store.attempts(self.receipt_id, gate.key)
         if not gate.command:
+            if attempts and attempts[-1].get("imported"):
+                return f"was imported, which satisfies no gate: {how}"
             reviewed = [attempt["files"] for attempt in attempts if "files" in attempt]
             changed = self.changed_since(reviewed[-1]) if reviewed else []
             return (

@@ -109,6 +109,28 @@ def test_imported_results_satisfy_no_gate_but_the_work_can_be_finished(awm, orig
     assert "src/app.py" in changed and "draft.txt" not in changed
 
 
+def test_an_imported_review_does_not_count_where_nothing_has_changed(awm, original):
+    awm.gates({"key": "review:cross-llm"})
+    run_import(awm)
+    awm.git("add", ".gitignore", ".awm/*.yaml"), awm.git("commit", "-m", "Before the receipt")
+    original.execute("UPDATE awm_receipts SET created_at = 4000000000")
+    (awm.root / ".awm/context.agent.db").unlink()
+    run_import(awm)
+
+    assert "review:cross-llm was imported" in awm.issues()
+    awm.review()
+    assert awm.done()["accepted"]
+
+
+def test_records_under_another_projects_name_are_pointed_out(awm, original):
+    assert "warnings" not in run_import(awm)
+
+    awm.write(".env", "AWM_PROJECT_ID=renamed\n")
+
+    (warning,) = run_import(awm)["warnings"]
+    assert "renamed" in warning and "AWM_PROJECT_ID in .env to one of: project." in warning
+
+
 def test_a_second_import_adds_new_records_and_keeps_our_edits(awm, original):
     run_import(awm)
     awm.work("--plan-title=Ours")
