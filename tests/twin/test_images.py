@@ -11,7 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
+from amplifier_agent.environments.sandbox import remote
 from amplifier_agent.environments.sandbox.environment import TwinEnvironment
 from amplifier_agent.twin import twins
 from amplifier_agent.twin.images import layers
@@ -169,11 +171,49 @@ def test_the_file_tools_give_the_same_answers_with_busybox_as_with_gnu_tools(sit
 
 
 @pytest.mark.parametrize("site", ["root"], indirect=True)
+@pytest.mark.parametrize("tools", ["busybox", "gnu"])
+def test_a_search_copies_out_only_the_folders_that_it_enters(site, tools, monkeypatch):
+    profile = "host" if tools == "gnu" else f"image:{tiny_image(site.project / 'layout')}"
+    twin = Twin(site, site.json("launch", profile))
+    folders = "mods mods2 'a b' .kept -x/mods"
+    sh(twin, f'mkdir /srv/p; cd /srv/p; for d in {folders}; do mkdir -p ./"$d"; :>./"$d/f"; done')
+    sh(twin, r"cd /srv/p; printf '/mods/\r\n.*/\n!.kept\nto/\n' >.gitignore; ln -s mods2 to")
+    machine = twins.find(twin.id, site.program.env)
+    copied, real = [], remote.unpack
+
+    def unpack(file, parent, name):
+        real(file, parent, name)
+        copied[:] = sorted(path.name for path in Path(parent, name).glob("*") if path.is_dir())
+
+    def glob(root):
+        query = {"root": root, "cwd": "/srv/p", "mode": "names", "glob": "**/*", "limit": 99}
+        environment = TwinEnvironment(machine, "/srv/p", "/srv/p", {}, True, False)
+        return environment.search(query | {"seconds": 60}, CancelToken())["text"].split("\n")
+
+    monkeypatch.setattr(remote, "unpack", unpack)
+
+    assert glob("/srv/p") == ["-x/mods/f", ".gitignore", ".kept/f", "a b/f", "mods2/f", "to"]
+    assert "mods" not in copied
+    assert (glob("/srv/p/mods"), copied) == (["mods/f"], ["mods"])
+
+
+@pytest.mark.parametrize("site", ["root"], indirect=True)
+def test_an_images_archive_that_is_taken_for_a_root_file_system_is_explained(site):
+    layout = tiny_image(site.project / "layout")
+    (site.project / "notes").touch()  # Hides what it is, as zstd does before Python 3.14.
+    with tarfile.open(site.project / "saved.tar", "w") as archive:
+        archive.add(site.project / "notes", "notes"), archive.add(layout, ".")
+
+    assert "is a container image" in site.error("launch", "image:saved.tar", "--name=saved")
+    site.assert_nothing_is_left("saved")
+
+
+@pytest.mark.parametrize("site", ["root"], indirect=True)
 def test_an_image_without_a_shell_is_refused_and_leaves_no_twin(site):
     layout = OciLayout(site.project / "layout")
     layout.tag(layout.manifest([layer(entry("server"))]))
 
-    assert "needs an image with sh" in site.error("launch", "image:./layout", "--name=bare")
+    assert "needs an image with sh" in site.error("launch", "image:layout/", "--name=bare")
     site.assert_nothing_is_left("bare")
 
 

@@ -174,7 +174,8 @@ class TwinEnvironment:
         if not self._can_run_helpers:
             from amplifier_agent.environments.sandbox.remote import search_downloaded_copy
 
-            return search_downloaded_copy(query, self._project, self.machine, cancel)
+            names = self.names(self._project)
+            return search_downloaded_copy(query, self._project, names, self.machine, cancel)
         argv = [*helper_command("tools.search"), dumps(query)]
         captures = OutputBuffer(KEPT_BYTES), OutputBuffer(KEPT_BYTES)
         return parse_search_output(self._run(argv, *captures, search_timeout(query), cancel))

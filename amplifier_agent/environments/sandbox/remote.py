@@ -17,6 +17,7 @@ from typing import IO
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.files import locked
+from amplifier_agent.core.gitignore import Rules
 from amplifier_agent.core.jsonio import Json
 from amplifier_agent.core.output_buffer import OutputBuffer
 from amplifier_agent.core.paths import state_folder
@@ -57,8 +58,19 @@ _GNU_OPTIONS = 'gnu() { case $(tar --version 2>&1) in *"GNU tar"*) echo "$@" ;; 
 _UNPACK = _GNU_OPTIONS + 'cd -- "$1"; tar -xpf - --no-same-owner $(gnu --warning=no-timestamp)'
 # GNU's status 1 only says that a file changed while it was read.
 _PACK = f"""{_GNU_OPTIONS}cd -- "$1" || exit
-tar -cf - $(gnu --sparse --format=posix --exclude=.git/objects) . || [ $? = "$(gnu 1)" ]
+skipped=$2
+set -- .
+if [ "$skipped" ]; then
+    set --
+    for name in * .[!.]* ..?*; do
+        case /$skipped in */"$name"/*) [ -L "$name" ] || continue ;; esac
+        if [ -e "$name" ] || [ -L "$name" ]; then set -- "$@" "./$name"; fi
+    done
+fi
+tar -cf - $(gnu --sparse --format=posix --exclude=.git/objects) "$@" || [ $? = "$(gnu 1)" ]
 """
+_READ_GITIGNORE = 'cd -- "$1"; [ -L .gitignore ] || [ ! -f .gitignore ] || cat .gitignore'
+_MAX_TOP_NAMES = 1000  # Each becomes an argument of a command.
 
 
 class RemoteTracker(CopyTracker):
@@ -204,27 +216,48 @@ def _blocks(file: IO[bytes]) -> Iterable[bytes]:
 
 @contextmanager
 def _download(
-    machine: Machine, folder: str, cancel: CancelToken | None = None
+    machine: Machine, folder: str, cancel: CancelToken | None = None, skipped: str = ""
 ) -> Iterator[IO[bytes]]:
-    """A folder of the twin, as a tar file."""
+    """A folder of the twin, as a tar file. `skipped` names folders in it, as in `a/b/`."""
     errors = OutputBuffer(4000)
     with tempfile.TemporaryFile() as file:
-        job = machine.start(["sh", "-c", _PACK, "sh", folder], {}, "/")
+        job = machine.start(["sh", "-c", _PACK, "sh", folder, skipped], {}, "/")
         status = communicate(job, b"", file.write, errors.add, _SECONDS, cancel)
         raise_for_status(f"read {folder} in the twin", status, errors, _SECONDS)
         file.seek(0)
         yield file
 
 
+def _unsearched_folders(root: str, project: str, names: list[str], machine: Machine) -> list[str]:
+    """Those at the project's top that a search of `root` does not enter, such as node_modules."""
+    folders = [name for name in names if name.endswith("/") and name != ".git/"]
+    if len(names) > _MAX_TOP_NAMES:
+        return []
+    if root != project:
+        return [name for name in folders if not is_inside(root, os.path.join(project, name[:-1]))]
+    read = machine.run(["sh", "-ec", _READ_GITIGNORE, "sh", project], cwd="/")
+    if read.status != 0 or read.stdout.omitted:
+        return []
+    rules = Rules(os.fsdecode(read.stdout.data()), "/")
+    return [name for name in folders if rules.excludes(f"/{name[:-1]}", name[:-1], True)]
+
+
 def search_downloaded_copy(
-    query: Json, project: str, machine: Machine, cancel: CancelToken
+    query: Json, project: str, names: list[str], machine: Machine, cancel: CancelToken
 ) -> Json:
-    """For a twin that cannot run this program. The project comes whole, for its ignore files."""
+    """For a twin that cannot run this program. `names` are those at the project's top.
+
+    The copy starts there, as the ignore files above the searched folder count too.
+    """
     root = query["root"]
     outside = not is_inside(root, project)
     is_a_folder = outside and machine.run(["test", "-d", root], cwd="/").status == 0
     folder = project if not outside else root if is_a_folder else os.path.dirname(root)
-    with tempfile.TemporaryDirectory() as scratch, _download(machine, folder, cancel) as file:
+    skipped = "" if outside else "".join(_unsearched_folders(root, project, names, machine))
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        _download(machine, folder, cancel, skipped) as file,
+    ):
         scratch = os.path.realpath(scratch)
         os.makedirs(parent := os.path.dirname(scratch + folder), exist_ok=True)
         unpack(file, parent, os.path.basename(folder) or "root")

@@ -53,7 +53,7 @@ def parse_registry_name(text: str) -> RegistryImage | None:
 
 
 def is_path(text: str) -> bool:
-    return text.startswith(("/", ".", "~")) or bool(re.search(r"\.(tar(\.\w+)?|t[gx]z)$", text))
+    return text.startswith(("/", ".", "~")) or bool(re.search(r"\.(tar(\.\w+)?|t[gx]z)$|/$", text))
 
 
 def absolute_path(text: str, folder: str) -> str:

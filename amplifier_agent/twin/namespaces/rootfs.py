@@ -76,6 +76,10 @@ def _unpack(tarball: str, target: str, has_subids: bool) -> str:
     if result.returncode:
         reason = result.stderr[:500].decode(errors="replace").strip()
         raise AgentError("twin_failed", f"Could not unpack {tarball}: {reason}")
+    names = set(os.listdir(target))
+    if names & {"manifest.json", "oci-layout"} and not names & {"bin", "usr"}:
+        message = f"{tarball} is a container image, in an archive that cannot be read directly."
+        raise AgentError("twin_failed", message, "Decompress it, or compress it with gzip.")
     nested = f"{target}/rootfs"  # As in an image for Incus.
     if os.path.exists(f"{target}/metadata.yaml") and not os.path.islink(nested):
         return nested
