@@ -1,5 +1,6 @@
 """Twins on both backends, through the whole command. Needs root and .ci/setup/twin.sh."""
 
+import os
 import statistics
 import subprocess
 import time
@@ -64,6 +65,7 @@ def main():
         for label, kind in (("image, root", "root"), ("image, user", ORDINARY)):
             with site_for(kind, world) as site:
                 pulled = use_cached_image(site)
+                os.sync()  # Or writing back the unpacked files would slow the launches.
                 rows[label] = measure(site)
         with site_for("root", world) as site:
             verdict = crowd(site)
