@@ -78,8 +78,9 @@ class _EditorFiles:
             and (not exists or os.access(target, os.W_OK))
         ):
             os.makedirs(os.path.dirname(target), exist_ok=True)
-            self._request("fs/write_text_file", target, content=data.decode())
-            # Commands need it on disk, but an editor may save later, or alter line endings.
+            # An editor adds the file's own BOM and line endings. Zed would save a second BOM.
+            self._request("fs/write_text_file", target, content=normalize_text(data.decode()))
+            # Commands need it on disk, but an editor may save later, or not add them.
             # Any other difference comes from its formatter, and stays.
             if self._text_on_disk(target) not in (before, text):
                 self.formatted.append(target)

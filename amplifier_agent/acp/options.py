@@ -43,7 +43,7 @@ class SessionOptions:
         self._models = self._known_models()
         self._use(self.spec.config.provider)
         self._set_mode(self.spec.mode or NO_MODE)
-        self._modes = {NO_MODE: ("Default", "All tools are available.")} | {
+        self._modes = {NO_MODE: ("Default mode", "All tools are available.")} | {
             mode["name"]: (mode["name"].capitalize(), mode["description"])
             for mode in list_modes(cwd, self._env, lambda warning: None)
         }
@@ -86,7 +86,8 @@ class SessionOptions:
 
     def config_options(self) -> list[Json]:
         effort = self.spec.config.provider.config.get("reasoning_effort") or DEFAULT_EFFORT
-        efforts = {level: level.capitalize() for level in (DEFAULT_EFFORT, *EFFORTS)}
+        efforts = {level: f"{level.capitalize()} effort" for level in (DEFAULT_EFFORT, *EFFORTS)}
+        efforts["none"] = "No thinking"
         modes = {key: name for key, (name, _) in self._modes.items()}
         return [
             _select("mode", "mode", self.spec.mode or NO_MODE, modes),

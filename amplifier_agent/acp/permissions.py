@@ -40,6 +40,8 @@ class EditorApprover:
         title = question.detail if request.kind == "execute" else ""
         shown["title"] = one_line(title or question.summary, 200)
         shown["kind"] = "execute" if request.kind == "mcp_server" else request.kind
+        if shown["kind"] != "execute":
+            shown["title"] = content.literal(shown["title"])
         if tool_call_id := updates.find_call(request.call_id):
             updates.send("tool_call_update", toolCallId=tool_call_id, content=shown["content"])
             answer = self._ask(tool_call_id, shown, options, cancel)
@@ -58,7 +60,7 @@ class EditorApprover:
             ) > MAX_PATCH_BYTES:
                 break
             changes[change.path] = change._replace(path=os.path.join(patch.project, change.path))
-        shown = content.describe_changes(changes.values(), self._updates.folder)
+        shown = content.describe_changes(changes.values(), self._updates.folder, is_titled=False)
         rest = as_diff(patch, without=changes).decode(errors="replace")
         advice = f"`amplifier-agent sessions diff {patch.session_id}` shows them"
         shown["content"] += content.code_content(

@@ -1,5 +1,7 @@
 """One session of the editor's. Its `AgentSession` opens with the first prompt."""
 
+import os
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -29,9 +31,11 @@ from amplifier_agent.store.journal import TurnJournals, Writer
 from amplifier_agent.store.session import SessionChoice
 from amplifier_agent.store.workspaces import find_session
 
-# Editors drop the commands of a session whose response they have yet to handle.
-_COMMANDS_DELAY_SECONDS = 0.1
+# Editors drop the commands of a session whose response they have yet to handle, and a busy one
+# takes long over it. So they are sent twice, and again with the first prompt.
+_COMMANDS_DELAY_SECONDS = (0.1, 2)
 _RESPONSE_SECONDS = 5
+_GO_ON = "The work is kept. To continue, send another message."
 _COMMANDS = {
     "compact": ("Summarise the conversation to make room.", ""),
     "init": ("Draft an AGENTS.md.", ""),
@@ -63,7 +67,10 @@ class EditorSession:
         self._has_asked_for_trust = False
 
     def send_commands_soon(self) -> None:
-        threading.Timer(_COMMANDS_DELAY_SECONDS, self._send_commands).start()
+        for seconds in _COMMANDS_DELAY_SECONDS:
+            timer = threading.Timer(seconds, self._send_commands, [False])
+            timer.daemon = True
+            timer.start()
 
     def set_option(self, option: str, value: str) -> None:
         """A turn that is running keeps the value that it started with."""
@@ -108,7 +115,7 @@ class EditorSession:
     def _answer(self, blocks: list[Json], cancel: CancelToken) -> str:
         """The stop reason."""
         try:
-            self._send_commands()
+            self._send_commands(is_last=True)
             with self.updates.prompting():
                 cancel.check()
                 spec = self.options.spec
@@ -142,6 +149,9 @@ class EditorSession:
                 if name:
                     self.set_option("model", name[0].replace(" ", "/", 1))
                 self.updates.say(f"The model is {self.options.model}.")
+            case [name] if self._is_unknown_command(name):
+                listed = ", ".join(f"/{command}" for command in _COMMANDS)
+                self.updates.say(f"There is no command {name} here. Use {listed}, or a skill.")
             case words:
                 session = self._opened(cancel)
                 if self.store.start == "new" and not session.has_messages:
@@ -151,6 +161,12 @@ class EditorSession:
                 text = as_skill_call(text, self.options.spec, self._env) or text
                 self._run(session, Message("user", (Text(text), *attached)), cancel)
 
+    def _is_unknown_command(self, word: str) -> bool:
+        """Such as the terminal's /undo, which a model could claim to have done."""
+        if not re.fullmatch(r"/[\w:-]+", word) or word[1:] in _COMMANDS or os.path.exists(word):
+            return False
+        return not as_skill_call(word, self.options.spec, self._env)
+
     def _run(self, session: AgentSession, prompt: Message, cancel: CancelToken) -> None:
         result = session.run(prompt, cancel)
         self._save_options()
@@ -159,6 +175,11 @@ class EditorSession:
             history = session.history
             if [message.role for message in history.messages[-2:]] == ["user", "assistant"]:
                 session.replace_history(history.order[:-2])
+        if result.error and result.error.code == "checks_failed":
+            from amplifier_agent.checks.commands import RESUME
+
+            remedy = (result.error.remediation or "").replace(RESUME, _GO_ON)
+            raise AgentError(result.error.code, result.error.message, remedy)
         if result.error or result.interrupted:
             raise result.error or Cancelled
 
@@ -237,12 +258,12 @@ class EditorSession:
     def _send_options(self) -> None:
         self.updates.send("config_option_update", configOptions=self.options.config_options())
 
-    def _send_commands(self) -> None:
-        """Once, and never after a prompt's response."""
+    def _send_commands(self, is_last: bool) -> None:
+        """Never after a prompt's response."""
         with self._sending_commands:
             if self._has_sent_commands:
                 return
-            self._has_sent_commands, spec = True, self.options.spec
+            self._has_sent_commands, spec = is_last, self.options.spec
             skills = Skills(spec.config, spec.cwd, self._env, lambda warning: None)
             commands = {s.name: (s.description, "arguments") for s in skills} | _COMMANDS
             listed = [

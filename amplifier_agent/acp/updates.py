@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from amplifier_agent.acp import content
 from amplifier_agent.acp.connection import EditorConnection
+from amplifier_agent.acp.output import CallOutput, TerminalOutput
 from amplifier_agent.core import events
 from amplifier_agent.core.events import LogEntry
 from amplifier_agent.core.jsonio import Json
@@ -27,7 +28,6 @@ from amplifier_agent.engine.hooks import Hook
 from amplifier_agent.store.log import SessionState
 from amplifier_agent.tools.todo import items_in
 
-_LIVE_CHARACTERS = 4000
 _LIVE_SECONDS = 0.2
 _CHECK = "a check"  # In place of a call's id. Checks run one at a time.
 
@@ -44,7 +44,7 @@ class SessionUpdates(Hook):
         # The editor's ids of unfinished calls, by the agent's id and the model's id for the call.
         # Some models use an id again, and the editor needs one that is unique in the session.
         self._open: dict[tuple[str, str], str] = {}
-        self._output: dict[str, str] = {}  # The end of each running command's output.
+        self._output: dict[str, CallOutput] = {}  # Of each unfinished call, by the editor's id.
         self._unsent_output: set[str] = set()
         self._held: list[tuple[str, str]] = []
         self._is_prompting = False
@@ -83,10 +83,17 @@ class SessionUpdates(Hook):
                 self._fail_open_calls()
                 self._is_prompting = False
 
-    def start_call(self, key: str, agent: str = "", /, **fields: object) -> str:
+    def start_call(
+        self, key: str, agent: str = "", /, is_command: bool = False, **fields: object
+    ) -> str:
         """Announce a call, and return the editor's id for it."""
         with self._lock:
             self._open[agent, key] = tool_call_id = f"call-{os.urandom(6).hex()}"
+            output = CallOutput()
+            if is_command and self.editor.supports("_meta", "terminal_output"):
+                output = TerminalOutput(tool_call_id, self.folder.path)
+            self._output[tool_call_id] = output
+            fields |= output.announced()
             self.send("tool_call", toolCallId=tool_call_id, **{"status": "pending", **fields})
             return tool_call_id
 
@@ -96,17 +103,30 @@ class SessionUpdates(Hook):
             found = (self._open[pair] for pair in reversed(self._open) if pair[1] == key)
             return next(found, None)
 
-    def end_call(self, key: str, succeeded: bool, agent: str = "", /, **fields: object) -> None:
+    def end_call(
+        self,
+        key: str,
+        succeeded: bool,
+        agent: str = "",
+        /,
+        result: str | None = None,
+        images: Iterable[Image] = (),
+        **fields: object,
+    ) -> None:
         with self._lock:
             if tool_call_id := self._open.pop((agent, key), None):
-                self._output.pop(tool_call_id, None)
+                fields = self._output.pop(tool_call_id).ended(result, succeeded, images) | fields
                 status = "completed" if succeeded else "failed"
                 self.send("tool_call_update", toolCallId=tool_call_id, status=status, **fields)
 
     @contextmanager
     def while_running(self, call: ToolCall) -> Iterator[None]:
-        if tool_call_id := self.find_call(call.id):
-            self.send("tool_call_update", toolCallId=tool_call_id, status="in_progress")
+        with self._lock:
+            if tool_call_id := self.find_call(call.id):
+                fields = self._output[tool_call_id].started()
+                self.send(
+                    "tool_call_update", toolCallId=tool_call_id, status="in_progress", **fields
+                )
         yield
 
     def __call__(self, entry: LogEntry) -> None:
@@ -132,7 +152,7 @@ class SessionUpdates(Hook):
             case events.CheckFinished(command, passed, output):
                 if not self.find_call(_CHECK):
                     self._check_started(command)
-                self.end_call(_CHECK, passed, content=content.output_content(output))
+                self.end_call(_CHECK, passed, result=output)
             case events.ChangesSettled():
                 files = fenced(printable("\n".join(event.lines)))
                 self.say(f"\n\n{event.headline}:\n\n{files}\n\n")
@@ -186,7 +206,7 @@ class SessionUpdates(Hook):
     def _tool_started(self, call: ToolCall, agent: events.Subagent | None = None) -> None:
         if call.name != "todo" or agent:  # The main agent's list is shown as the plan.
             described = content.describe_call(call, self.folder, agent.name if agent else "")
-            self.start_call(call.id, agent.id if agent else "", **described)
+            self.start_call(call.id, agent.id if agent else "", call.name == "bash", **described)
 
     def _tool_completed(
         self, call: ToolCall, result: Message, shown: Json, agent: events.Subagent | None = None
@@ -197,19 +217,18 @@ class SessionUpdates(Hook):
                 for status, text in items_in(result.text)
             ]
             self.send("plan", entries=entries)
-        shown = shown or {"content": content.output_content(result.text, result.images)}
+        shown = shown or {"result": result.text, "images": result.images}
         self.end_call(call.id, not result.is_error, agent.id if agent else "", **shown)
 
     def _check_started(self, command: str) -> None:
         title = one_line(f"Check: {command}", 200)
-        self.start_call(_CHECK, title=title, kind="execute", status="in_progress")
+        self.start_call(_CHECK, is_command=True, title=title, kind="execute", status="in_progress")
 
     def _add_output(self, call_id: str, text: str) -> None:
-        """An update replaces a call's content, so only a few are sent each second."""
+        """Only a few updates are sent each second."""
         with self._lock:
             if tool_call_id := self.find_call(call_id):
-                output = self._output.get(tool_call_id, "") + text
-                self._output[tool_call_id] = output[-_LIVE_CHARACTERS:]
+                self._output[tool_call_id].add(text)
                 if tool_call_id not in self._unsent_output:
                     self._unsent_output.add(tool_call_id)
                     threading.Timer(_LIVE_SECONDS, self._send_output, [tool_call_id]).start()
@@ -217,8 +236,8 @@ class SessionUpdates(Hook):
     def _send_output(self, tool_call_id: str) -> None:
         with self._lock:
             self._unsent_output.discard(tool_call_id)
-            if shown := content.output_content(self._output.get(tool_call_id, "")):
-                self.send("tool_call_update", toolCallId=tool_call_id, content=shown)
+            if output := self._output.get(tool_call_id):
+                self.send("tool_call_update", toolCallId=tool_call_id, **output.so_far())
 
     def _fail_open_calls(self) -> None:
         for agent, key in list(self._open):

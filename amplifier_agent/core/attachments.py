@@ -45,7 +45,7 @@ def _read_text(path: str) -> str:
         with open(path, "rb") as file:
             data = file.read(MAX_ATTACHED_BYTES + 1)
     else:
-        raise ValueError("it is not a regular file")
+        raise ValueError("it is not a regular file" if os.path.exists(path) else "it is missing")
     if b"\0" in data:
         raise ValueError("it is binary, or saved as UTF-16")
     if len(data) > MAX_ATTACHED_BYTES:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from itertools import takewhile
 
-from amplifier_agent.core.text import excerpt
+from amplifier_agent.core.text import excerpt, without_colors
 
 MAX_CHARACTERS = 24_000
 _HEAD_CHARACTERS = 600
@@ -15,7 +15,6 @@ _CONTEXT_CHARACTERS = 5000
 _LINES_BEFORE, _LINES_AFTER = 4, 12
 _GAP_CHARACTERS = 36  # About the length of the note that stands for omitted lines.
 
-_COLOR = re.compile(r"\x1b\[[0-9;]{0,40}[mK]")
 _FAILURE = re.compile(
     r"(?<![\w/.-])(?i:fail(?:s|ed|ures?|ing)?|errors?|exception|traceback|panic(?:ked)?|fatal"
     r"|assertion|aborted|killed|not ok|not found|no such file|timed out|permission denied"
@@ -35,7 +34,7 @@ def failure_excerpt(output: str, limit: int = MAX_CHARACTERS) -> str:
     Every failure line takes precedence over the lines around any of them. Gaps are marked with
     their line numbers, so that the rest can be read from a log of `output`.
     """
-    lines = _COLOR.sub("", output).removesuffix("\n").split("\n")
+    lines = without_colors(output).removesuffix("\n").split("\n")
     kept: dict[int, str] = {}
 
     def keep(rows: Iterable[tuple[int, str]], room: int) -> int:

@@ -18,6 +18,13 @@ def one_line(text: str, width: int) -> str:
     return line if len(line) <= width and len(text) <= width * 4 else line[: width - 3] + "..."
 
 
+def without_colors(output: str) -> str:
+    """A program's output without the codes that color it."""
+    import re
+
+    return re.sub(r"\x1b\[[0-9;]{0,40}[mK]", "", output)
+
+
 def well_formed(text: str) -> str:
     """`text` with surrogate halves joined, and lone ones replaced, so that UTF-8 can hold it."""
     if text.isascii():

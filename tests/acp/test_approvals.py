@@ -148,12 +148,14 @@ def test_a_checked_session_shows_its_checks_and_asks_about_the_patch(connect, pr
     (question,) = editor.questions
     patch = question["toolCall"]
     assert diffs(patch) == [("old", "gone\n", ""), ("state", "broken\n", "fixed\n")]
-    assert all(words in shown(patch) for words in ("Delete ", "mode 100755", "mode 120000"))
+    order = [item.get("content", {}).get("text", "diff") for item in patch["content"][:4]]
+    assert order == ["```text\nDelete old\n```", "diff", "```text\nChange state\n```", "diff"]
+    assert all(words in shown(patch) for words in ("mode 100755", "mode 120000"))
     assert (program.project / "state").read_text() == "broken\n" and "Kept 4" in editor.text()
 
     editor.prompt("Apply it.")
     assert sorted(os.listdir(program.project)) == ["state", "tool", "y"]
-    with pytest.raises(Refused, match="these checks fail") as raised:
+    with pytest.raises(Refused, match=r"these checks fail.*send another message") as raised:
         editor.prompt("Break it.")
     assert raised.value.data == {"code": "checks_failed"}
     assert (program.project / "state").read_text() == "fixed\n"

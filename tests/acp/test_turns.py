@@ -91,11 +91,15 @@ def test_prompts_take_images_files_links_and_commands(connect, program, model):
     assert f"Compare my notes.txt with a.py#L3:4 zed:///paste {model.url}/page gone.txt" in sent
     assert "my notes.txt:]\nlinked text\n" in sent and "a.py#L3:4:]\nunsaved text\n" in sent
     assert [block["source"]["data"] for block in model.requests[0].blocks("image")] == [PNG, PNG]
-    assert "Cannot attach gone.txt" in editor.updates("notice")[0]["title"]
+    assert "Cannot attach gone.txt: it is missing" in editor.updates("notice")[0]["title"]
 
-    (commands,) = editor.updates("available_commands_update")
+    commands = editor.updates("available_commands_update")[-1]
     names = {command["name"] for command in commands["availableCommands"]}
     assert names >= {"greet", "code-review", "compact", "init", "model"}
+    editor.prompt("/undo")
+    assert len(model.requests) == 1 and "There is no command /undo" in editor.text()
+    editor.prompt("/greet")
+    assert model.requests[-1].user_texts[-1].startswith("Greet")
     editor.prompt("/greet the team")
     assert model.requests[-1].user_texts[-1] == "Greet the team."
     model.script(says("long " * 5000))
@@ -122,6 +126,7 @@ def test_the_model_mode_and_effort_can_be_changed(connect, program, model):
         "low",
     )
     assert "anthropic/claude-opus-5-5" in [option["value"] for option in models["options"]]
+    assert modes["options"][0]["name"] != efforts["options"][0]["name"]
     offered = [mode["id"] for mode in editor.opened["modes"]["availableModes"]]
     assert offered == [option["value"] for option in modes["options"]] and "plan" in offered
 

@@ -1,6 +1,5 @@
 """A session's events, as the REPL shows them."""
 
-import re
 from collections import deque
 
 from amplifier_agent.cli.code.console import Console
@@ -8,7 +7,7 @@ from amplifier_agent.cli.formatting import headline
 from amplifier_agent.core import events
 from amplifier_agent.core.messages import Message, ToolCall
 from amplifier_agent.core.output_buffer import OutputBuffer
-from amplifier_agent.core.text import excerpt, one_line
+from amplifier_agent.core.text import excerpt, one_line, without_colors
 from amplifier_agent.tools.registry import call_summary
 
 FAILURE_ROWS = 10
@@ -17,7 +16,6 @@ _DIFF_ROWS = 40
 _KEPT_OUTPUT_BYTES = 2 << 20
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _CHECKBOXES = {"[ ]": ("☐", ""), "[>]": ("▸", "bold"), "[x]": ("✓", "dim")}
-_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 
 class ConversationView:
@@ -182,5 +180,5 @@ def _diff_style(line: str) -> str:
 
 def _lines(output: str) -> list[str]:
     """Without colours, and with only the last state of a line that a progress bar rewrote."""
-    text = _COLOUR_CODE.sub("", output).strip("\r\n")
+    text = without_colors(output).strip("\r\n")
     return [line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n")] if text else []
