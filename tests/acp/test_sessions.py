@@ -132,6 +132,7 @@ def test_messages_that_are_sent_together_keep_their_order(connect, model):
     editor.new()
     editor.until(lambda: editor.updates("available_commands_update"))
     assert "sessionId" in editor.received[-2]["result"]
+    editor.until(lambda: len(editor.updates("available_commands_update")) == 2)
     editor.new()
 
     cancelled = editor.ask("Hang.")
@@ -143,7 +144,7 @@ def test_messages_that_are_sent_together_keep_their_order(connect, model):
     reasons = [editor.result(one)["stopReason"] for one in (cancelled, withdrawn, *answered)]
     assert reasons == ["cancelled", "cancelled", "end_turn", "end_turn"]
     assert model.requests[-1].user_texts[-2:] == ["One.", "Two."]
-    assert len(editor.updates("available_commands_update")) == 2
+    assert editor.updates("available_commands_update", session=editor.session)
     editor.close()
     messages = list(map(json.loads, editor.lines))
     order = [m.get("id", "update") for m in messages]
