@@ -148,7 +148,7 @@ class IsolatedWork:
         self._rejected = self._work()
         options, notes = self._options, []
         if self._checked and not options.twin:
-            ignored = "files that git ignores, " if options.clean else ""
+            ignored = "files that git ignores, an empty folder, " if options.clean else ""
             notes.append(
                 "They ran in a fresh machine with only your changes to the project. If they pass "
                 f"for you, they rely on something that stayed behind: {ignored}an installed "

@@ -134,9 +134,7 @@ class PatchApplier:
     def _summary(self) -> ChangesSettled:
         patch, files = self.patch, self.patch.files()
         cwd = os.path.relpath(self._sandbox.environment.cwd, patch.project)
-        # Of ignored files only those near the top: dependencies are full of tests and settings.
-        candidates = (p for _, p in files if p.rstrip("/") not in patch.ignored or p.count("/") < 2)
-        reasons = notable_paths(candidates, self.commands, cwd)
+        reasons = notable_paths((p for _, p in files), patch.ignored, self.commands, cwd)
         if on_path := folders_on_path(patch.project, self._turn.runtime.env):
             programs = (p for _, p in files if parent_of(p) in on_path and not p.endswith("/"))
             reasons |= dict.fromkeys(programs, "on your PATH")

@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from amplifier_agent.core.gitignore import Rules
 from amplifier_agent.environments.patches.tree import Tree
@@ -63,7 +63,9 @@ class PathPatterns:
         return tuple(f"{os.path.relpath(target, project)}/" for target in targets)
 
 
-def notable_paths(paths: Iterable[str], commands: Sequence[str], cwd: str) -> dict[str, str]:
+def notable_paths(
+    paths: Iterable[str], ignored: Container[str], commands: Sequence[str], cwd: str
+) -> dict[str, str]:
     """The reason for each path that has one. `cwd`, where `commands` run, is relative too."""
     words = {word for command in commands for word in re.findall(r"[^\s'\"`;&|<>()=]+", command)}
     named = {os.path.normpath(os.path.join(cwd, word)) for word in words}
@@ -75,6 +77,8 @@ def notable_paths(paths: Iterable[str], commands: Sequence[str], cwd: str) -> di
     }
     reasons = {}
     for path in paths:
+        if path.rstrip("/") in ignored and path.count("/") > 1 and path not in named:
+            continue  # Dependencies are full of tests and settings.
         matching = (reason for reason, patterns in kinds.items() if patterns.matches(path))
         if reason := next(matching, "used by a check" if path in named else ""):
             reasons[path] = reason

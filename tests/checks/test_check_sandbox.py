@@ -47,6 +47,14 @@ def test_with_clean_ignored_files_neither_reach_the_checks_nor_come_back(desk, s
     assert desk.sh("ls . out").split() == [".:", "b.txt", "kept.log", "out", "out:", "stale"]
 
 
+def test_with_clean_the_checks_see_no_folder_that_a_commit_would_lack(desk, session):
+    desk.sh(f"mkdir -p logs/old src; touch logs/old/.keep src/a src/b; {REPOSITORY}")
+
+    session.work("mkdir -p empty/inner full; touch full/a; rm logs/old/.keep src/a", clean=True)
+
+    assert session.check("ls", clean=True) == [0, "full\nsrc\n", []]
+
+
 @pytest.mark.parametrize(
     ("source", "work"),
     [

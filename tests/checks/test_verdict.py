@@ -132,6 +132,16 @@ def test_the_summary_puts_first_what_a_reviewer_must_see(plain):
     ]
 
 
+def test_an_ignored_dependency_is_listed_first_if_a_check_names_it(desk):
+    desk.sh("git init -q; echo deps/ >.gitignore; mkdir -p deps/tool; echo false >deps/tool/run")
+    work = "echo true >deps/tool/run; touch deps/tool/test.sh"
+
+    result = checked(desk, shell(work), check="sh deps/tool/run")
+
+    assert "M deps/tool/run  (used by a check)" in result.stdout
+    assert "(test)" not in result.stdout
+
+
 def test_a_check_that_cannot_pass_is_known_from_the_start_and_costs_one_more_reply(plain):
     result = checked(plain, shell("touch a"), check="pytset -q")
 

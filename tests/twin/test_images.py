@@ -143,6 +143,7 @@ def test_a_checked_run_works_in_an_image_with_neither_python_nor_bash(site):
 
     assert result.returncode == 0, result.stderr
     assert result.results[2] == str(desk.project)
+    assert "The network is open." in str(model.requests[0].body["system"])
     assert "src/a.txt" in result.results[3] and "made/deep/b.txt" in result.results[4]
     files = snapshot(desk.project)
     assert (files["src/a.txt"], files["made/deep/b.txt"][1]) == ((0o750, b"new\n"), b"b\n")

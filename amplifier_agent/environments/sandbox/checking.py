@@ -3,7 +3,7 @@
 import os
 import stat
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
@@ -11,7 +11,14 @@ from amplifier_agent.core.events import Emit
 from amplifier_agent.environments.patches import applying
 from amplifier_agent.environments.patches.merge_queue import CheckedTree
 from amplifier_agent.environments.patches.patch import Patch
-from amplifier_agent.environments.patches.state import Change, State, is_file, is_folder, name_some
+from amplifier_agent.environments.patches.state import (
+    Change,
+    State,
+    ancestors,
+    is_file,
+    is_folder,
+    name_some,
+)
 from amplifier_agent.environments.patches.times import times_to_write
 from amplifier_agent.environments.patches.tree import Signature, Tree, signature
 from amplifier_agent.environments.patches.writing import write_changes
@@ -113,6 +120,17 @@ def _write_patch(
     if skipped := write_changes(changes, tree, patch.blobs, times, patch.ignored):
         message = f"These changed while the checks were being prepared: {name_some(skipped)}."
         raise AgentError("apply_conflict", message, "Resume the session.")
+    if clean:
+        _remove_empty_folders(changes, tree)
+
+
+def _remove_empty_folders(changes: Sequence[Change], tree: Tree) -> None:
+    """Those that the changes made or emptied, since a checkout of their commit has none."""
+    ends = {path for path, _, after in changes if not after or is_folder(after)}
+    for path in sorted(ends.union(*map(ancestors, ends)), reverse=True):
+        with suppress(OSError):  # It is gone, or not empty.
+            folder, name = tree.locate(path)
+            os.rmdir(name, dir_fd=folder)
 
 
 def _join_hard_links(merged: Sequence[Change], root: str, overlay: Tree) -> None:

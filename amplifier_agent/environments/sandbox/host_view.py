@@ -168,6 +168,8 @@ class HostView:
             sentences.append(f"Hidden from you, but not from the checks: {', '.join(spec.hide)}.")
         if spec.allow_hosts:
             sentences.append(f"The network reaches only {', '.join(spec.allow_hosts)}.")
+        elif spec.twin and spec.twin.startswith("image:"):
+            sentences.append("The network is open.")
         elif spec.twin:
             sentences.append("The machine's profile decides which hosts can be reached.")
         elif spec.isolation == LANDLOCK and not spec.network:
