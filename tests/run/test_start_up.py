@@ -35,6 +35,8 @@ def test_a_plain_turn_imports_nothing_heavy(program, model):
     modules = imported(program, "run", "-y", "--quiet", "hi")
 
     assert "http.client" in modules
+    if sys.version_info[:2] == (3, 14):
+        modules.discard("dataclasses")  # Its argparse imports that, for coloured help.
     assert sorted(modules.intersection(HEAVY.split())) == []
 
 
