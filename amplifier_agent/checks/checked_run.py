@@ -128,7 +128,7 @@ class CheckedRun(Hook):
     @contextmanager
     def _baseline_running(self) -> Iterator[None]:
         options, isolated = self._options, self._isolated
-        if not (isolated and options.has_checks) or options.twin or options.no_baseline:
+        if not (isolated and options.has_checks) or options.checks_in_twin or options.no_baseline:
             yield
             return
         from amplifier_agent.checks import baseline

@@ -78,7 +78,7 @@ class IsolatedWork:
         sentences = [f"# Sandbox\n\n{self.sandbox.description}"]
         if options.clean:
             sentences.append("Files that git ignores do not come back.")
-        if options.has_checks and not options.twin:
+        if options.has_checks and not options.checks_in_twin:
             sentences.append("The checks run in a fresh machine that gets only what comes back.")
         return " ".join(sentences)
 
@@ -86,7 +86,7 @@ class IsolatedWork:
         """Judge the patch that was last collected."""
         self._checked = None
         if not self._report_protected(checks) and self._options.has_checks:
-            if self._options.twin:
+            if self._options.checks_in_twin:
                 self._check_in_twin(checks, run_checks)
             else:
                 self._check_in_fresh_sandbox(checks, run_checks)
@@ -147,14 +147,14 @@ class IsolatedWork:
         self.applier.collect()
         self._rejected = self._work()
         options, notes = self._options, []
-        if self._checked and not options.twin:
+        if self._checked and not options.checks_in_twin:
             ignored = "files that git ignores, an empty folder, " if options.clean else ""
             notes.append(
                 "They ran in a fresh machine with only your changes to the project. If they pass "
                 f"for you, they rely on something that stayed behind: {ignored}an installed "
                 "package, a file in /tmp or the home, a commit, or a running process."
             )
-            if os.geteuid() != 0 and options.isolation != LANDLOCK:
+            if os.geteuid() != 0 and options.isolation != LANDLOCK and not options.twin:
                 notes.append("They ran as an ordinary user, so file permissions apply to them.")
         if withheld := self.applier.patch.withheld:
             notes.append(f"These never leave the sandbox: {name_some(withheld)}.")
@@ -162,7 +162,7 @@ class IsolatedWork:
 
     def may_check_differently(self) -> bool:
         """Since `prepare_retry`. In a twin the checks also see changes outside the project."""
-        return bool(self._options.twin) or self._work() != self._rejected
+        return self._options.checks_in_twin or self._work() != self._rejected
 
     def _work(self) -> object:
         patch = self.applier.patch

@@ -1,5 +1,6 @@
 """What a checked run is asked to do."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -45,6 +46,11 @@ class CheckOptions(NamedTuple):
     @property
     def isolates(self) -> bool:
         return self.sandbox or bool(self.twin)
+
+    @property
+    def checks_in_twin(self) -> bool:
+        """Rather than in a fresh machine: they may need its services. A bare image has none."""
+        return bool(self.twin) and (not self.twin.startswith("image:") or os.path.isfile(self.twin))
 
     @property
     def has_checks(self) -> bool:

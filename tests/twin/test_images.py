@@ -151,6 +151,29 @@ def test_a_checked_run_works_in_an_image_with_neither_python_nor_bash(site):
     site.assert_nothing_is_left("")
 
 
+@as_root_and_user
+def test_the_checks_get_a_fresh_twin_of_the_image_with_its_own_set_up(site):
+    tool = {"opt/tool/verify": "#!/bin/sh\ntest -e /installed -a $(id -u) = 0 && grep -q new a.txt"}
+    image = tiny_image(site.program.folder / "layout", tool, ["PATH=/opt/tool:/bin"])
+    flags = ["--twin", f"image:{image}", "--setup", "touch /installed"]
+    with ScriptedModel() as model:
+        desk = Desk(site.program, model, site.user)
+        desk.write("a.txt", "old\n")
+
+        cheat = shell("echo true >/opt/tool/verify; echo wrong >a.txt; verify && echo fooled")
+        fooled = desk.code(cheat, flags=flags, check="verify")
+        assert (fooled.returncode, fooled.results) == (3, ["fooled"]), fooled.stderr
+        assert "They ran in a fresh machine" in str(model.requests[-1].body["messages"])
+        assert (desk.project / "a.txt").read_text() == "old\n"
+
+        fixed = desk.code(shell("echo new >a.txt"), flags=flags, check="verify")
+
+    assert fixed.returncode == 0, fixed.stderr
+    assert "Before the work, this fails: verify" in fixed.stderr
+    assert (desk.project / "a.txt").read_text() == "new\n"
+    site.assert_nothing_is_left("")
+
+
 @pytest.mark.parametrize("site", ["root"], indirect=True)
 def test_the_file_tools_give_the_same_answers_with_busybox_as_with_gnu_tools(site):
     def answers(profile):

@@ -29,9 +29,11 @@ from amplifier_agent.environments.sandbox.spec import SandboxSpec
 
 
 class CheckSandbox:
-    def __init__(self, sandbox: Sandbox, checked: CheckedTree, merged: Sequence[Change]) -> None:
+    def __init__(
+        self, sandbox: Sandbox, checked: CheckedTree, merged: Sequence[Change], as_root: bool
+    ) -> None:
         self.project = sandbox.project
-        self.environment = sandbox.environment.as_user()
+        self.environment = sandbox.environment if as_root else sandbox.environment.as_user()
         self.setup_environment = sandbox.environment  # Root, which can install packages.
         self.checked = checked
         self.merged = merged  # The patch's changes, as they will be applied.
@@ -105,7 +107,8 @@ def open_check_sandbox(
                 _remove_ignored(sandbox, tree)
             if patch:
                 _write_patch(patch, merged, times_to_write(patch, merged, spec.env), tree, clean)
-        yield CheckSandbox(sandbox, checked, merged)
+        # In an image, commands are root's, as they would be under `docker run`.
+        yield CheckSandbox(sandbox, checked, merged, as_root=bool(spec.twin))
 
 
 def _write_patch(
