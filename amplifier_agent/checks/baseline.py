@@ -10,7 +10,10 @@ from amplifier_agent.core.errors import AgentError, Cancelled
 from amplifier_agent.core.events import Progress, Warned
 from amplifier_agent.engine.runtime import TurnContext
 from amplifier_agent.environments.base import Environment
-from amplifier_agent.environments.sandbox.checking import open_check_sandbox
+from amplifier_agent.environments.sandbox.checking import (
+    environment_of_checks,
+    open_baseline_sandbox,
+)
 from amplifier_agent.environments.sandbox.spec import SandboxSpec
 
 QUICK_SECONDS = 1.0  # How long the first request waits for the result.
@@ -72,10 +75,10 @@ class Baseline:
     def _run(self) -> None:
         quiet = self._turn._replace(cancel=self._cancel, emit=lambda event: None)
         try:
-            with open_check_sandbox(self._spec, None, quiet.emit, self._cancel, self._clean) as box:
+            with open_baseline_sandbox(self._spec, quiet.emit, self._cancel, self._clean) as box:
                 self._started.set()
-                checks = Round(0, quiet, box.environment, {})
-                self._run_checks(checks, box.setup_environment)
+                checks = Round(0, quiet, environment_of_checks(box, self._spec), {})
+                self._run_checks(checks, box.environment)
                 self._report(checks)
                 self._finished.set()
         except Cancelled:

@@ -1,6 +1,6 @@
 """What a sandbox adds to a turn of one step, and how fast many new files come back."""
 
-import shutil
+import statistics
 import subprocess
 import tempfile
 import time
@@ -26,51 +26,58 @@ def milliseconds(*argv):
 
 
 def copy_time(source, target):
-    """The time of `cp -a`, and that of removing the copy."""
-    return milliseconds("cp", "-a", source, target), milliseconds("rm", "-r", target)
+    return milliseconds("cp", "-a", source, target) + milliseconds("rm", "-r", target)
 
 
 def turn(folder, files):
     rig, model = Rig(folder / str(files)), InstantModel("echo {} >>0/0")
     fill(rig.project, files)
     subprocess.run(["git", "init", "-q"], cwd=rig.project, check=True)
-    plain, sandboxed, checked, copy = medians(
+    sandbox, check = [*TASK, "--sandbox"], ["--check", "true"]
+    overlay = {"AMPLIFIER_AGENT_MAX_COPIED_FILES": "0"}
+    plain, sandboxed, checked, uncopied, copy = medians(
         ROUNDS,
         lambda: rig.run(TASK, model, steps=1).milliseconds,
-        lambda: rig.run([*TASK, "--sandbox"], model, steps=1).milliseconds,
-        lambda: rig.run([*TASK, "--sandbox", "--check", "true"], model, steps=1).milliseconds,
-        lambda: sum(copy_time(rig.project, rig.folder / "copy")),
+        lambda: rig.run(sandbox, model, steps=1).milliseconds,
+        lambda: rig.run(sandbox + check, model, steps=1).milliseconds,
+        lambda: rig.run(sandbox + check, model, steps=1, **overlay).milliseconds,
+        lambda: copy_time(rig.project, rig.folder / "copy"),
     )
-    assert len((rig.project / "0/0").read_text().splitlines()) == 50 + 3 * (ROUNDS + 1)
+    assert len((rig.project / "0/0").read_text().splitlines()) == 50 + 4 * (ROUNDS + 1)
     # The model, the baseline and the checks each get a copy.
-    return f"{files:,}", plain, sandboxed, checked, copy, f"{(checked - 3 * copy) / plain:.2f}"
+    ratios = f"{uncopied / plain:.2f}", f"{(checked - 3 * copy) / plain:.2f}"
+    return f"{files:,}", plain, sandboxed, checked, uncopied, copy, *ratios
 
 
 def ignored_files(folder, files):
-    """From the model's last request to the end of the run, less the same with nothing to do."""
-    rig, source = Rig(folder / "ignored"), folder / "ignored/source"
-    fill(source, files)
-    subprocess.run("git init -q; echo out >.gitignore", shell=True, cwd=rig.project, check=True)
+    """From the model's last request until the last file is in the project, and until the run ends.
 
-    def ending(model):
-        run = rig.run([*TASK, "--sandbox", "--expose", source], model, steps=1)
-        return time.perf_counter() * 1000 - run.arrivals[-1]
+    Each round has its own folders, since ext4 is slow to make files where many were just deleted.
+    """
+    fill(source := folder / "source", files)
+    model, clock_offset = InstantModel(f"cp -r {source} out"), time.time() - time.perf_counter()
 
-    def bring_back():
-        spent = ending(copying) - ending(idle)
-        assert sum(path.is_file() for path in rig.project.glob("out/*/*")) == files
-        shutil.rmtree(rig.project / "out")
-        return spent
+    def one_round():
+        rig = Rig(Path(tempfile.mkdtemp(dir=folder)))
+        subprocess.run("git init -q; echo out >.gitignore", shell=True, cwd=rig.project, check=True)
+        asked = rig.run([*TASK, "--sandbox", "--expose", source], model, steps=1).arrivals[-1]
+        ended = time.perf_counter() * 1000
+        made = [path.stat().st_ctime for path in rig.project.glob("out/*/*")]
+        assert len(made) == files
+        copy = milliseconds("cp", "-a", source, rig.folder / "copy")
+        return (max(made) - clock_offset) * 1000 - asked, ended - asked, copy
 
-    copying, idle = InstantModel(f"cp -r {source} out"), InstantModel()
-    ours, copy = medians(3, bring_back, lambda: copy_time(source, rig.folder / "copy")[0])
-    return f"{files:,}", ours, copy, f"{ours / copy:.2f}"
+    rounds = [one_round() for _ in range(ROUNDS)]
+    back, end, copy = (statistics.median(column) for column in zip(*rounds, strict=True))
+    return f"{files:,}", back, end, copy, f"{back / copy:.2f}", f"{end / copy:.2f}"
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         columns = "Files", "Plain, ms", "`--sandbox`, ms", "and `--check true`, ms"
-        columns += "`cp -a` and `rm -r`, ms", "Checked less three copies, in plain turns"
+        columns += "The same with no copies, ms", "`cp -a` and `rm -r`, ms"
+        columns += "With no copies, in plain turns", "Checked less three `cp -a`, in plain turns"
         print_table(columns, *(turn(Path(scratch), files) for files in (100, 10_000)))
-        columns = "New ignored files", "Brought back, ms", "`cp -a`, ms", "Ratio"
+        columns = "New ignored files", "In the project, ms", "Sandbox deleted, ms", "`cp -a`, ms"
+        columns += "The first over `cp -a`", "The second"
         print_table(columns, ignored_files(Path(scratch), 50_000))

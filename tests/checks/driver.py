@@ -15,7 +15,11 @@ from amplifier_agent.environments.patches.diffing import as_diff
 from amplifier_agent.environments.patches.merge_queue import apply_checked
 from amplifier_agent.environments.patches.patch import KEPT, latest_patch, new_patch
 from amplifier_agent.environments.sandbox import open_sandbox
-from amplifier_agent.environments.sandbox.checking import open_check_sandbox
+from amplifier_agent.environments.sandbox.checking import (
+    environment_of_checks,
+    open_baseline_sandbox,
+    open_check_sandbox,
+)
 from amplifier_agent.environments.sandbox.spec import SandboxSpec
 
 
@@ -60,9 +64,14 @@ class Driver:
     def undo(self):
         applying.undo(latest_patch(self.folder), os.environ)
 
-    def check(self, command, clean=False, baseline=False):
+    def check_baseline(self, command):
+        with open_baseline_sandbox(self.spec, self.events.append, self.cancel, False) as box:
+            environment = environment_of_checks(box, self.spec)
+            return environment.run(command, 60, self.cancel).stdout.text()
+
+    def check(self, command, clean=False):
         """The exit status, the output, and the files that the check changed."""
-        patch = None if baseline else self.patch
+        patch = self.patch
         with open_check_sandbox(self.spec, patch, self.events.append, self.cancel, clean) as box:
             result = box.environment.run(command, 60, self.cancel)
             self.checked = box.checked

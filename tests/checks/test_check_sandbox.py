@@ -28,9 +28,22 @@ def test_only_the_patch_reaches_the_checks(desk, session):
     look = "cat a; ls /tmp/left /usr/local/bin/left 2>&-; grep -l '98[7]' /proc/*/cmdline; "
 
     assert session.check(look + "echo x >formatted; touch a") == [0, "new\n", ["formatted"]]
-    assert session.check("cat a", baseline=True) == [0, "old\n", []]
+    assert session.check_baseline("cat a") == "old\n"
     assert session.land("true") == [True, 0]
     assert desk.sh("cat a formatted") == "new\nold\n"
+
+
+def test_the_files_that_a_check_changed_are_found_however_it_did_so(desk, session):
+    desk.sh("mkdir -p gone/in again same; touch gone/in/a again/a again/b same/a file linked")
+    session.work("echo new | tee patched >rewritten")
+    changes = (
+        "rm -r gone again file patched; mkdir again empty file; touch again/b same/a added; "
+        "ln -sf added linked; echo new >rewritten"
+    )
+
+    changed = session.check(changes)[2]
+
+    assert changed == ["added", "again/a", "file", "gone/in/a", "linked", "patched"]
 
 
 def test_with_clean_ignored_files_neither_reach_the_checks_nor_come_back(desk, session):
@@ -143,7 +156,7 @@ def test_the_checks_have_the_users_permissions(desk, session):
     )
 
     assert (
-        session.check(probe, baseline=True)[1].split()[:4]
+        session.check_baseline(probe).split()[:4]
         == desk.sh(f"cp -a . ~/copy; cd ~/copy; {probe}").split()[:4]
     )
     assert session.check("unshare --user true")[0] == 1

@@ -33,12 +33,17 @@ Env = Mapping[str, str]
 
 
 def apply(
-    patch: Patch, env: Env, force: bool = False, only_if: Callable[[], bool] | None = None
+    patch: Patch,
+    env: Env,
+    force: bool = False,
+    only_if: Callable[[], bool] | None = None,
+    sources: Mapping[str, Signature] | None = None,
 ) -> bool:
     """Merge the patch with the project and apply it. Returns whether it did.
 
     With `force`, conflicting files are overwritten, and `undo` restores those versions.
     `only_if` is called just before the first write, while no other patch can be applied.
+    `sources` is for `times_to_write`, and `only_if` has to confirm it.
     """
     with _applying(patch, env) as tree:
         if force:
@@ -46,7 +51,7 @@ def apply(
         unmerged = patch.changes
         is_resumed = patch.status == PARTIAL
         changes = _remaining(unmerged, patch, tree) if is_resumed else merged(patch, tree)
-        times = times_to_write(patch, unmerged if is_resumed else changes, env)
+        times = times_to_write(patch, unmerged if is_resumed else changes, env, sources)
         if only_if and not only_if():
             return False
         if not is_resumed:

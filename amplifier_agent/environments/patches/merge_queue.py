@@ -66,7 +66,7 @@ def apply_checked(
         )
 
     with applying.head_of_queue(patch.project, env, cancel):
-        while not applying.apply(patch, env, only_if=is_current):
+        while not applying.apply(patch, env, only_if=is_current, sources=checked.files):
             names = name_some(sorted(history[-1]), 5) or "The project"
             if len(history) == MAX_ATTEMPTS:
                 raise AgentError(

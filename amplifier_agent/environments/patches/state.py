@@ -26,7 +26,8 @@ class Change(NamedTuple):
 
     @property
     def is_only_a_folder(self) -> bool:
-        return all(not state or is_folder(state) for state in (self.before, self.after))
+        _, before, after = self
+        return (not after or after.kind == "folder") and (not before or before.kind == "folder")
 
     def reversed(self) -> "Change":
         return Change(self.path, self.after, self.before)

@@ -10,7 +10,7 @@ from amplifier_agent.environments.patches.ignored import IgnoreRules
 from amplifier_agent.environments.patches.merging import read_lines
 from amplifier_agent.environments.patches.patch import Patch
 from amplifier_agent.environments.patches.state import Change, cache_parent, is_file, may_come_back
-from amplifier_agent.environments.patches.tree import Tree
+from amplifier_agent.environments.patches.tree import Signature, Tree, newest_time
 
 _CLOCK_REALTIME_COARSE = 5
 _STEP_NS = 1000
@@ -35,13 +35,17 @@ def _ending_at(end: int, times: Mapping[str, int]) -> dict[str, int]:
 
 
 def times_to_write(
-    patch: Patch, merged: Sequence[Change], env: Mapping[str, str]
+    patch: Patch,
+    merged: Sequence[Change],
+    env: Mapping[str, str],
+    sources: Mapping[str, Signature] | None = None,
 ) -> dict[str, int]:
     """Files keep their order, and an output stays older than a source it was built without.
 
     Ignored and binary files are taken for outputs, and can keep an old time. Any other may be a
     source, so it has to be newer than the project's outputs. It may also be generated, so the text
-    files that were edited meanwhile are given a still newer time.
+    files that were edited meanwhile are given a still newer time. `sources`, the signatures of
+    the project's files that are not ignored, can save looking for those.
     """
     result = {change.path: change.after for change in merged}
     times, newest = dict(patch.times), max(patch.times.values(), default=0) + 1
@@ -56,16 +60,15 @@ def times_to_write(
                 outputs[path] = times[path]
             else:
                 has_text = True
-    if not (outputs or has_text):
+    may_be_edited = sources is None or newest_time(sources.values()) > patch.updated_ns
+    if not (outputs or (has_text and may_be_edited)):
         return shifted_to_now(times)
     rules = IgnoreRules(patch.project, env)
 
     def skip(path: str, is_folder: bool) -> bool:
         if not may_come_back(path) or cache_parent(path) is not None:
             return True
-        return (path in result and not is_folder) or (
-            not outputs and rules.ignores(path, is_folder)
-        )
+        return (not outputs and rules.ignores(path, True)) if is_folder else path in result
 
     with Tree(patch.project) as project:
         others = {path: found for path, found in project.scan(skip) if stat.S_ISREG(found.st_mode)}

@@ -5,7 +5,7 @@ import hashlib
 import os
 import stat
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from amplifier_agent.core.errors import AgentError
@@ -34,6 +34,11 @@ def signature(found: os.stat_result) -> Signature:
     if stat.S_ISDIR(found.st_mode):
         return (found.st_mode,)
     return found.st_mode, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
+def newest_time(signatures: Iterable[Signature]) -> int:
+    """The latest modification time of the files among them."""
+    return max((fields[3] for fields in signatures if len(fields) > 1), default=0)
 
 
 class Tree:

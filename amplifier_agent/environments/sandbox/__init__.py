@@ -98,7 +98,7 @@ def open_sandbox(
     for_checks: bool = False,
     clean: bool = False,
 ) -> Iterator[Sandbox]:
-    """The keywords are for `open_check_sandbox`."""
+    """The keywords are for the sandboxes of `checking`."""
     project = find_project(os.path.realpath(spec.cwd), spec.env)
     sandbox = None
 

@@ -23,6 +23,7 @@ from amplifier_agent.environments.patches.times import times_to_write
 from amplifier_agent.environments.patches.tree import Signature, Tree, signature
 from amplifier_agent.environments.patches.writing import write_changes
 from amplifier_agent.environments.sandbox import Sandbox, open_sandbox
+from amplifier_agent.environments.sandbox.environment import TwinEnvironment
 from amplifier_agent.environments.sandbox.host_view import find_project
 from amplifier_agent.environments.sandbox.project_files import ProjectCopy
 from amplifier_agent.environments.sandbox.spec import SandboxSpec
@@ -30,10 +31,10 @@ from amplifier_agent.environments.sandbox.spec import SandboxSpec
 
 class CheckSandbox:
     def __init__(
-        self, sandbox: Sandbox, checked: CheckedTree, merged: Sequence[Change], as_root: bool
+        self, sandbox: Sandbox, spec: SandboxSpec, checked: CheckedTree, merged: Sequence[Change]
     ) -> None:
         self.project = sandbox.project
-        self.environment = sandbox.environment if as_root else sandbox.environment.as_user()
+        self.environment = environment_of_checks(sandbox, spec)
         self.setup_environment = sandbox.environment  # Root, which can install packages.
         self.checked = checked
         self.merged = merged  # The patch's changes, as they will be applied.
@@ -46,16 +47,17 @@ class CheckSandbox:
         """Those that changed here since the last call, or the start. Ignored files do not count."""
         changed = []
         with self._tracker.open() as tree, Tree(self.project) as project:
-            before, self._signatures = self._signatures, self._scan(tree)
+            before, self._signatures = self._signatures, self._tracker.file_signatures(tree)
             for path in sorted({path for path, _ in before.items() ^ self._signatures.items()}):
                 old = self._states[path] if path in self._states else project.state(path)
                 self._states[path] = now = tree.state(path)
-                if now != (old if path in before else None):
+                old = old if path in before or path in self.checked.files else None
+                if now != old and not Change(path, old, now).is_only_a_folder:
                     changed.append(path)
         return changed
 
     def _first_signatures(self, copy: ProjectCopy | None, tree: Tree) -> dict[str, Signature]:
-        """As `_scan`, but quicker where those of the copy are known."""
+        """As `file_signatures`, but quicker where those of the copy are known."""
         is_disposable = self._tracker.files.is_disposable
         paths = (
             path for path, _, after in self.merged if not is_disposable(path, is_folder(after))
@@ -65,50 +67,53 @@ class CheckSandbox:
             p: found for p, found in written.items() if found and not stat.S_ISDIR(found.st_mode)
         }
         if not copy or any(found.st_nlink > 1 for found in files.values()):
-            return self._scan(tree)
+            return self._tracker.file_signatures(tree)
         return {path: signature(found) for path, found in files.items()} | {
             path: value
             for path, value in copy.signatures.items()
             if path in self.checked.files and path not in written and not stat.S_ISDIR(value[0])
         }
 
-    def _scan(self, tree: Tree) -> dict[str, Signature]:
-        found = tree.scan(self._tracker.files.excludes_or_is_disposable)
-        return {
-            path: signature(entry)
-            for path, entry in found
-            if stat.S_ISREG(entry.st_mode) or stat.S_ISLNK(entry.st_mode)
-        }
+
+def environment_of_checks(sandbox: Sandbox, spec: SandboxSpec) -> TwinEnvironment:
+    """In an image they run as root, as under `docker run`. Otherwise they run as the user."""
+    return sandbox.environment if spec.twin else sandbox.environment.as_user()
+
+
+@contextmanager
+def open_baseline_sandbox(
+    spec: SandboxSpec, emit: Emit, cancel: CancelToken, clean: bool
+) -> Iterator[Sandbox]:
+    """The untouched project. With `clean`, no file that git ignores is there."""
+    with open_sandbox(spec, emit, cancel, for_checks=True, clean=clean) as sandbox:
+        if clean and not sandbox.is_copy:
+            with sandbox.changes.open() as tree:
+                _remove_ignored(sandbox, tree)
+        yield sandbox
 
 
 @contextmanager
 def open_check_sandbox(
-    spec: SandboxSpec, patch: Patch | None, emit: Emit, cancel: CancelToken, clean: bool = False
+    spec: SandboxSpec, patch: Patch, emit: Emit, cancel: CancelToken, clean: bool = False
 ) -> Iterator[CheckSandbox]:
-    """Without a patch, the untouched project. With `clean`, no file that git ignores is there.
-
-    Raises `apply_conflict` if the patch cannot be merged with the project.
-    """
+    """The same with the patch. Raises `apply_conflict` if it cannot be merged with the project."""
     with ExitStack() as stack:
         project = find_project(os.path.realpath(spec.cwd), spec.env)
         with applying.no_apply_in_progress(project, spec.env, cancel):
             opening = open_sandbox(spec, emit, cancel, for_checks=True, clean=clean)
             sandbox = stack.enter_context(opening)
             # Noted before the merge, so that an edit made in between counts as a later one.
-            checked = sandbox.initial_state()._replace(
-                changes=list(patch.changes) if patch else None
-            )
+            checked = sandbox.initial_state()._replace(changes=list(patch.changes))
             with Tree(project) as tree:
-                merged = applying.merged(patch, tree) if patch else []
+                merged = applying.merged(patch, tree)
         with sandbox.changes.open() as tree:
             if not sandbox.is_copy:
                 _join_hard_links(merged, project, tree)
             if clean and not sandbox.is_copy:
                 _remove_ignored(sandbox, tree)
-            if patch:
-                _write_patch(patch, merged, times_to_write(patch, merged, spec.env), tree, clean)
-        # In an image, commands are root's, as they would be under `docker run`.
-        yield CheckSandbox(sandbox, checked, merged, as_root=bool(spec.twin))
+            times = times_to_write(patch, merged, spec.env, checked.files)
+            _write_patch(patch, merged, times, tree, clean)
+        yield CheckSandbox(sandbox, spec, checked, merged)
 
 
 def _write_patch(

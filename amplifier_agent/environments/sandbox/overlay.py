@@ -22,7 +22,7 @@ from amplifier_agent.environments.patches.state import (
     may_come_back,
     parent_of,
 )
-from amplifier_agent.environments.patches.tree import Tree
+from amplifier_agent.environments.patches.tree import Signature, Tree, signature
 from amplifier_agent.environments.sandbox.project_files import ProjectFiles
 from amplifier_agent.environments.sandbox.tracking import ChangeTracker, paused
 from amplifier_agent.twin.namespaces.layout import is_real_root
@@ -56,6 +56,16 @@ class OverlayTracker(ChangeTracker):
         with self._lock, suppress(OSError, AgentError), Tree(self.files.root) as project:
             if self.blobs:
                 self._store_originals(project, complete=False)
+
+    def file_signatures(self, sandbox: Tree) -> dict[str, Signature]:
+        """Only of the paths that the upper layer covers. That of a deleted one is empty."""
+        skip, covered = self.files.excludes_or_is_disposable, []
+        with Tree(self._upper, unlock=True) as upper, Tree(self.files.root) as project:
+            for path, found in upper.scan(skip):
+                covered.append(path)
+                if not stat.S_ISDIR(found.st_mode) or _is_opaque(upper, path):
+                    covered += (inner for inner, _ in project.scan(skip, path))
+        return {path: signature(now) if (now := sandbox.stat(path)) else () for path in covered}
 
     def _touched(self, sandbox: Tree, project: Tree) -> Mapping[str, os.stat_result | None]:
         self._store_originals(project, complete=True)

@@ -104,6 +104,14 @@ class ChangeTracker(ABC):
     def notice(self) -> None:  # noqa: B027
         """Called after each tool that may have changed something."""
 
+    def file_signatures(self, sandbox: Tree) -> dict[str, Signature]:
+        """A value that changes whenever a file or link does, unless that is disposable."""
+        return {
+            path: signature(found)
+            for path, found in sandbox.scan(self.files.excludes_or_is_disposable)
+            if stat.S_ISREG(found.st_mode) or stat.S_ISLNK(found.st_mode)
+        }
+
     def begin(self, blobs: Blobs) -> None:
         """Start a turn. Both versions of each changed file go into `blobs`, the session's store."""
         with self._lock:
