@@ -367,7 +367,7 @@ def run(
 def _public_result(ended: TurnResult, record: Mapping[str, Any]) -> Result:
     files = tuple(ChangedFile(**file) for file in record["files"])
     return Result(
-        ended.reply,
+        record["reply"],
         ended.session_id,
         ended.usage,
         changed_files=tuple(file.path for file in files),

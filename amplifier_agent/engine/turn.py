@@ -43,6 +43,7 @@ class TurnResult(NamedTuple):
     attempt: int = 0
     model: str = ""
     attempts: Sequence["TurnResult"] = ()
+    last_reply: str = ""  # What the model last stopped with, also if its work was not accepted.
 
 
 class SessionParts(NamedTuple):
@@ -231,7 +232,7 @@ class Turn:
                 if self._context.cancel.cancelled or not (limit := self._context.budget.reached):
                     raise
                 stop = Stop("", limit)
-            self._result = self._result._replace(limit_reached=bool(stop.limit))
+            self._result = self._result._replace(limit_reached=bool(stop.limit), last_reply=stop.reply)
             is_first = False
             if self._must_answer_steering(agent):
                 continue

@@ -35,11 +35,11 @@ def status_of(result: TurnResult) -> str:
 def result_record(result: TurnResult) -> Json:
     last_round = max((check.round for check in result.checks), default=0)
     checks = {check.command: check for check in result.checks if check.round == last_round}
-    changes, error = result.changes, result.error
+    changes, error, status = result.changes, result.error, status_of(result)
     record: Json = {
-        "status": status_of(result),
+        "status": status,
         "sessionId": result.session_id or None,
-        "reply": result.reply,
+        "reply": result.last_reply if status in ("checks_failed", "conflict") else result.reply,
         "applied": bool(changes and changes.applied),
         "files": [
             {"path": path, "change": _CHANGES[letter]}

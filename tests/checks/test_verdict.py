@@ -272,6 +272,14 @@ def test_the_result_is_written_however_the_run_ends(plain, steps, flags, status)
     assert bool(record["error"]) == (status == "failed")
 
 
+def test_the_result_of_rejected_work_has_what_the_model_said(plain):
+    steps = shell("touch a"), says("It needs a database.")
+
+    result = checked(plain, *steps, flags="--check-rounds 0", check="false")
+
+    assert (result.returncode, result.record["reply"]) == (3, "It needs a database.")
+
+
 def test_a_signal_leaves_a_result_and_the_work(plain: Desk):
     path = plain.write(plain.home / "result.json", "stale")
     plain.model.script(shell("touch a"), plain.model.hang)

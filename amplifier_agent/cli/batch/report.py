@@ -60,7 +60,7 @@ def _page(results: BatchResults) -> Iterator[str]:
         "Tasks": f"{len(rows) + len(missing):,}",
         "Passed": f"{passed:,}",
         "Did not pass": f"{len(rows) - passed:,}",
-        "Spent": f"${spent:.2f}" if is_cost_known else "unknown",
+        "Spent": f"${spent:,.{2 if spent >= 1 else 4}f}" if is_cost_known else "unknown",
         "Tokens": f"{tokens:,}",
         "Total task time": f"{hours:,.1f} h" if hours >= 2 else format_duration(milliseconds),
     }
