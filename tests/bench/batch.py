@@ -77,7 +77,7 @@ def measure(folder, count):
 
 
 if __name__ == "__main__":
-    # A sandbox's processes are orphans, whose CPU time would not be counted otherwise.
+    # The CPU time of an orphan would not be counted otherwise.
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     columns = "Tasks", "Time, s", "Ideal, s", "CPU's limit, s", "Bound by", "Time over that bound"
     columns += "CPU for a task, s", "For `code` alone, s", "Driver's peak memory, MiB"

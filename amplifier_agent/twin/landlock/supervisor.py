@@ -34,7 +34,8 @@ def main(argv: list[str]) -> int:
         ours, theirs = socket.socketpair()
         arguments = ours, config["writable"]
         server = threading.Thread(target=_serve_metadata_calls, args=arguments, daemon=True)
-        if not fork_init(folder, limits, config["cgroups"], config["writable"], server.start):
+        groups, measured = config["cgroups"], config["writable"]
+        if not fork_init(folder, limits, groups, measured, lambda _: server.start()):
             kill_descendants(lambda: os.waitpid(-1, os.WNOHANG))
             os.close(os.open(f"{folder}/{ALL_ENDED}", os.O_WRONLY | os.O_CREAT))
             return 0

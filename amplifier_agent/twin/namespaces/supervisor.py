@@ -46,7 +46,7 @@ def main(argv: list[str]) -> int:
         writable = [mount.source or mount.path for mount in mounts if mount.kind == "writable"]
         _unshare(linux.NEW_PIDS)
         measured = [f"{folder}/root", f"{folder}/layers", *writable]
-        if not fork_init(folder, layout.limits, groups, measured):
+        if not fork_init(folder, layout.limits, groups, measured, _reap_at_sigterm):
             return 0
         listener = _enter_twin(folder, layout, rootless or not is_real_root(), has_subids)
         # Made before any command runs, because a command could ptrace the process that makes it.
@@ -75,7 +75,7 @@ def fork_init(
     limits: Limits,
     groups: Cgroups,
     measured: list[str],
-    in_parent: Callable[[], object] = lambda: None,
+    in_parent: Callable[[int], object],
 ) -> bool:
     """True in the child. The parent enforces the limits, and returns once the child has exited."""
     preload_late_imports(contextlib, json, json.decoder, json.encoder, os, signal, socket)
@@ -83,7 +83,7 @@ def fork_init(
     lifeline, held = os.pipe()  # Not a pidfd, which conda's builds of Python lack.
     if child := os.fork():
         os.dup2(2, 1)
-        in_parent()
+        in_parent(child)
         if monitor:
             monitor.watch(child)
         else:
@@ -97,6 +97,18 @@ def fork_init(
         os._exit(1)
     os.close(lifeline)
     return True
+
+
+def _reap_at_sigterm(init: int) -> None:
+    """Dying first would orphan it, and a container's first process may never reap an orphan."""
+
+    def stop(number: int, frame: object) -> None:
+        with suppress(ProcessLookupError, ChildProcessError):
+            os.kill(init, signal.SIGKILL)
+            os.waitpid(init, 0)
+        os._exit(0)
+
+    signal.signal(signal.SIGTERM, stop)
 
 
 def preload_late_imports(*modules: ModuleType) -> None:
