@@ -14,7 +14,7 @@ from tests.bench._rig import print_table
 from tests.support.model import ScriptedModel, calls, says
 from tests.support.program import EXECUTABLE
 
-ROUNDS = 3
+ROUNDS = 5
 SOURCE = "".join(f"def function_{n}(value):\n    return value + {n}\n\n" for n in range(40))
 IGNORED = "*.pyc\n*.log\nbuild/\n/dist\n.env*\n**/cache/*.tmp\n*.py[od]\n!keep.log\n"
 SEARCHES = {
@@ -22,6 +22,10 @@ SEARCHES = {
     r"`grep needle_\d+`": calls("grep", pattern=r"needle_\d+"),
     "`grep -i NEEDLE`": calls("grep", pattern="NEEDLE", **{"-i": True}),
     r"`grep \d{5}` (no plain text)": calls("grep", pattern=r"\d{5}"),
+}
+REAL_SEARCHES = {
+    r"`grep 'class \w+Timeout'`": calls("grep", pattern=r"class \w+Timeout"),
+    "`grep -i deadlock`": calls("grep", pattern="deadlock", **{"-i": True}),
 }
 
 # A child's peak memory starts from its parent's size, so a small process stands between us.
@@ -73,6 +77,22 @@ def folder_of(folder, *programs):
     return str(folder)
 
 
+def real_files(project, paths, rg):
+    """Up to 15,000 Python files, from the packages that were installed for the tests."""
+    installed = EXECUTABLE.parents[1] / ".build"
+    files = sorted(filter(Path.is_file, installed.rglob("*.py")))[:15_000]
+    for file in files:
+        (copy := project / file.relative_to(installed)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, copy)
+    for name, call in REAL_SEARCHES.items():
+        yield search_row(name, f"{len(files):,} real ones", call, project, paths, rg)
+
+
+def search_row(name, files, call, project, paths, rg):
+    cells = [cell for path in paths.values() for cell in measure(call, project, path)]
+    return name, files, *cells, *([rg_itself(rg, call, project)] if rg else [])
+
+
 def main(scratch):
     project = scratch / "project"
     project.mkdir()
@@ -88,12 +108,11 @@ def main(scratch):
             file.write_text(SOURCE + "needle_12345\n" * (n % 1000 == 999))
         made = count
         for name, call in SEARCHES.items():
-            cells = [cell for path in paths.values() for cell in measure(call, project, path)]
-            cells += [rg_itself(rg, call, project)] if rg else []
-            rows.append((name, f"{count:,}", *cells))
+            rows.append(search_row(name, f"{count:,} of 1.8 kB", call, project, paths, rg))
+    rows += real_files(scratch / "real", paths, rg)
     units = [f"{unit} {name}" for name in paths for unit in ("ms", "MiB")]
     units += ["ms of rg itself"] if rg else []
-    print_table(("Search", "Files of 1.8 kB", *units), *rows)
+    print_table(("Search", "Files", *units), *rows)
     path = paths["without rg"] + os.pathsep + os.defpath
     floods = {
         f"{size} MB": calls("bash", command=f"yes | head -c {size}000000") for size in (10, 100)
