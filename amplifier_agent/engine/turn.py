@@ -232,7 +232,9 @@ class Turn:
                 if self._context.cancel.cancelled or not (limit := self._context.budget.reached):
                     raise
                 stop = Stop("", limit)
-            self._result = self._result._replace(limit_reached=bool(stop.limit), last_reply=stop.reply)
+            self._result = self._result._replace(
+                limit_reached=bool(stop.limit), last_reply=stop.reply
+            )
             is_first = False
             if self._must_answer_steering(agent):
                 continue
