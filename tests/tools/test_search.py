@@ -150,7 +150,7 @@ def test_nothing_outside_is_read_without_approval(program, answers):
 
 PATTERNS = r"""^alpha (?i)init|key a\.b$ (?i:alpha)12 é字(?!a) -x (12)*alpha \d\s (a.b|12)+
 \bkey ^$ ^.{3}$ (12|)-x (\w)\1 [^\x00-\x7f]12 (?<=12)alpha [j-l]ey 12\B É ^\W+$ 12.-x
-\balpha\b b\Z $^""".split()  # noqa: SIM905
+AlPhA \balpha\b b\Z $^""".split()  # noqa: SIM905
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from itertools import compress
 from typing import Any
@@ -140,14 +140,23 @@ def _blocks(path: str, size: int) -> Iterator[str]:
         os.close(fd)
 
 
+def _search_for_any(literals: list[str], ignore_case: bool) -> Callable[[str], object]:
+    pattern = "|".join(map(re.escape, literals))
+    if not (literals and ignore_case):
+        return re.compile(pattern).search
+    # `re` is slow to ignore case. These literals are ASCII, where lower case is all there is to it.
+    quick, exact = re.compile(pattern.lower()).search, re.compile(pattern, re.IGNORECASE).search
+    return lambda text: quick(text.lower()) if text.isascii() else exact(text)
+
+
 class _Finder:
     def __init__(
         self, regex: re.Pattern[str], multiline: bool, before: int, after: int, report: SearchReport
     ) -> None:
         self._regex, self._multiline = regex, multiline
         self._block_bytes = MAX_LINE_BYTES if multiline else _BLOCK_BYTES
-        literals = "|".join(map(re.escape, required_literals(regex)))
-        self._may_match = re.compile(literals, regex.flags & re.IGNORECASE).search
+        literals = required_literals(regex)
+        self._may_match = _search_for_any(literals, bool(regex.flags & re.IGNORECASE))
         self._line_filter = self._may_match if literals else regex.search
         self._before, self._after = before, after
         self._report = report
