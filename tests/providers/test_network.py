@@ -220,6 +220,7 @@ def test_a_connection_is_reused_and_replaced_at_once_when_the_server_drops_it():
     def closes_when_idle(client):
         answering(OK, b"HTTP/1.1 103 Early Hints\r\n\r\n" + OK)(client)
         client.sendall(b"HTTP/1.1 408 Request Timeout\r\n\r\n")
+        client.close()  # Until then, Nagle's algorithm may hold that back.
         closed.set()
 
     closes_on_a_request = answering(OK, b"")
