@@ -71,8 +71,8 @@ class Driver:
 
     def check(self, command, clean=False):
         """The exit status, the output, and the files that the check changed."""
-        patch = self.patch
-        with open_check_sandbox(self.spec, patch, self.events.append, self.cancel, clean) as box:
+        emit = self.events.append
+        with open_check_sandbox(self.spec, self.patch, emit, self.cancel, clean) as box:
             result = box.environment.run(command, 60, self.cancel)
             self.checked = box.checked
             return result.status, result.stdout.text(), box.changed_files()

@@ -27,7 +27,7 @@ class Change(NamedTuple):
     @property
     def is_only_a_folder(self) -> bool:
         _, before, after = self
-        return (not after or after.kind == "folder") and (not before or before.kind == "folder")
+        return (not after or is_folder(after)) and (not before or is_folder(before))
 
     def reversed(self) -> "Change":
         return Change(self.path, self.after, self.before)
