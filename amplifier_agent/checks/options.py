@@ -1,6 +1,5 @@
 """What a checked run is asked to do."""
 
-import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -50,7 +49,7 @@ class CheckOptions(NamedTuple):
     @property
     def checks_in_twin(self) -> bool:
         """Rather than in a fresh machine: they may need its services. A bare image has none."""
-        return bool(self.twin) and (not self.twin.startswith("image:") or os.path.isfile(self.twin))
+        return bool(self.twin) and not self.twin.startswith("image:")
 
     @property
     def has_checks(self) -> bool:

@@ -175,6 +175,17 @@ def test_the_checks_get_a_fresh_twin_of_the_image_with_its_own_set_up(site):
 
 
 @pytest.mark.parametrize("site", ["root"], indirect=True)
+def test_a_file_with_the_name_of_an_image_is_not_taken_for_its_profile(site):
+    tiny_image(site.project / "image.oci", {"marker": "x"})
+    (site.project / "image:.").mkdir()
+    (site.project / "image:./image.oci").write_text("base: {image: host}\n")
+
+    twin = Twin(site, site.json("launch", "image:./image.oci"))
+
+    assert sh(twin, "ls /").split().count("marker") == 1
+
+
+@pytest.mark.parametrize("site", ["root"], indirect=True)
 def test_the_file_tools_give_the_same_answers_with_busybox_as_with_gnu_tools(site):
     def answers(profile):
         twin = Twin(site, site.json("launch", profile))
