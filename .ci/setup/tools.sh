@@ -5,3 +5,4 @@ set -euo pipefail
 source .ci/lib.sh
 
 apt_install git procps ripgrep
+conda_install ripgrep-newest ripgrep

@@ -6,7 +6,8 @@ from typing import Literal
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError, describe_os_error
 from amplifier_agent.core.files import StrPath
-from amplifier_agent.core.processes import ProcessManager, ProcessResult
+from amplifier_agent.core.pipes import ProcessResult
+from amplifier_agent.core.processes import ProcessManager
 from amplifier_agent.core.text import truncate_middle
 
 FailureKind = Literal["not_started", "timeout", "failed"]

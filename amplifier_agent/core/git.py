@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.commands import CommandError, run_command
 from amplifier_agent.core.files import StrPath
-from amplifier_agent.core.processes import ProcessResult
+from amplifier_agent.core.pipes import ProcessResult
 
 TIMEOUT_SECONDS = 600
 MAX_OUTPUT_BYTES = 1 << 30

@@ -3,23 +3,28 @@
 import os
 import re
 import stat
-from itertools import groupby
+from functools import cached_property
+from itertools import chain, groupby
 
 from amplifier_agent.core.wildcards import translate
 
 MAX_IGNORE_BYTES = 1 << 20
+_SPECIAL = frozenset("*?[\\")
 
 
 class _Patterns:
-    """Tells whether any of its patterns matches. Most are a name or an ending, which are quick."""
+    """Tells whether any of its patterns matches. A name, a path or an ending is quick."""
 
     def __init__(self, patterns: list[str]) -> None:
         self._names: set[str] = set()
+        self._paths: set[str] = set()
         endings, of_names, of_paths = [], [], []
         for pattern in patterns:
-            if "/" in pattern:
+            if "/" in pattern and _SPECIAL.isdisjoint(pattern):
+                self._paths.add(pattern.removeprefix("/"))
+            elif "/" in pattern:
                 of_paths.append(translate(pattern.removeprefix("/")))
-            elif re.search(r"[*?[\\]", pattern.removeprefix("*")):
+            elif not _SPECIAL.isdisjoint(pattern.removeprefix("*")):
                 of_names.append(translate(pattern))
             elif pattern.startswith("*"):
                 endings.append(pattern[1:])
@@ -32,6 +37,7 @@ class _Patterns:
     def match(self, path: str, name: str) -> object:
         return (
             name in self._names
+            or path in self._paths
             or name.endswith(self._endings)
             or (self._of_names and self._of_names.fullmatch(name))
             or (self._of_paths and self._of_paths.fullmatch(path))
@@ -44,14 +50,18 @@ class Rules:
     def __init__(self, text: str, folder: str) -> None:
         self._skip = len(folder)
         lines = (_trimmed(line) for line in text.removeprefix("\ufeff").split("\n"))
-        rules = [line for line in lines if line and not line.startswith("#")]
-        # The last rule that matches decides, so neighbours with one verdict are tried as one.
-        self._runs = []
-        for keeps, run in groupby(reversed(rules), lambda rule: rule.startswith("!")):
+        self._rules = [line for line in lines if line and not line.startswith("#")]
+
+    @cached_property
+    def _runs(self) -> list[tuple[bool, _Patterns, _Patterns]]:
+        """The last rule that matches decides, so neighbours with one verdict are tried as one."""
+        runs = []
+        for keeps, run in groupby(reversed(self._rules), lambda rule: rule.startswith("!")):
             patterns = [rule[keeps:] for rule in run]
             for_files = _Patterns([one for one in patterns if not one.endswith("/")])
             for_folders = _Patterns([one[:-1] for one in patterns if one.endswith("/")])
-            self._runs.append((not keeps, for_files, for_folders))
+            runs.append((not keeps, for_files, for_folders))
+        return runs
 
     def excludes(self, path: str, name: str, is_folder: bool) -> bool | None:
         """None where no rule speaks of it."""
@@ -60,6 +70,52 @@ class Rules:
             if for_all.match(path, name) or (is_folder and for_folders.match(path, name)):
                 return verdict
         return None
+
+    @cached_property
+    def quick_filter(self) -> "_QuickFilter | None":
+        patterns = [rule.rstrip("/") for rule in self._rules if not rule.startswith("!")]
+        return _QuickFilter(patterns, self._skip) if patterns else None
+
+
+class _QuickFilter:
+    """Picks from a folder's names the few that patterns may match, by the plain text in them."""
+
+    def __init__(self, patterns: list[str], skip: int) -> None:
+        self._skip = skip
+        self._names: set[str] = set()
+        self._extensions: set[str] = set()
+        self._fragments: set[str] = set()  # Of a path that has a slash at each end.
+        for pattern in chain.from_iterable(map(_with_stars_only, patterns)):
+            names = pattern.split("/")
+            stem, _, extension = names[-1].rpartition(".")
+            if "*" not in names[-1]:
+                self._names.add(names[-1])
+            elif stem == "*" and "*" not in extension:
+                self._extensions.add(extension)
+            else:
+                pieces = (piece for name in names if name for piece in f"/{name}/".split("*"))
+                self._fragments.add(max(pieces, key=len))
+
+    def pick(self, folder: str, names: list[str]) -> list[str]:
+        whole, extensions = self._names, self._extensions
+        picked = [name for name in names if name in whole or name.rpartition(".")[2] in extensions]
+        start = folder[self._skip - 1 :]
+        text = f"{start}{'/'.join(names)}/"
+        for fragment in self._fragments:
+            if fragment in text:
+                picked += [name for name in names if fragment in f"{start}{name}/"]
+        return picked
+
+
+def _with_stars_only(pattern: str) -> list[str]:
+    """The pattern with stars for other wildcards, and for all that follows an unusual set."""
+    if _SPECIAL.isdisjoint(pattern.replace("*", "")):
+        return [pattern]
+    choices = [pattern]
+    # A small set is expanded, or all that is left of `*.py[co]` would be ".py".
+    if small_set := re.fullmatch(r"([^[\\]*)\[(\w{1,8})](.*)", pattern):
+        choices = [small_set[1] + member + small_set[3] for member in small_set[2]]
+    return [re.sub(r"\?|\\.?|\[.*", "*", choice) for choice in choices]
 
 
 def _trimmed(line: str) -> str:
@@ -74,6 +130,21 @@ def is_ignored(rules: list[Rules], path: str, name: str, is_folder: bool) -> boo
         if (verdict := file.excludes(path, name, is_folder)) is not None:
             return verdict
     return False
+
+
+def ignored_names(
+    rules: list[Rules], folder: str, files: list[str], folders: list[str]
+) -> set[str]:
+    """`is_ignored` for all that is in one folder, and much quicker."""
+    names = files + folders
+    picked: set[str] = set()
+    for file in rules:
+        if file.quick_filter:
+            picked.update(file.quick_filter.pick(folder, names))
+    if not picked:
+        return picked
+    subfolders = picked.intersection(folders)
+    return {name for name in picked if is_ignored(rules, folder + name, name, name in subfolders)}
 
 
 def rules_in(folder: str, outer: list[Rules], is_repository: bool) -> list[Rules]:

@@ -6,14 +6,23 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 from amplifier_agent.core.cancel import CancelToken
+from amplifier_agent.core.output_buffer import OutputBuffer
 
 Sink = Callable[[bytes], object]
 InputSource = bytes | int  # The input itself, or a descriptor to read it from.
 
 _CHUNK = 1 << 16
 _PIPE_CAPACITY = 1 << 20
+
+
+class ProcessResult(NamedTuple):
+    status: int  # Negative where a signal ended it.
+    timed_out: bool
+    stdout: OutputBuffer
+    stderr: OutputBuffer
 
 
 class Job(ABC):

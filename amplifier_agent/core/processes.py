@@ -6,22 +6,15 @@ import subprocess
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import Cancelled
 from amplifier_agent.core.files import StrPath
 from amplifier_agent.core.output_buffer import KEPT_BYTES, OutputBuffer
-from amplifier_agent.core.pipes import Job, Sink, communicate, ready, tee
+from amplifier_agent.core.pipes import Job, ProcessResult, Sink, communicate, ready, tee
 from amplifier_agent.core.process_tree import JOB_VARIABLE, kill_tree
 from amplifier_agent.core.program import helper_command
-
-
-class ProcessResult(NamedTuple):
-    status: int  # Negative where a signal ended it.
-    timed_out: bool
-    stdout: OutputBuffer
-    stderr: OutputBuffer
 
 
 class ProcessManager:

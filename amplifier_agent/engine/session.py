@@ -25,7 +25,7 @@ from amplifier_agent.store.session import SessionBusy, StoredSession, locate_ses
 from amplifier_agent.tools.base import Tool
 
 if TYPE_CHECKING:
-    from amplifier_agent.core.processes import ProcessResult
+    from amplifier_agent.core.pipes import ProcessResult
 
 _NOT_WRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT, errno.ENOTDIR, errno.EEXIST)
 _TITLE_CHARACTERS = 400

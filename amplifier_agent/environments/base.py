@@ -6,8 +6,7 @@ from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.jsonio import Json
 
 if TYPE_CHECKING:
-    from amplifier_agent.core.pipes import Sink
-    from amplifier_agent.core.processes import ProcessResult
+    from amplifier_agent.core.pipes import ProcessResult, Sink
 
 
 class FileInfo(NamedTuple):

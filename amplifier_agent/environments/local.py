@@ -16,8 +16,8 @@ from amplifier_agent.core.paths import expand_user
 from amplifier_agent.environments.base import FileInfo
 
 if TYPE_CHECKING:
-    from amplifier_agent.core.pipes import Sink
-    from amplifier_agent.core.processes import ProcessManager, ProcessResult
+    from amplifier_agent.core.pipes import ProcessResult, Sink
+    from amplifier_agent.core.processes import ProcessManager
     from amplifier_agent.environments.shells import Shells
 
 # Nobody is there to answer an editor, a pager or a password prompt.
@@ -138,14 +138,17 @@ class LocalEnvironment:
         )
 
     def search(self, query: Json, cancel: CancelToken) -> Json:
+        from amplifier_agent.core.forked_helper import ForkedHelper, can_fork
         from amplifier_agent.core.program import helper_command
         from amplifier_agent.environments.search import parse_search_output, search_timeout
 
+        timeout = search_timeout(query)
+        if can_fork():
+            helper = ForkedHelper("tools.search", [dumps(query)], self._env, self.cwd)
+            return parse_search_output(helper.finish(timeout, cancel))
         argv = [*helper_command("tools.search"), dumps(query)]
         return parse_search_output(
-            self.children.run(
-                argv, env=self._env, cwd=self.cwd, timeout=search_timeout(query), cancel=cancel
-            )
+            self.children.run(argv, env=self._env, cwd=self.cwd, timeout=timeout, cancel=cancel)
         )
 
     def save(self, data: bytes) -> str:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from amplifier_agent.core.jsonio import Json, loads
 
 if TYPE_CHECKING:
-    from amplifier_agent.core.processes import ProcessResult
+    from amplifier_agent.core.pipes import ProcessResult
 
 
 def search_timeout(query: Json) -> float:

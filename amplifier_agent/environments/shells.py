@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from amplifier_agent.core.cancel import CancelToken
-from amplifier_agent.core.pipes import Sink
-from amplifier_agent.core.processes import ProcessManager, ProcessResult
+from amplifier_agent.core.pipes import ProcessResult, Sink
+from amplifier_agent.core.processes import ProcessManager
 
 Shell = subprocess.Popen[bytes]
 

@@ -13,6 +13,7 @@ from tests.support.program import need
 NAMES = ["a", "b", "ab", "a.o", "b.c", "a b", "#a", "!a", "[a]", "a ", "-", "A"]
 PARTS = [*NAMES, "*", "**", "***", "?", "*.o", "a*", "*a*b*", "[ab]", "[!a]", "[a-c]*", "[c-a]"]
 PARTS += [r"\#a", r"\!a", r"\[a]", "a\\ ", "a\\", "[", "[]a]", "[a-]", "[[:upper:]]", "[[:no:]]"]
+PARTS += ["*.[oc]", "[ab].[co]", "?.o", "*b.c", r"*\.o", "a.*", "[ab]*[!c]"]
 EVERYTHING = calls("glob", pattern="**")
 
 

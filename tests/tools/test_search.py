@@ -1,20 +1,15 @@
 """`grep` and `glob`."""
 
-import json
 import os
 import random
 import re
-import signal
 import subprocess
-import sys
 
 import pytest
 
 from tests.support.caps import capped
 from tests.support.model import calls
-from tests.support.program import is_running, need, wait_for
-
-RUNAWAY = "(a+)+$"
+from tests.support.program import need
 
 
 def grep(pattern, **more):
@@ -72,6 +67,14 @@ def test_grep(project, answers):
         (grep(r"os\nx = 1\n", multiline=True), "a.py:1:import os\na.py:2:x = 1"),
     ]
     assert answers(*(call for call, _ in cases)) == [expected for _, expected in cases]
+
+
+def test_a_late_nul_makes_a_file_binary_unless_it_is_named(program, answers):
+    program.write("log", "word\n" + ".\n" * 5000 + "\0\nword\n")
+
+    in_folder, named = answers(grep("word"), grep("word", path="log"))
+
+    assert (in_folder, named) == ("No matches.", "log:1:word\nlog:5003:word")
 
 
 def test_glob(project, answers):
@@ -148,74 +151,6 @@ def test_nothing_outside_is_read_without_approval(program, answers):
     assert answers(grep("words", path="folder")) == [f"{outside}/secret.txt:1:hidden words"]
 
 
-PATTERNS = r"""^alpha (?i)init|key a\.b$ (?i:alpha)12 é字(?!a) -x (12)*alpha \d\s (a.b|12)+
-\bkey ^$ ^.{3}$ (12|)-x (\w)\1 [^\x00-\x7f]12 (?<=12)alpha [j-l]ey 12\B É ^\W+$ 12.-x
-AlPhA \balpha\b b\Z $^""".split()  # noqa: SIM905
-
-
-@pytest.fixture
-def path_with(program, tmp_path):
-    """A PATH whose only programs are Python and, if given, this script as `rg`."""
-
-    def make(name, script=None):
-        folder = tmp_path / name
-        folder.mkdir()
-        (folder / "python3").symlink_to(sys.executable)
-        if script:
-            program.write(folder / "rg", f"#!/bin/sh\n{script}\n").chmod(0o755)
-        return {"PATH": str(folder)}
-
-    return make
-
-
-@pytest.mark.parametrize("seed", range(2))
-def test_rg_and_workers_change_no_result(program, answers, tmp_path, path_with, seed):
-    rng = random.Random(seed)
-    words = ["alpha", "ALPHA", "\u0130nit", "in\u0131t", "\u212aey", "é字", "a.b", "12", " ", "\0"]
-    words += ["\n", "\r\n", "\ufeff", "\udce9", "-x", "key", "é", "\u0663"]
-    texts = {}
-    for name in ["-", "--help", "new\nline", *(f"{n % 7}/{n}" for n in range(700))]:
-        texts[name] = "".join(rng.choices(words, k=rng.randint(0, 6)))
-    texts["late-nul"] = "." * 9000 + "\n\0\nalpha\n"
-    texts[".gitignore"] = "{1,2}\n[[:digit:]]0\n"  # rg reads both lines differently from git.
-    for name, text in texts.items():
-        program.write(name, text.encode(errors="surrogateescape"))
-    flags = re.IGNORECASE if seed else 0
-    options = {"-i": bool(seed), "output_mode": "files_with_matches", "head_limit": 1000}
-
-    def expected(pattern):
-        for name in sorted(texts, key=lambda name: name.split("/")):
-            text = texts[name].removeprefix("\ufeff").replace("\r\n", "\n")
-            lines = text.removesuffix("\n").split("\n") if text else []
-            is_skipped = "\0" in text[:8192] or re.search(r"/\d0$", name)
-            if not is_skipped and any(re.search(pattern, line, flags) for line in lines):
-                yield name
-
-    log = tmp_path / "log"
-    real = f'{need("rg")} "$@" 2>>{log}; echo ran >>{log}'
-    for name, script, patterns in [
-        ("real", real, PATTERNS),
-        ("none", None, PATTERNS[:5]),
-        ("broken", "exit 2", PATTERNS[:2]),
-    ]:
-        searches = [grep(pattern, **options) for pattern in patterns]
-        results = answers(*searches, env=path_with(name, script))
-        for pattern, result in zip(patterns, results, strict=True):
-            assert result.startswith("\n".join(expected(pattern)) or "No matches."), pattern
-            assert "No matches." in result or result == "\n".join(expected(pattern)), pattern
-    assert log.read_text().split() == ["ran"] * len(PATTERNS)
-
-
-def test_rg_is_stopped_at_a_gitignore_that_is_not_a_file(program, answers, path_with):
-    for n in range(300):
-        program.write(f"a/{n}", "word" if n == 7 else "")
-    program.write("z/file", "")
-    os.mkfifo(program.project / "pipe")
-    (program.project / "z/.gitignore").symlink_to("../pipe")
-
-    assert answers(grep("word"), env=path_with("real", f'exec {need("rg")} "$@"')) == ["a/7:1:word"]
-
-
 def test_context_is_right_across_the_blocks_of_a_large_file(program, answers):
     rng = random.Random(5)
     lines = [f"{'hit' if rng.random() < 0.1 else 'no'} {'.' * 20_000}" for _ in range(100)]
@@ -226,31 +161,6 @@ def test_context_is_right_across_the_blocks_of_a_large_file(program, answers):
     (ours,) = answers(grep("hit", **{"-B": 3, "-A": 2}))
 
     assert ours.replace(".", "") == theirs.replace(".", "").rstrip("\n")
-
-
-def test_a_runaway_pattern_stops_with_what_was_found(program):
-    program.write("a", "aa\n" + "a" * 60 + "!")
-    place = {"root": str(program.project), "cwd": str(program.project), "seconds": 2}
-    query = {"mode": "content", "pattern": RUNAWAY, "glob": "", "limit": 9, "context": 0}
-    query |= {"ignore_case": False, **place}
-    answer = json.loads(program("--internal-helper", "tools.search", json.dumps(query)).stdout)
-    assert answer["failed"]
-    assert answer["text"].startswith("a:1:aa\n[Stopped after 2 s")
-
-
-def test_a_runaway_pattern_can_be_interrupted(program, agent, model):
-    def searches():
-        argv = ["ps", "-Aww", "-o", "pid=,args="]
-        rows = subprocess.run(argv, capture_output=True).stdout.decode(errors="replace").split("\n")
-        return [row for row in rows if "tools.search" in row and str(program.project) in row]
-
-    program.write("a", "a" * 60 + "!")
-    model.script(grep(RUNAWAY))
-    turn = agent.start()
-    pid = int(wait_for(searches)[0].split()[0])
-    turn.send_signal(signal.SIGINT)
-    turn.communicate(timeout=20)
-    assert not is_running(pid)
 
 
 def test_no_program_from_the_project_is_run(program, answers):

@@ -88,9 +88,8 @@ def _instructions(loader: InstructionLoader) -> Iterator[str]:
     at_start = list(loader.reader.loaded.values())
     yield from (f"Loaded {path}" for path in at_start)
     walker = FileWalker(loader.folders[0], loader.folders[-1])
-    files = (file for file in walker.files(links=True) if os.path.basename(file[0]) in FILE_NAMES)
-    found = {path for path, _ in filter(walker.includes, files)}
-    folders = {os.path.dirname(path).removesuffix("/.claude") for path in found}
+    found = walker.folders(lambda folder, names: FILE_NAMES, links=True)
+    folders = {os.path.dirname(one.path).removesuffix("/.claude") for one in found if one.names}
     for folder in sorted({*loader.folders, *folders}):
         list(loader.down_to(folder))
     for path in list(loader.reader.loaded.values())[len(at_start) :]:

@@ -31,7 +31,7 @@ from amplifier_agent.store.transcript import read_transcript
 from amplifier_agent.store.workspaces import session_folder
 
 if TYPE_CHECKING:
-    from amplifier_agent.core.processes import ProcessResult
+    from amplifier_agent.core.pipes import ProcessResult
 
 
 class Repl:

@@ -15,8 +15,7 @@ from amplifier_agent.core.cancel import CancelToken
 from amplifier_agent.core.errors import AgentError
 from amplifier_agent.core.jsonio import Json, dumps
 from amplifier_agent.core.output_buffer import KEPT_BYTES, OutputBuffer
-from amplifier_agent.core.pipes import Sink, communicate, tee
-from amplifier_agent.core.processes import ProcessResult
+from amplifier_agent.core.pipes import ProcessResult, Sink, communicate, tee
 from amplifier_agent.core.program import helper_command
 from amplifier_agent.environments.base import FileInfo
 from amplifier_agent.environments.local import UNATTENDED

@@ -19,11 +19,15 @@ The answer, on stdout, is `{"text": ..., "failed": ...}`.
 
 import json
 import signal
-from typing import Any
 
 from amplifier_agent.core.wildcards import Glob, TooManyAlternatives
+from amplifier_agent.tools.search.contents import search_contents
 from amplifier_agent.tools.search.report import InvalidQuery, ReportFull, SearchReport
-from amplifier_agent.tools.search.walk import FileWalker
+from amplifier_agent.tools.search.walk import FileWalker, sorted_paths
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amplifier_agent.core.jsonio import Json
 
 
 class _TimeLimitReached(BaseException):
@@ -52,13 +56,11 @@ def main(argv: list[str]) -> int:
     return 0
 
 
-def _search(query: dict[str, Any], report: SearchReport) -> None:
+def _search(query: "Json", report: SearchReport) -> None:
     walk = FileWalker(query["root"], query["cwd"], query.get("unsearchable", ()))
     if query["mode"] == "names":
         _list_names(query["glob"], walk, report)
     else:
-        from amplifier_agent.tools.search.contents import search_contents
-
         search_contents(query, walk, report)
     if walk.saw_gitignore and not report.results:
         report.note("What .gitignore excludes was skipped. To search such a folder, name it.")
@@ -69,8 +71,11 @@ def _search(query: dict[str, Any], report: SearchReport) -> None:
 
 def _list_names(pattern: str, walk: FileWalker, report: SearchReport) -> None:
     glob = Glob(pattern)
-    files = (file for file in walk.files(glob.depth, links=True) if walk.includes(file))
-    found = filter(glob.matches, (walk.name(path) for path, _ in files))
+
+    def select(folder: str, names: list[str]) -> list[str]:
+        return [name for name in names if glob.matches(folder + name)]
+
+    found = map(walk.name, sorted_paths(walk.folders(select, glob.depth, links=True)))
     try:
         for name in found:
             report.add(walk.prefix + name)

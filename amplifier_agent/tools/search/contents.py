@@ -1,23 +1,29 @@
 """The search for lines."""
 
-import os
 import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from itertools import compress
-from typing import Any
+from itertools import compress, filterfalse
 
 from amplifier_agent.core.text import excerpt
 from amplifier_agent.core.wildcards import POSIX_CLASSES, Glob
+from amplifier_agent.tools.search.blocks import (
+    BLOCK_BYTES,
+    MAX_LINE_BYTES,
+    Block,
+    all_blocks,
+    blocks_around,
+)
 from amplifier_agent.tools.search.prefilter import candidates
 from amplifier_agent.tools.search.regex_analysis import required_literals
 from amplifier_agent.tools.search.report import InvalidQuery, ReportFull, SearchReport
-from amplifier_agent.tools.search.walk import FileWalker, WalkedFile
+from amplifier_agent.tools.search.walk import FileWalker, Selector
 
-MAX_LINE_BYTES = 16 << 20  # A longer line is searched in pieces.
-_FIRST_BYTES = 8192
-_BLOCK_BYTES = 1 << 18
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amplifier_agent.core.jsonio import Json
+
 _TYPES = {
     "c": "c,h",
     "cpp c++": "cc,cpp,cxx,h,hh,hpp,hxx",
@@ -40,28 +46,30 @@ _TYPES = {
 }
 
 
-def search_contents(query: dict[str, Any], walk: FileWalker, report: SearchReport) -> None:
+def search_contents(query: "Json", walk: FileWalker, report: SearchReport) -> None:
     # A process that outlived an update sends queries without the newer keys.
     multiline, context = query.get("multiline", False), query["context"]
     regex = _compiled(query["pattern"], query["ignore_case"], multiline)
-    around = query.get("before", context), query.get("after", context)
-    finder = _Finder(regex, multiline, *around, report)
+    before, after = (int(query.get(side, context)) for side in ("before", "after"))
+    finder = _Finder(regex, multiline, before, after, report)
     show = {"content": finder.show_lines, "count": finder.show_count}.get(
         query["mode"], finder.show_name
     )
-    type_glob = _type_glob(query.get("type", ""))
-    files = _matching(_matching(walk.files(), walk, type_glob), walk, query["glob"])
-    options = {
-        "multiline": multiline,
-        "glob": type_glob or query["glob"],
-        "seconds": query["seconds"],
-    }
+    folders = walk.folders(_selector(query, walk.prefix))
+    block_bytes = MAX_LINE_BYTES if multiline else BLOCK_BYTES
+
+    def read(path: str, numbers: list[int] | None = None) -> Iterator[Block]:
+        if numbers and not multiline:
+            return blocks_around(path, numbers, before, after)
+        return all_blocks(path, block_bytes, skip_binary=not walk.only_file)
+
+    found = candidates(folders, regex, multiline, lambda path: finder.has_match(read(path)))
     try:
-        with closing(candidates(walk, files, regex, finder.has_match, **options)) as remaining:
-            for path, _ in filter(walk.includes, remaining):
+        with closing(found):
+            for path, numbers in [(query["root"], None)] if walk.only_file else found:
                 shown = walk.prefix + walk.name(path)
                 try:
-                    show(path, shown)
+                    show(read(path, numbers), shown)
                 except OSError:
                     report.unreadable.append(shown)
     except ReportFull:
@@ -103,41 +111,31 @@ def _type_glob(name: str) -> str:
     return f"*.{{{extensions}}}" if "," in extensions else extensions and f"*.{extensions}"
 
 
-def _matching(files: Iterator[WalkedFile], walk: FileWalker, pattern: str) -> Iterator[WalkedFile]:
-    if not pattern or walk.only_file:
-        return files
+def _selector(query: "Json", prefix: str) -> Selector | None:
+    patterns = _type_glob(query.get("type", "")), query["glob"]
+    selectors = [_glob_selector(pattern, prefix) for pattern in patterns if pattern]
+    if len(selectors) == 2:
+        return lambda folder, names: selectors[1](folder, list(selectors[0](folder, names)))
+    return selectors[0] if selectors else None
+
+
+def _glob_selector(pattern: str, prefix: str) -> Selector:
     unwanted = pattern.startswith("!")
     pattern = pattern[unwanted:]
     if "," in pattern and "{" not in pattern:
         pattern = "{" + pattern.replace(", ", ",") + "}"
     matches = Glob(pattern, names_anywhere=True).matches
+    keep = filterfalse if unwanted else filter
+    if "/" not in pattern.removeprefix("**/"):
+        return lambda folder, names: keep(matches, names)
 
-    def is_wanted(file: WalkedFile) -> bool:
+    def select(folder: str, names: list[str]) -> Iterator[str]:
         # Models write it from the searched folder or from the working directory.
-        name = walk.name(file[0])
-        return bool(matches(name) or (walk.prefix and matches(walk.prefix + name))) != unwanted
+        return keep(
+            lambda n: matches(folder + n) or (prefix and matches(prefix + folder + n)), names
+        )
 
-    return filter(is_wanted, files)
-
-
-def _blocks(path: str, size: int) -> Iterator[str]:
-    """A text file's whole lines, some at a time, with LF endings. Nothing for a binary."""
-    fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-    try:
-        data = os.read(fd, _FIRST_BYTES)
-        if b"\0" in data:
-            return
-        data = data.removeprefix(b"\xef\xbb\xbf") + os.read(fd, size)
-        while data:
-            more = os.read(fd, size)
-            end = data.rfind(b"\n") + 1
-            if not more or (not end and len(data) > MAX_LINE_BYTES):
-                end = len(data)
-            if end:
-                yield data[:end].decode(errors="surrogateescape").replace("\r\n", "\n")
-            data = data[end:] + more
-    finally:
-        os.close(fd)
+    return select
 
 
 def _search_for_any(literals: list[str], ignore_case: bool) -> Callable[[str], object]:
@@ -154,27 +152,25 @@ class _Finder:
         self, regex: re.Pattern[str], multiline: bool, before: int, after: int, report: SearchReport
     ) -> None:
         self._regex, self._multiline = regex, multiline
-        self._block_bytes = MAX_LINE_BYTES if multiline else _BLOCK_BYTES
         literals = required_literals(regex)
         self._may_match = _search_for_any(literals, bool(regex.flags & re.IGNORECASE))
         self._line_filter = self._may_match if literals else regex.search
         self._before, self._after = before, after
         self._report = report
 
-    def has_match(self, path: str) -> bool:
-        return any(True for _ in self._all_matches(path))
+    def has_match(self, blocks: Iterator[Block]) -> bool:
+        return any(True for _ in self._all_matches(blocks))
 
-    def show_name(self, path: str, shown: str) -> None:
-        if self.has_match(path):
+    def show_name(self, blocks: Iterator[Block], shown: str) -> None:
+        if self.has_match(blocks):
             self._report.add(shown)
 
-    def show_count(self, path: str, shown: str) -> None:
-        if count := sum(1 for _ in self._all_matches(path)):
+    def show_count(self, blocks: Iterator[Block], shown: str) -> None:
+        if count := sum(1 for _ in self._all_matches(blocks)):
             self._report.add(f"{shown}:{count}")
 
-    def show_lines(self, path: str, shown: str) -> None:
+    def show_lines(self, blocks: Iterator[Block], shown: str) -> None:
         report = self._report
-        first = 1  # The number of the block's first line.
         last_shown = after_until = 0
         earlier: list[str] = []  # The lines just before the block.
 
@@ -183,7 +179,7 @@ class _Finder:
                 line = lines[number - first] if number >= first else earlier[number - first]
                 report.add(f"{shown}-{number}-{excerpt(line)}", is_result=False)
 
-        for block in _blocks(path, self._block_bytes):
+        for first, block in blocks:
             may_match = self._may_match(block)
             lines = _lines(block) if may_match or self._before or self._after else []
             for index, column in self._matches(block, lines) if may_match else ():
@@ -202,13 +198,14 @@ class _Finder:
             add_context(trailing := range(last_shown + 1, min(after_until + 1, first + len(lines))))
             last_shown += len(trailing)
             earlier = (earlier + lines)[-self._before :] if self._before else []
-            first += block.count("\n")
             if not block.endswith("\n"):  # The next block continues this very long line.
-                last_shown, after_until, earlier = min(last_shown, first - 1), 0, []
+                last_shown = min(last_shown, first + block.count("\n") - 1)
+                after_until, earlier = 0, []
 
-    def _all_matches(self, path: str) -> Iterator[tuple[int, int]]:
-        for block in filter(self._may_match, _blocks(path, self._block_bytes)):
-            yield from self._matches(block, _lines(block))
+    def _all_matches(self, blocks: Iterator[Block]) -> Iterator[tuple[int, int]]:
+        for _, block in blocks:
+            if self._may_match(block):
+                yield from self._matches(block, _lines(block))
 
     def _matches(self, block: str, lines: list[str]) -> Iterator[tuple[int, int]]:
         """The index of each line that is part of a match, and the column where that starts."""

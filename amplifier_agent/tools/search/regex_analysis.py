@@ -4,14 +4,19 @@ Only `re`'s own parser is sure to read a pattern as `re` does. It is private, th
 exception from it means "no such test", which costs nothing but speed.
 """
 
+from __future__ import annotations
+
 import re
 import sys
-from importlib import import_module
-from typing import Any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 _MIN_LENGTH = 2
 _MAX_CHOICES = 50
 _MAX_COUNT = 20  # Of a repetition that rg is asked to count.
+_MAX_CHARACTER_COUNT = 1000  # The same, where one character is repeated.
 _REPEATS = ("MAX_REPEAT", "MIN_REPEAT", "POSSESSIVE_REPEAT")
 _ONE_CHARACTER = ("LITERAL", "NOT_LITERAL", "ANY", "IN")
 _LINE_START, _LINE_END = r"^(?:\xef\xbb\xbf)?", r"\r?$"  # We do not see a BOM or a CR.
@@ -21,7 +26,7 @@ _OTHER_CASES = {"i": "\u0130\u0131", "k": "\u212a", "s": "\u017f"}
 
 
 def _internal(name: str, before_3_11: str) -> Any:
-    return import_module(name if sys.version_info >= (3, 11) else before_3_11)
+    return sys.modules[name if sys.version_info >= (3, 11) else before_3_11]  # `re` loads it.
 
 
 def required_literals(regex: re.Pattern[str]) -> list[str]:
@@ -81,14 +86,23 @@ def _translate(items: Any, flags: int) -> str:
             branches = [_translate(branch, flags) for branch in value[1]]
             pieces.append(f"(?:{'|'.join(branches)})" if all(branches) else _optional(branches))
         elif kind in _REPEATS:
-            least, most, inner = value
-            count = f"{{{min(least, _MAX_COUNT)},{most if most <= _MAX_COUNT else ''}}}"
-            pieces.append(f"(?:{body}){count}" if (body := _translate(inner, flags)) else "")
+            pieces.append(_repetition(value[2], value[0], value[1], flags))
         elif kind == "AT":
             pieces.append(_anchor(value.name, items[max(index - 1, 0) : index + 2], flags))
         elif kind not in ("ASSERT", "ASSERT_NOT"):  # A backreference, for example.
             pieces.append(".*")
     return "".join(pieces)
+
+
+def _repetition(items: Any, least: int, most: int, flags: int) -> str:
+    body = _translate(items, flags)
+    if most <= _MAX_COUNT:
+        return body and f"(?:{body}){{{least},{most}}}"
+    if len(items) == 1 and items[0][0].name in _ONE_CHARACTER:
+        # With no upper bound, bytes can be counted for characters, which is cheap for rg.
+        body = _character(items, flags, wide="")
+        return body and f"(?:{body}){{{min(least, _MAX_CHARACTER_COUNT)},}}"
+    return body and f"(?:{body}){{{min(least, _MAX_COUNT)},}}"
 
 
 def _optional(branches: list[str]) -> str:
@@ -107,7 +121,7 @@ def _anchor(name: str, neighbors: Any, flags: int) -> str:
     return r"\b" if name == "AT_BOUNDARY" and is_sure else ""
 
 
-def _character(item: Any, flags: int) -> str:
+def _character(item: Any, flags: int, wide: str = "{1,4}") -> str:
     """Exact for ASCII. Beyond it, most classes are widened to any character."""
     ((operation, value),) = item
     ignore_case = flags & re.IGNORECASE
@@ -122,10 +136,10 @@ def _character(item: Any, flags: int) -> str:
         for kind, part in parts
     ):
         if others := "".join(_OTHER_CASES.get(c, "") for c in members if ignore_case):
-            # As one class, so that rg still finds the literal text in the pattern.
-            return f"(?u:[{_escaped(members)}{others}])"
+            # As one class and in no group, so that rg still finds the literal text in the pattern.
+            return f"(?u)[{_escaped(members)}{others}](?-u)"
     else:
-        choices.append(f"[{_NON_ASCII}]{{1,4}}")
+        choices.append(f"[{_NON_ASCII}]{wide}")
     # A needless group would keep rg from finding the literal text in the pattern.
     return f"(?:{'|'.join(choices)})" if len(choices) > 1 else "".join(choices)
 

@@ -2,14 +2,33 @@
 
 import os
 import re
-import stat
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from operator import attrgetter
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
-from amplifier_agent.core.gitignore import Rules, is_ignored, rules_in
+from amplifier_agent.core.gitignore import Rules, ignored_names, is_ignored, rules_in
 
-WalkedFile = tuple[str, list[Rules]]  # An absolute path, and the rules of its folder.
+# Picks from the names in a folder, whose path is relative to the searched one.
+Selector = Callable[[str, list[str]], Iterable[str]]
+
+
+class Folder:
+    """The files to search in one folder, but not in its subfolders."""
+
+    def __init__(self, path: str, names: list[str], left_out: Collection[str] = ()) -> None:
+        self.path = path  # Absolute, and ends with a slash.
+        self.names = names  # In no order.
+        self.left_out = left_out  # Its other files.
+
+
+def sorted_paths(folders: Iterable[Folder]) -> Iterator[str]:
+    """The files of folders that come in the walk's order, merged by name with the subfolders."""
+    # With NUL for a slash, paths sort name by name.
+    waiting: list[str] = []  # The next one is last.
+    for folder in folders:
+        start = folder.path.replace("/", "\0")
+        while waiting and waiting[-1] < start:
+            yield waiting.pop().replace("\0", "/")
+        waiting += [start + name for name in sorted(folder.names, reverse=True)]
+    yield from (path.replace("\0", "/") for path in reversed(waiting))
 
 
 class FileWalker:
@@ -24,64 +43,65 @@ class FileWalker:
         self._cwd = os.path.join(cwd, "")
         self.prefix = self.folder.removeprefix(self._cwd)  # Goes before a name that is shown.
         self.saw_gitignore = False
-        self.saw_special_gitignore = False  # One that is not a regular file.
         self.unreadable: list[str] = []
 
-    def files(self, depth: int | None = None, links: bool = False) -> Iterator[WalkedFile]:
-        """The files outside ignored folders. `includes` has yet to check each one."""
+    def folders(
+        self,
+        select: Selector | None = None,
+        depth: int | None = None,
+        links: bool = False,
+    ) -> Iterator[Folder]:
+        """Every folder that is not ignored, by name, each before its subfolders."""
         if self.only_file:
-            yield self.folder + self.only_file, []
+            yield Folder(self.folder, [self.only_file])
             return
-        stack = [self._enter(self.folder, self._rules_from_above())]
+        stack = [(self.folder, self._rules_from_above(), 0)]
         while stack:
-            entries, rules = stack[-1]
-            for entry in entries:
-                if entry.is_file(follow_symlinks=False) or (links and entry.is_symlink()):
-                    yield entry.path, rules
-                elif (
-                    entry.is_dir(follow_symlinks=False)
-                    and (depth is None or len(stack) <= depth)
-                    and self.includes((entry.path, rules), is_folder=True)
-                ):
-                    stack.append(self._enter(f"{entry.path}/", rules))
-                    break
-            else:
-                stack.pop()
-
-    def includes(self, file: WalkedFile, is_folder: bool = False) -> bool:
-        """Separate from `files`, since most files can be ruled out more cheaply."""
-        path, rules = file
-        if any(regex.fullmatch(path) for regex in self._unsearchable):
-            return False
-        name = path.rpartition("/")[2]
-        return bool(self.only_file) or not (
-            name == ".git" or is_ignored(rules, path, name, is_folder)
-        )
+            path, rules, level = stack.pop()
+            files, subfolders, others = self._list(path, links)
+            is_repository = ".git" in subfolders or ".git" in files or ".git" in others
+            if is_repository or ".gitignore" in files:
+                self.saw_gitignore |= ".gitignore" in files
+                rules = rules_in(path, rules, is_repository)
+            skipped = self._skipped(path, files, subfolders, rules)
+            if subfolders and level != depth:
+                entered = sorted(set(subfolders) - skipped, reverse=True)
+                stack += [(f"{path}{name}/", rules, level + 1) for name in entered]
+            if select:
+                skipped |= set(files).difference(select(self.name(path), files))
+            if left_out := skipped.intersection(files):
+                files = [name for name in files if name not in left_out]
+            yield Folder(path, files, left_out)
 
     def name(self, path: str) -> str:
         """Relative to `folder`."""
         return path[len(self.folder) :]
 
-    def _enter(
-        self, folder: str, rules: list[Rules]
-    ) -> "tuple[Iterator[os.DirEntry[str]], list[Rules]]":
+    def _list(self, folder: str, links: bool) -> tuple[list[str], list[str], list[str]]:
+        """Files, subfolders, and the rest."""
+        files, subfolders, others = [], [], []
         try:
-            with os.scandir(folder) as listing:
-                entries = sorted(listing, key=attrgetter("name"))
+            with os.scandir(folder) as entries:
+                for entry in entries:
+                    if entry.is_file(follow_symlinks=False) or (links and entry.is_symlink()):
+                        files.append(entry.name)
+                    elif entry.is_dir(follow_symlinks=False):
+                        subfolders.append(entry.name)
+                    else:
+                        others.append(entry.name)
         except OSError:
             self.unreadable.append(folder.removeprefix(self._cwd) or ".")
-            entries = []
-        names = {entry.name for entry in entries}
-        if ".git" in names or ".gitignore" in names:
-            rules = self._rules_in(folder, rules, ".git" in names)
-        return iter(entries), rules
+        return files, subfolders, others
 
-    def _rules_in(self, folder: str, outer: list[Rules], is_repository: bool) -> list[Rules]:
-        with suppress(OSError):
-            is_regular = stat.S_ISREG(os.lstat(f"{folder}.gitignore").st_mode)
-            self.saw_gitignore |= is_regular
-            self.saw_special_gitignore |= not is_regular
-        return rules_in(folder, outer, is_repository)
+    def _skipped(
+        self, folder: str, files: list[str], subfolders: list[str], rules: list[Rules]
+    ) -> set[str]:
+        skipped = {".git"}
+        if rules:
+            skipped |= ignored_names(rules, folder, files, subfolders)
+        for regex in self._unsearchable:
+            skipped.update(name for name in files + subfolders if regex.fullmatch(folder + name))
+        return skipped
 
     def _rules_from_above(self) -> list[Rules]:
         """From the top of the repository down or, without one, from the working directory."""
@@ -93,7 +113,8 @@ class FileWalker:
         top = tops[-1] if tops else chain.index(self._cwd)
         rules: list[Rules] = []
         for n in range(top, len(chain) - 1):
-            rules = self._rules_in(chain[n], rules, n in tops)
+            self.saw_gitignore |= os.path.isfile(f"{chain[n]}.gitignore")
+            rules = rules_in(chain[n], rules, n in tops)
             if is_ignored(rules, chain[n + 1][:-1], names[n + 1], True):
                 rules = []  # An ignored folder that is named explicitly is searched.
         return rules
