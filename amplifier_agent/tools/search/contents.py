@@ -48,9 +48,9 @@ _TYPES = {
 
 def search_contents(query: "Json", walk: FileWalker, report: SearchReport) -> None:
     # A process that outlived an update sends queries without the newer keys.
-    multiline, context = query.get("multiline", False), query["context"]
+    multiline, context = query.get("multiline", False), int(query["context"])
     regex = _compiled(query["pattern"], query["ignore_case"], multiline)
-    before, after = (int(query.get(side, context)) for side in ("before", "after"))
+    before, after = query.get("before", context), query.get("after", context)
     finder = _Finder(regex, multiline, before, after, report)
     show = {"content": finder.show_lines, "count": finder.show_count}.get(
         query["mode"], finder.show_name
