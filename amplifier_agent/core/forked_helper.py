@@ -83,7 +83,7 @@ def _run_in_child(
 ) -> NoReturn:
     status = 1
     try:
-        gc.freeze()  # Finalizing the parent's garbage could close our files, or delete its own.
+        gc.disable()  # Finalizing the parent's garbage could close our files, or delete its own.
         for number, fd in enumerate(standard_fds):
             os.dup2(fd, number)
         # The parent's files include the session's lock.

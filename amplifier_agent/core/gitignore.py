@@ -18,30 +18,33 @@ class _Patterns:
     def __init__(self, patterns: list[str]) -> None:
         self._names: set[str] = set()
         self._paths: set[str] = set()
-        endings, of_names, of_paths = [], [], []
+        self._of_names: list[str] = []
+        self._of_paths: list[str] = []
+        endings = []
         for pattern in patterns:
             if "/" in pattern and _SPECIAL.isdisjoint(pattern):
                 self._paths.add(pattern.removeprefix("/"))
             elif "/" in pattern:
-                of_paths.append(translate(pattern.removeprefix("/")))
+                self._of_paths.append(pattern.removeprefix("/"))
             elif not _SPECIAL.isdisjoint(pattern.removeprefix("*")):
-                of_names.append(translate(pattern))
+                self._of_names.append(pattern)
             elif pattern.startswith("*"):
                 endings.append(pattern[1:])
             else:
                 self._names.add(pattern)
         self._endings = tuple(endings)
-        self._of_names = re.compile("|".join(of_names)) if of_names else None
-        self._of_paths = re.compile("|".join(of_paths)) if of_paths else None
 
     def match(self, path: str, name: str) -> object:
-        return (
-            name in self._names
-            or path in self._paths
-            or name.endswith(self._endings)
-            or (self._of_names and self._of_names.fullmatch(name))
-            or (self._of_paths and self._of_paths.fullmatch(path))
-        )
+        if name in self._names or path in self._paths or name.endswith(self._endings):
+            return True
+        of_names, of_paths = self._regexes
+        return (of_names and of_names.fullmatch(name)) or (of_paths and of_paths.fullmatch(path))
+
+    @cached_property
+    def _regexes(self) -> list[re.Pattern[str] | None]:
+        """Slow to compile, and not needed while the quick tests decide."""
+        sources = ("|".join(map(translate, some)) for some in (self._of_names, self._of_paths))
+        return [re.compile(source) if source else None for source in sources]
 
 
 class Rules:
@@ -67,7 +70,7 @@ class Rules:
         """None where no rule speaks of it."""
         path = path[self._skip :]
         for verdict, for_all, for_folders in self._runs:
-            if for_all.match(path, name) or (is_folder and for_folders.match(path, name)):
+            if (is_folder and for_folders.match(path, name)) or for_all.match(path, name):
                 return verdict
         return None
 

@@ -88,7 +88,7 @@ def _instructions(loader: InstructionLoader) -> Iterator[str]:
     at_start = list(loader.reader.loaded.values())
     yield from (f"Loaded {path}" for path in at_start)
     walker = FileWalker(loader.folders[0], loader.folders[-1])
-    found = walker.folders(lambda folder, names: FILE_NAMES, links=True)
+    found = walker.folders(lambda folder, names: set(FILE_NAMES).intersection(names), links=True)
     folders = {os.path.dirname(one.path).removesuffix("/.claude") for one in found if one.names}
     for folder in sorted({*loader.folders, *folders}):
         list(loader.down_to(folder))

@@ -124,10 +124,11 @@ def _glob_selector(pattern: str, prefix: str) -> Selector:
     pattern = pattern[unwanted:]
     if "," in pattern and "{" not in pattern:
         pattern = "{" + pattern.replace(", ", ",") + "}"
-    matches = Glob(pattern, names_anywhere=True).matches
     keep = filterfalse if unwanted else filter
-    if "/" not in pattern.removeprefix("**/"):
-        return lambda folder, names: keep(matches, names)
+    if "/" not in (name_pattern := pattern.removeprefix("**/")):
+        name_matches = Glob(name_pattern).matches
+        return lambda folder, names: keep(name_matches, names)
+    matches = Glob(pattern, names_anywhere=True).matches
 
     def select(folder: str, names: list[str]) -> Iterator[str]:
         # Models write it from the searched folder or from the working directory.

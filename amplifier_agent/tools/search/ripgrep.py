@@ -20,6 +20,7 @@ from amplifier_agent.tools.search.walk import Folder
 _FIRST_RUN_FILES = 1000
 _MAX_RUN_FILES = 8000
 _MAX_RUNS = 3
+_FEW_FILES = 4  # rg opens that many by name sooner than it lists their folder.
 _MAX_NAMED_FILES = 2000  # Of one folder, so that a command line stays within the system's limit.
 _MAX_LINES = 100  # Of one file. With that many, the whole file is searched here.
 _MAX_NEEDLESS_BYTES = 1 << 18
@@ -141,6 +142,8 @@ class _Run:
 
 def _is_quicker_whole(folder: Folder) -> bool:
     """rg is slower to open a file that is named, but would read the folder's other files too."""
+    if len(folder.names) <= _FEW_FILES:
+        return False
     if not folder.left_out or len(folder.names) > _MAX_NAMED_FILES:
         return True
     if len(folder.left_out) * 4 > len(folder.names):

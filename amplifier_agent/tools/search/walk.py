@@ -67,8 +67,8 @@ class FileWalker:
             if subfolders and level != depth:
                 entered = sorted(set(subfolders) - skipped, reverse=True)
                 stack += [(f"{path}{name}/", rules, level + 1) for name in entered]
-            if select:
-                skipped |= set(files).difference(select(self.name(path), files))
+            if select and len(selected := list(select(self.name(path), files))) < len(files):
+                skipped |= set(files).difference(selected)
             if left_out := skipped.intersection(files):
                 files = [name for name in files if name not in left_out]
             yield Folder(path, files, left_out)
