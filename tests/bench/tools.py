@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from tests.bench._rig import print_table
@@ -15,6 +16,8 @@ from tests.support.model import ScriptedModel, calls, says
 from tests.support.program import EXECUTABLE
 
 ROUNDS = 5
+REAL_ROUNDS = 31
+NEWEST_RG = str(EXECUTABLE.parents[1] / ".build/tools/ripgrep-newest/bin/rg")
 SOURCE = "".join(f"def function_{n}(value):\n    return value + {n}\n\n" for n in range(40))
 IGNORED = "*.pyc\n*.log\nbuild/\n/dist\n.env*\n**/cache/*.tmp\n*.py[od]\n!keep.log\n"
 SEARCHES = {
@@ -27,6 +30,10 @@ REAL_SEARCHES = {
     r"`grep 'class \w+Timeout'`": calls("grep", pattern=r"class \w+Timeout"),
     "`grep -i deadlock`": calls("grep", pattern="deadlock", **{"-i": True}),
 }
+WITH_A_GLOB = {
+    f"`grep getaddrinfo` in `{glob}`": calls("grep", pattern="getaddrinfo", glob=glob)
+    for glob in ("*.py", "s*.py")
+}
 
 # A child's peak memory starts from its parent's size, so a small process stands between us.
 MEASURED = """
@@ -38,36 +45,38 @@ sys.exit(bool(status))
 """
 
 
-def measure(call, project, path):
+def one_call(call, project, path):
     """The tool's own milliseconds, and the peak MiB of the turn's largest process."""
-    samples = []
-    for _ in range(ROUNDS):
-        with ScriptedModel() as model:
-            model.script(call, says("Done."))
-            env = {**model.env, "PATH": path, "HOME": str(project.parent)}
-            argv = [sys.executable, "-ISc", MEASURED, EXECUTABLE, "run", "-y", "Go."]
-            argv += ["--output", "json", "--display", "ndjson"]
-            done = subprocess.run(argv, env=env, cwd=project, capture_output=True, check=True)
-            (result,) = model.requests[-1].blocks("tool_result")
-            assert not result.get("is_error"), result
-        events = [json.loads(line)["params"] for line in done.stderr.splitlines()]
-        (milliseconds,) = (event["durationMs"] for event in events if "durationMs" in event)
-        samples.append((milliseconds, float(done.stdout.split()[-1])))
+    with ScriptedModel() as model:
+        model.script(call, says("Done."))
+        env = {**model.env, "PATH": path, "HOME": str(project.parent)}
+        argv = [sys.executable, "-ISc", MEASURED, EXECUTABLE, "run", "-y", "Go."]
+        argv += ["--output", "json", "--display", "ndjson"]
+        done = subprocess.run(argv, env=env, cwd=project, capture_output=True, check=True)
+        (result,) = model.requests[-1].blocks("tool_result")
+        assert not result.get("is_error"), result
+    events = [json.loads(line)["params"] for line in done.stderr.splitlines()]
+    (milliseconds,) = (event["durationMs"] for event in events if "durationMs" in event)
+    return milliseconds, float(done.stdout.split()[-1])
+
+
+def medians(sample, rounds=ROUNDS):
+    samples = [sample() for _ in range(rounds)]
     return [statistics.median(column) for column in zip(*samples, strict=True)]
 
 
-def rg_itself(rg, call, project):
-    """The milliseconds of the same search, or listing, by rg alone."""
+def beside_rg(call, project, path):
+    """`one_call`, then the milliseconds of the same search by rg alone, and the ratio."""
     (block,) = call.blocks
     given = block["input"]
     options = ["--files", "-g"] if block["name"] == "glob" else ["-ni" if "-i" in given else "-n"]
-    argv = [rg, "--no-require-git", *options, given["pattern"]]
-    samples = []
-    for _ in range(ROUNDS):
-        start = time.perf_counter()
-        subprocess.run(argv, cwd=project, stdin=subprocess.DEVNULL, capture_output=True, check=True)
-        samples.append((time.perf_counter() - start) * 1000)
-    return statistics.median(samples)
+    argv = [f"{path}/rg", "--no-require-git", *options, given["pattern"]]
+    argv += ["-g", given["glob"]] if "glob" in given else []
+    ours, memory = one_call(call, project, path)
+    start = time.perf_counter()
+    subprocess.run(argv, cwd=project, stdin=subprocess.DEVNULL, capture_output=True, check=True)
+    theirs = (time.perf_counter() - start) * 1000
+    return ours, memory, theirs, ours / theirs
 
 
 def folder_of(folder, *programs):
@@ -77,7 +86,7 @@ def folder_of(folder, *programs):
     return str(folder)
 
 
-def real_files(project, paths, rg):
+def real_files(project, paths):
     """Up to 15,000 Python files, from the packages that were installed for the tests."""
     installed = EXECUTABLE.parents[1] / ".build"
     files = sorted(filter(Path.is_file, installed.rglob("*.py")))[:15_000]
@@ -85,12 +94,21 @@ def real_files(project, paths, rg):
         (copy := project / file.relative_to(installed)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(file, copy)
     for name, call in REAL_SEARCHES.items():
-        yield search_row(name, f"{len(files):,} real ones", call, project, paths, rg)
+        yield search_row(name, f"{len(files):,} real ones", call, project, paths, REAL_ROUNDS)
+    (project / ".gitignore").write_text(f"__pycache__/\n{IGNORED}")
+    for folder in {project / file.relative_to(installed).parent for file in files}:
+        (folder / "__pycache__").mkdir(exist_ok=True)
+    for name, call in (REAL_SEARCHES | WITH_A_GLOB).items():
+        yield search_row(name, "the same, with ignored folders", call, project, paths, REAL_ROUNDS)
 
 
-def search_row(name, files, call, project, paths, rg):
-    cells = [cell for path in paths.values() for cell in measure(call, project, path)]
-    return name, files, *cells, *([rg_itself(rg, call, project)] if rg else [])
+def search_row(name, files, call, project, paths, rounds=ROUNDS):
+    plain, *with_rg = paths.values()
+    cells = medians(partial(one_call, call, project, plain))
+    for path in with_rg:
+        *figures, ratio = medians(partial(beside_rg, call, project, path), rounds)
+        cells += [*figures, f"{ratio:.2f}"]
+    return name, files, *cells
 
 
 def main(scratch):
@@ -98,8 +116,12 @@ def main(scratch):
     project.mkdir()
     (project / ".gitignore").write_text(IGNORED)
     paths = {"without rg": folder_of(scratch / "plain", ("python3", sys.executable))}
-    if rg := shutil.which("rg"):
-        paths["with rg"] = folder_of(scratch / "fast", ("python3", sys.executable), ("rg", rg))
+    units = ["ms without rg", "MiB"]
+    for rg in filter(None, map(shutil.which, ("rg", NEWEST_RG))):
+        version = subprocess.check_output([rg, "--version"], text=True).split()[1]
+        if version not in paths:
+            paths[version] = folder_of(scratch / version, ("python3", sys.executable), ("rg", rg))
+            units += [f"ms with rg {version}", "MiB", "ms of rg itself", "Ratio"]
     rows, made = [], 0
     for count in (10_000, 100_000):
         for n in range(made, count):
@@ -108,16 +130,16 @@ def main(scratch):
             file.write_text(SOURCE + "needle_12345\n" * (n % 1000 == 999))
         made = count
         for name, call in SEARCHES.items():
-            rows.append(search_row(name, f"{count:,} of 1.8 kB", call, project, paths, rg))
-    rows += real_files(scratch / "real", paths, rg)
-    units = [f"{unit} {name}" for name in paths for unit in ("ms", "MiB")]
-    units += ["ms of rg itself"] if rg else []
+            rows.append(search_row(name, f"{count:,} of 1.8 kB", call, project, paths))
+    rows += real_files(scratch / "real", paths)
     print_table(("Search", "Files", *units), *rows)
     path = paths["without rg"] + os.pathsep + os.defpath
     floods = {
         f"{size} MB": calls("bash", command=f"yes | head -c {size}000000") for size in (10, 100)
     }
-    rows = [(name, *measure(call, project, path)) for name, call in floods.items()]
+    rows = [
+        (name, *medians(partial(one_call, call, project, path))) for name, call in floods.items()
+    ]
     print_table(("Output of a command", "ms", "MiB"), *rows)
 
 
