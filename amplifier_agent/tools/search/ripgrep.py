@@ -49,7 +49,7 @@ def filter_folders(
         while (batch := _take(folders, size)) or runs:
             if batch:
                 runs.append(_Run(argv, batch))
-                size = min(size * 4, _MAX_RUN_FILES)
+                size = min(size * 2, _MAX_RUN_FILES)
             if not batch or len(runs) == _MAX_RUNS:
                 yield from runs[0].remaining(line_numbers)
                 runs.popleft().close()
