@@ -43,12 +43,12 @@ def filter_folders(
     `line_numbers` gets the only lines that can match, for each file where they are known.
     """
     argv = [program, *_OPTIONS, "-e", pattern, "--"]
-    runs: deque[_Run] = deque()
+    runs: deque[_RipgrepRun] = deque()
     size = _FIRST_RUN_FILES
     try:
         while (batch := _take(folders, size)) or runs:
             if batch:
-                runs.append(_Run(argv, batch))
+                runs.append(_RipgrepRun(argv, batch))
                 size = min(size * 2, _MAX_RUN_FILES)
             if not batch or len(runs) == _MAX_RUNS:
                 yield from runs[0].remaining(line_numbers)
@@ -66,7 +66,7 @@ def _take(folders: Iterator[Folder], files: int) -> list[Folder]:
     return batch
 
 
-class _Run:
+class _RipgrepRun:
     """One rg process. Its output goes to a file, so it never waits for us."""
 
     def __init__(self, argv: list[str], folders: list[Folder]) -> None:
