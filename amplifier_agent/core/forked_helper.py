@@ -10,7 +10,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import redirect_stdout, suppress
+from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn
 
@@ -92,7 +92,11 @@ def _run_in_child(
         os.chdir(cwd)
         os.environ.clear()
         os.environ.update(env)
-        with open(1, "w", encoding="utf-8") as stdout, redirect_stdout(stdout):
+        # Another thread may have held the lock of the parent's `sys.stdout` or `sys.stderr`.
+        with (
+            open(1, "w", encoding="utf-8") as sys.stdout,
+            open(2, "w", encoding="utf-8", closefd=False) as sys.stderr,
+        ):
             status = main()
     except Exception as error:
         status = 1

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import pytest
 
 from amplifier_agent.core.process_tree import descendants
 from tests.support.model import calls
-from tests.support.program import is_running, wait_for
+from tests.support.program import ROOT, is_running, wait_for
 
 RUNAWAY = "(a+)+(?=$)"  # rg is not told of the lookahead, so it cannot rule the line out.
 RUNAWAY_LINE = "a" * 60 + "!"
@@ -26,6 +27,33 @@ def test_a_runaway_pattern_stops_with_what_was_found(program):
     answer = json.loads(program("--internal-helper", "tools.search", json.dumps(query)).stdout)
     assert answer["failed"]
     assert answer["text"].startswith("a:1:aa\n[Stopped after 2 s")
+
+
+# A thread is stuck in a write to stderr, whose lock it holds, while a helper is forked.
+BUSY_STDERR = """
+import os, select, sys, threading, types
+from amplifier_agent.core.cancel import CancelToken
+from amplifier_agent.core.forked_helper import ForkedHelper
+
+helper = sys.modules["amplifier_agent.noisy"] = types.ModuleType("noisy")
+helper.main = lambda argv: print("warning", file=sys.stderr) or 0
+reader, writer = os.pipe()
+os.dup2(writer, 2)
+threading.Thread(target=sys.stderr.buffer.write, args=[bytes(1 << 22)]).start()
+select.select([reader], [], [])
+result = ForkedHelper("noisy", [], {}, "/").finish(10, CancelToken())
+print(result.timed_out, result.stderr.data()[:20], flush=True)
+os._exit(0)
+"""
+
+
+@linux_only
+def test_a_forked_helper_does_not_wait_for_a_thread_that_writes_to_stderr():
+    argv = [sys.executable, "-Ec", BUSY_STDERR]
+
+    output = subprocess.check_output(argv, cwd=ROOT, text=True, timeout=60)
+
+    assert output == "False b'warning\\n'\n"
 
 
 @pytest.fixture
