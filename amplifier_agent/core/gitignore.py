@@ -3,7 +3,6 @@
 import os
 import re
 import stat
-from functools import cached_property
 from itertools import chain, groupby
 
 from amplifier_agent.core.wildcards import translate
@@ -33,18 +32,17 @@ class _Patterns:
             else:
                 self._names.add(pattern)
         self._endings = tuple(endings)
+        # Slow to compile. `cached_property` has a lock before 3.12, and a search runs in a fork.
+        self._regexes: list[re.Pattern[str] | None] = []
 
     def match(self, path: str, name: str) -> object:
         if name in self._names or path in self._paths or name.endswith(self._endings):
             return True
+        if not self._regexes:
+            sources = ("|".join(map(translate, some)) for some in (self._of_names, self._of_paths))
+            self._regexes = [re.compile(source) if source else None for source in sources]
         of_names, of_paths = self._regexes
         return (of_names and of_names.fullmatch(name)) or (of_paths and of_paths.fullmatch(path))
-
-    @cached_property
-    def _regexes(self) -> list[re.Pattern[str] | None]:
-        """Slow to compile, and not needed while the quick tests decide."""
-        sources = ("|".join(map(translate, some)) for some in (self._of_names, self._of_paths))
-        return [re.compile(source) if source else None for source in sources]
 
 
 class Rules:
@@ -53,18 +51,16 @@ class Rules:
     def __init__(self, text: str, folder: str) -> None:
         self._skip = len(folder)
         lines = (_trimmed(line) for line in text.removeprefix("\ufeff").split("\n"))
-        self._rules = [line for line in lines if line and not line.startswith("#")]
-
-    @cached_property
-    def _runs(self) -> list[tuple[bool, _Patterns, _Patterns]]:
-        """The last rule that matches decides, so neighbours with one verdict are tried as one."""
-        runs = []
-        for keeps, run in groupby(reversed(self._rules), lambda rule: rule.startswith("!")):
+        rules = [line for line in lines if line and not line.startswith("#")]
+        excluding = [rule.rstrip("/") for rule in rules if not rule.startswith("!")]
+        self.quick_filter = _QuickFilter(excluding, self._skip)
+        # The last rule that matches decides, so neighbours with one verdict are tried as one.
+        self._runs = []
+        for keeps, run in groupby(reversed(rules), lambda rule: rule.startswith("!")):
             patterns = [rule[keeps:] for rule in run]
             for_files = _Patterns([one for one in patterns if not one.endswith("/")])
             for_folders = _Patterns([one[:-1] for one in patterns if one.endswith("/")])
-            runs.append((not keeps, for_files, for_folders))
-        return runs
+            self._runs.append((not keeps, for_files, for_folders))
 
     def excludes(self, path: str, name: str, is_folder: bool) -> bool | None:
         """None where no rule speaks of it."""
@@ -73,11 +69,6 @@ class Rules:
             if (is_folder and for_folders.match(path, name)) or for_all.match(path, name):
                 return verdict
         return None
-
-    @cached_property
-    def quick_filter(self) -> "_QuickFilter | None":
-        patterns = [rule.rstrip("/") for rule in self._rules if not rule.startswith("!")]
-        return _QuickFilter(patterns, self._skip) if patterns else None
 
 
 class _QuickFilter:
@@ -142,8 +133,7 @@ def ignored_names(
     names = files + folders
     picked: set[str] = set()
     for file in rules:
-        if file.quick_filter:
-            picked.update(file.quick_filter.pick(folder, names))
+        picked.update(file.quick_filter.pick(folder, names))
     if not picked:
         return picked
     subfolders = picked.intersection(folders)

@@ -121,8 +121,15 @@ class Glob:
         if names_anywhere:
             choices = [choice if "/" in choice else f"**/{choice}" for choice in choices]
         self.matches = re.compile("|".join(translate(one, True) for one in choices)).fullmatch
-        # How many folders down a match can lie.
-        self.depth = None if "**" in "/".join(choices) else max(c.count("/") for c in choices)
+        # How many folders down a match can lie, and what it can start with.
+        self._depth = None if "**" in "/".join(choices) else max(c.count("/") for c in choices)
+        self._starts = {re.split(r"[*?[\\]", choice)[0] for choice in choices}
+
+    def may_match_in(self, folder: str) -> bool:
+        """False if nothing below `folder`, which ends with a slash, can match."""
+        if self._depth is not None and folder.count("/") > self._depth:
+            return False
+        return any(folder.startswith(start) or start.startswith(folder) for start in self._starts)
 
 
 def _expand(pattern: str) -> list[str]:

@@ -48,7 +48,11 @@ def _similar_names(target: str, context: ToolContext) -> list[str]:
     paths = ("/".join([folder, name, *rest]) for key in close for name in names[key])
     # A folder that links out of the project must not reveal what exists there.
     found = (p for p in paths if not rest or (environment.resolve(p) == p and environment.info(p)))
-    return list(found)[:_MAX_SUGGESTIONS]
+    return [path for path in found if not _is_restricted(path, context)][:_MAX_SUGGESTIONS]
+
+
+def _is_restricted(path: str, context: ToolContext) -> bool:
+    return any(re.fullmatch(regex, path) for regex in context.unsearchable)
 
 
 def _same_name_elsewhere(target: str, context: ToolContext) -> list[str]:
@@ -59,6 +63,7 @@ def _same_name_elsewhere(target: str, context: ToolContext) -> list[str]:
     escaped = re.sub(r"[*?[\]{}\\]", r"\\\g<0>", name)
     query = {"mode": "names", "glob": f"**/{escaped}", "limit": _MAX_SUGGESTIONS}
     scope = {"root": cwd, "cwd": cwd, "seconds": _SEARCH_SECONDS}
+    query["unsearchable"] = context.unsearchable
     rows = context.environment.search(query | scope, context.cancel)["text"].split("\n")
     return [row for row in rows if posixpath.basename(row) == name and " **/" not in row]
 

@@ -367,6 +367,22 @@ def test_a_search_leaves_out_what_may_not_be_read(agent, program, settings):
     assert "denies" in folder
 
 
+def test_a_failed_search_or_read_names_no_denied_file(agent, program, settings):
+    settings(deny=["Read(keys/**)", "Read(*.pem)"])
+    for name in ("keys/private", "server.pem", "src/open"):
+        program.write(name, "token\n" * (name != "src/open"))
+
+    found, *missing = agent.results(
+        calls("grep", pattern="token")
+        + calls("grep", pattern="token", path="src/private")
+        + calls("read_file", file_path="server.pen")
+        + calls("read_file", file_path="kays/private")
+    )
+
+    assert found.strip() == "No matches.\n[What permission rules restrict was skipped.]"
+    assert all("Use glob to look for it." in answer for answer in missing), missing
+
+
 def test_rules_name_mcp_tools_either_way(agent, settings):
     mcp = Mcp(agent)
     mcp.declare(one=mcp.quirky("a", "b"), one_more=mcp.quirky("a", "b"), two=mcp.quirky("a", "b"))

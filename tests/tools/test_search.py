@@ -59,7 +59,7 @@ def test_grep(project, answers):
         (grep("four", **{"-A": 1}), "src/b.ts:4:four\nsrc/b.ts-5-five"),
         (grep("two", **{"-B": 3}), "src/b.ts-1-one\nsrc/b.ts:2:two"),
         (grep("import", type="Python", output_mode="count"), "a.py:1\nsrc/[id]/c.py:1"),
-        (grep("import", type="ts", glob="a*"), "No matches."),
+        (grep("import", type="ts", glob="b*", output_mode="count"), "src/b.ts:1"),
         (
             grep(r"^two\n.*?four$", multiline=True),
             "src/b.ts:2:two\nsrc/b.ts:3:Import\nsrc/b.ts:4:four",
@@ -67,6 +67,50 @@ def test_grep(project, answers):
         (grep(r"os\nx = 1\n", multiline=True), "a.py:1:import os\na.py:2:x = 1"),
     ]
     assert answers(*(call for call, _ in cases)) == [expected for _, expected in cases]
+
+
+def test_the_ways_to_write_the_glob_of_a_grep(program, answers):
+    names = ["a.c", "lib/net/b.c", "net/a.c", "net/v4/c.c", "net/v4/d.h"]
+    for name in names:
+        program.write(name, "word")
+    cases = [
+        ({"glob": "/a.c"}, "a.c"),
+        ({"glob": "/net/v4/*.c"}, "net/v4/c.c"),
+        ({"glob": f"{program.project}/net/**/*.c"}, "net/a.c net/v4/c.c"),
+        ({"glob": f"{program.project}/net/*.c", "path": "net"}, "net/a.c"),
+        ({"glob": f"{program.project}/net/*/*.h", "path": "net/v4"}, "net/v4/d.h"),
+        ({"glob": "net/*/*.h", "path": "net"}, "net/v4/d.h"),
+        ({"glob": "{n*/v4/*.h,b.c}"}, "lib/net/b.c net/v4/d.h"),
+        ({"glob": "net/"}, "lib/net/b.c net/a.c net/v4/c.c net/v4/d.h"),
+        ({"glob": "./net/v4/"}, "net/v4/c.c net/v4/d.h"),
+        ({"glob": "!net"}, "a.c"),
+        ({"glob": "!net/"}, "a.c"),
+        ({"glob": "!a.c/"}, " ".join(names)),
+        ({"glob": "!/net"}, "a.c lib/net/b.c"),
+        ({"glob": "!net/**"}, "a.c lib/net/b.c"),
+        ({"glob": "!net/v4", "path": "net"}, "net/a.c"),
+        ({"glob": "!lib,v4"}, "a.c net/a.c"),
+    ]
+
+    found = answers(*(grep("word", output_mode="files_with_matches", **one) for one, _ in cases))
+
+    assert [text.replace("\n", " ") for text in found] == [expected for _, expected in cases]
+
+
+def test_ignored_files_are_mentioned_only_if_a_search_met_some(program, answers):
+    program.write(".gitignore", "*.log\n")
+    program.write("src/a", "")
+    program.write("out/a.log", "word")
+
+    everywhere, *narrowed = answers(
+        grep("word"),
+        grep("word", path="src"),
+        grep("word", glob="src/*"),
+        grep("word", glob="!out"),
+    )
+
+    assert everywhere.startswith("No matches.\n[What .gitignore excludes was skipped.")
+    assert narrowed == ["No matches."] * 3
 
 
 def test_a_late_nul_makes_a_file_binary_unless_it_is_named(program, answers):
@@ -97,6 +141,9 @@ def test_mistakes_are_explained(project, answers):
         "not a Python regular expression": grep("(" * 1900 + ")" * 1900),
         "write a|b": grep(r"one\|two"),
         "one at a time": grep(r"one\ntwo"),
+        "Use a dot": grep(r"caf\xe9"),
+        "No file fits": grep("import", type="ts", glob="a*"),
+        "A glob is like": grep("import", glob="*.py *.ts"),
         "4,000 characters": grep("a" * 4001),
         "no file or folder": grep("a", path="missing"),
         "device, pipe or socket": grep("a", path="pipe"),

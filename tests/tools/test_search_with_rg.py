@@ -12,9 +12,9 @@ from tests.support.program import ROOT, need
 
 PATTERNS = r"""^alpha (?i)init|key a\.b$ (?i:alpha)12 é字(?!a) -x (12)*alpha \d\s (a.b|12)+
 \bkey ^$ ^.{3}$ (12|)-x (\w)\1 [^\x00-\x7f]12 (?<=12)alpha [j-l]ey 12\B É ^\W+$ 12.-x
-AlPhA \balpha\b b\Z $^ ^.{12,}$ \w{9,30} key*""".split()  # noqa: SIM905
+AlPhA \balpha\b b\Z $^ ^.{12,}$ \w{9,30} key* \u03c312 \u017f É+a""".split()  # noqa: SIM905
 WORDS = ["alpha", "ALPHA", "\u0130nit", "in\u0131t", "\u212aey", "é字", "a.b", "12", " ", "\0"]
-WORDS += ["\n", "\r\n", "\ufeff", "\udce9", "-x", "key", "é", "\u0663"]
+WORDS += ["\n", "\r\n", "\ufeff", "\udce9", "-x", "key", "é", "\u0663", "\u03c2"]
 BROKEN = {"error": "exit 2", "no match": "exit 1", "silent": "exit 0", "killed": "kill -9 $$"}
 
 

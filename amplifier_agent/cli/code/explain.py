@@ -88,8 +88,8 @@ def _instructions(loader: InstructionLoader) -> Iterator[str]:
     at_start = list(loader.reader.loaded.values())
     yield from (f"Loaded {path}" for path in at_start)
     walker = FileWalker(loader.folders[0], loader.folders[-1])
-    found = walker.folders(lambda folder, names: set(FILE_NAMES).intersection(names), links=True)
-    folders = {os.path.dirname(one.path).removesuffix("/.claude") for one in found if one.names}
+    found = (one for one in walker.folders([], links=True) if set(FILE_NAMES) & set(one.names))
+    folders = {os.path.dirname(one.path).removesuffix("/.claude") for one in found}
     for folder in sorted({*loader.folders, *folders}):
         list(loader.down_to(folder))
     for path in list(loader.reader.loaded.values())[len(at_start) :]:

@@ -19,10 +19,12 @@ The answer, on stdout, is `{"text": ..., "failed": ...}`.
 
 import json
 import signal
+import warnings
 
-from amplifier_agent.core.wildcards import Glob, TooManyAlternatives
+from amplifier_agent.core.wildcards import TooManyAlternatives
 from amplifier_agent.tools.search.contents import search_contents
 from amplifier_agent.tools.search.report import InvalidQuery, ReportFull, SearchReport
+from amplifier_agent.tools.search.selection import PathSelection
 from amplifier_agent.tools.search.walk import FileWalker, sorted_paths
 
 TYPE_CHECKING = False
@@ -38,6 +40,7 @@ def main(argv: list[str]) -> int:
     def stop(number: int, frame: object) -> None:
         raise _TimeLimitReached  # `re` looks for signals while it matches.
 
+    warnings.simplefilter("ignore")  # `re` warns of patterns such as `[[a]`.
     query = json.loads(argv[0])
     report = SearchReport(query["limit"])
     signal.signal(signal.SIGALRM, stop)
@@ -62,20 +65,17 @@ def _search(query: "Json", report: SearchReport) -> None:
         _list_names(query["glob"], walk, report)
     else:
         search_contents(query, walk, report)
-    if walk.saw_gitignore and not report.results:
+    if walk.skipped_ignored and not report.results:
         report.note("What .gitignore excludes was skipped. To search such a folder, name it.")
+    if walk.skipped_unsearchable and not report.results:
+        report.note("What permission rules restrict was skipped.")
     # How far the walk ran ahead of a search that stopped early must not show.
     if unreadable := report.unreadable + ([] if report.is_full else walk.unreadable):
         report.note(f"Could not read {len(unreadable):,}, such as {unreadable[0]}.")
 
 
 def _list_names(pattern: str, walk: FileWalker, report: SearchReport) -> None:
-    glob = Glob(pattern)
-
-    def select(folder: str, names: list[str]) -> list[str]:
-        return [name for name in names if glob.matches(folder + name)]
-
-    found = map(walk.name, sorted_paths(walk.folders(select, glob.depth, links=True)))
+    found = map(walk.name, sorted_paths(walk.folders([PathSelection(pattern)], links=True)))
     try:
         for name in found:
             report.add(walk.prefix + name)

@@ -1,13 +1,12 @@
 """The search for lines."""
 
 import re
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from itertools import compress, filterfalse
+from itertools import compress
 
 from amplifier_agent.core.text import excerpt
-from amplifier_agent.core.wildcards import POSIX_CLASSES, Glob
+from amplifier_agent.core.wildcards import POSIX_CLASSES
 from amplifier_agent.tools.search.blocks import (
     BLOCK_BYTES,
     MAX_LINE_BYTES,
@@ -18,32 +17,12 @@ from amplifier_agent.tools.search.blocks import (
 from amplifier_agent.tools.search.prefilter import candidates
 from amplifier_agent.tools.search.regex_analysis import required_literals
 from amplifier_agent.tools.search.report import InvalidQuery, ReportFull, SearchReport
-from amplifier_agent.tools.search.walk import FileWalker, Selector
+from amplifier_agent.tools.search.selection import GlobSelection, type_glob
+from amplifier_agent.tools.search.walk import FileWalker
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amplifier_agent.core.jsonio import Json
-
-_TYPES = {
-    "c": "c,h",
-    "cpp c++": "cc,cpp,cxx,h,hh,hpp,hxx",
-    "csharp": "cs",
-    "css": "css,scss",
-    "elixir": "ex,exs",
-    "haskell": "hs",
-    "html": "htm,html",
-    "js javascript": "cjs,js,jsx,mjs,vue",
-    "kotlin": "kt,kts",
-    "md markdown": "markdown,md,mdx",
-    "perl": "pl,pm",
-    "protobuf": "proto",
-    "py python": "py,pyi",
-    "ruby": "gemspec,rake,rb",
-    "rust": "rs",
-    "sh bash shell": "bash,sh,zsh",
-    "ts typescript": "cts,mts,ts,tsx",
-    "yaml yml": "yaml,yml",
-}
 
 
 def search_contents(query: "Json", walk: FileWalker, report: SearchReport) -> None:
@@ -55,7 +34,8 @@ def search_contents(query: "Json", walk: FileWalker, report: SearchReport) -> No
     show = {"content": finder.show_lines, "count": finder.show_count}.get(
         query["mode"], finder.show_name
     )
-    folders = walk.folders(_selector(query, walk.prefix))
+    globs = list(filter(None, (type_glob(query.get("type", "")), query["glob"])))
+    folders = walk.folders([GlobSelection(glob, walk) for glob in globs])
     block_bytes = MAX_LINE_BYTES if multiline else BLOCK_BYTES
 
     def read(path: str, numbers: list[int] | None = None) -> Iterator[Block]:
@@ -77,7 +57,9 @@ def search_contents(query: "Json", walk: FileWalker, report: SearchReport) -> No
         more = ", or raise head_limit" if report.results == report.limit else ""
         report.note(f"More follows these {report.results:,}. Narrow pattern, path or glob{more}.")
         return
-    if not report.results:
+    if globs and not (walk.found_files or walk.only_file):
+        report.rows.append("No file fits that glob or type. A glob is like *.{js,ts} or src/**.")
+    elif not report.results:
         report.rows.append(f"No matches.{_hint(query['pattern'], multiline)}")
 
 
@@ -85,10 +67,8 @@ def _compiled(pattern: str, ignore_case: bool, multiline: bool) -> re.Pattern[st
     # Models know grep's [[:space:]], which Python would silently take for something else.
     known = re.sub(r"(?<=.)\[:(\w+):]", lambda name: POSIX_CLASSES.get(name[1], name[0]), pattern)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            flags = re.MULTILINE | re.DOTALL if multiline else 0
-            return re.compile(known, flags | (re.IGNORECASE if ignore_case else 0))
+        flags = re.MULTILINE | re.DOTALL if multiline else 0
+        return re.compile(known, flags | (re.IGNORECASE if ignore_case else 0))
     except (re.error, RecursionError, OverflowError, ValueError) as error:
         raise InvalidQuery(
             f"The pattern is not a Python regular expression: {error}. "
@@ -101,42 +81,9 @@ def _hint(pattern: str, multiline: bool) -> str:
         return r" For alternatives write a|b; \| finds a bar."
     if not multiline and ("\n" in pattern or "\\n" in pattern):
         return " Lines are searched one at a time, unless multiline is set."
+    if re.search(r"\\x[89a-f][0-9a-f]", pattern):
+        return r" Use a dot for a byte that is shown like \xe9."
     return ""
-
-
-def _type_glob(name: str) -> str:
-    """A type that is not listed is taken as an extension."""
-    name = name.strip().lstrip("*.").lower()
-    extensions = next((row for key, row in _TYPES.items() if name in key.split()), name)
-    return f"*.{{{extensions}}}" if "," in extensions else extensions and f"*.{extensions}"
-
-
-def _selector(query: "Json", prefix: str) -> Selector | None:
-    patterns = _type_glob(query.get("type", "")), query["glob"]
-    selectors = [_glob_selector(pattern, prefix) for pattern in patterns if pattern]
-    if len(selectors) == 2:
-        return lambda folder, names: selectors[1](folder, list(selectors[0](folder, names)))
-    return selectors[0] if selectors else None
-
-
-def _glob_selector(pattern: str, prefix: str) -> Selector:
-    unwanted = pattern.startswith("!")
-    pattern = pattern[unwanted:]
-    if "," in pattern and "{" not in pattern:
-        pattern = "{" + pattern.replace(", ", ",") + "}"
-    keep = filterfalse if unwanted else filter
-    if "/" not in (name_pattern := pattern.removeprefix("**/")):
-        name_matches = Glob(name_pattern).matches
-        return lambda folder, names: keep(name_matches, names)
-    matches = Glob(pattern, names_anywhere=True).matches
-
-    def select(folder: str, names: list[str]) -> Iterator[str]:
-        # Models write it from the searched folder or from the working directory.
-        return keep(
-            lambda n: matches(folder + n) or (prefix and matches(prefix + folder + n)), names
-        )
-
-    return select
 
 
 def _search_for_any(literals: list[str], ignore_case: bool) -> Callable[[str], object]:

@@ -129,6 +129,12 @@ def _character(item: Any, flags: int, wide: str = "{1,4}") -> str:
         return _escaped(chr(value))
     matches = _internal("re._compiler", "sre_compile").compile(item, flags).match
     members = "".join(c for c in map(chr, range(128)) if c != "\n" and matches(c))
+    if operation.name == "LITERAL" and value > 127 and not members:
+        cases = chr(value).lower() + chr(value).upper()
+        if cases == chr(value) * 2:
+            return _escaped(chr(value))
+        if len(cases) == 2:  # rg adds the rarer cases, such as a final sigma.
+            return f"(?iu)[{_code_points(chr(value) + cases)}](?-iu)"
     choices = [f"[{_escaped(members)}]"] if members else []
     parts = value if operation.name == "IN" else item
     if all(
@@ -137,11 +143,15 @@ def _character(item: Any, flags: int, wide: str = "{1,4}") -> str:
     ):
         if others := "".join(_OTHER_CASES.get(c, "") for c in members if ignore_case):
             # As one class and in no group, so that rg still finds the literal text in the pattern.
-            return f"(?u)[{_escaped(members)}{others}](?-u)"
+            return f"(?u)[{_code_points(members + others)}](?-u)"
     else:
         choices.append(f"[{_NON_ASCII}]{wide}")
     # A needless group would keep rg from finding the literal text in the pattern.
     return f"(?:{'|'.join(choices)})" if len(choices) > 1 else "".join(choices)
+
+
+def _code_points(text: str) -> str:
+    return "".join(f"\\x{{{ord(character):x}}}" for character in text)
 
 
 def _escaped(text: str) -> str:

@@ -2,12 +2,22 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from amplifier_agent.core.gitignore import Rules, ignored_names, is_ignored, rules_in
 
-# Picks from the names in a folder, whose path is relative to the searched one.
-Selector = Callable[[str, list[str]], Iterable[str]]
+
+class Selection(ABC):
+    """Narrows a walk. A `folder` is relative to the searched one, and ends with a slash."""
+
+    @abstractmethod
+    def names(self, folder: str, names: Iterable[str]) -> Iterable[str]:
+        """The wanted ones of a folder's files."""
+
+    @abstractmethod
+    def enters(self, folder: str) -> bool:
+        """Whether a wanted file may lie anywhere below."""
 
 
 class Folder:
@@ -40,38 +50,34 @@ class FileWalker:
         self._unsearchable = [regex for regex in regexes if not regex.fullmatch(root)]
         self.only_file = "" if os.path.isdir(root) else os.path.basename(root)
         self.folder = os.path.join(os.path.dirname(root) if self.only_file else root, "")
-        self._cwd = os.path.join(cwd, "")
-        self.prefix = self.folder.removeprefix(self._cwd)  # Goes before a name that is shown.
-        self.saw_gitignore = False
+        self.cwd = os.path.join(cwd, "")
+        self.prefix = self.folder.removeprefix(self.cwd)  # Goes before a name that is shown.
+        self.found_files = self.skipped_ignored = self.skipped_unsearchable = False
         self.unreadable: list[str] = []
 
-    def folders(
-        self,
-        select: Selector | None = None,
-        depth: int | None = None,
-        links: bool = False,
-    ) -> Iterator[Folder]:
+    def folders(self, selections: Sequence[Selection], links: bool = False) -> Iterator[Folder]:
         """Every folder that is not ignored, by name, each before its subfolders."""
         if self.only_file:
             yield Folder(self.folder, [self.only_file])
             return
-        stack = [(self.folder, self._rules_from_above(), 0)]
+        stack = [(self.folder, self._rules_from_above())]
         while stack:
-            path, rules, level = stack.pop()
+            path, rules = stack.pop()
             files, subfolders, others = self._list(path, links)
             is_repository = ".git" in subfolders or ".git" in files or ".git" in others
             if is_repository or ".gitignore" in files:
-                self.saw_gitignore |= ".gitignore" in files
                 rules = rules_in(path, rules, is_repository)
             skipped = self._skipped(path, files, subfolders, rules)
-            if subfolders and level != depth:
-                entered = sorted(set(subfolders) - skipped, reverse=True)
-                stack += [(f"{path}{name}/", rules, level + 1) for name in entered]
-            if select and len(selected := list(select(self.name(path), files))) < len(files):
-                skipped |= set(files).difference(selected)
-            if left_out := skipped.intersection(files):
-                files = [name for name in files if name not in left_out]
-            yield Folder(path, files, left_out)
+            wanted = files if skipped.isdisjoint(files) else list(set(files) - skipped)
+            entered = set(subfolders) - skipped
+            for selection in selections:
+                folder = self.name(path)
+                wanted = list(selection.names(folder, wanted))
+                entered = {name for name in entered if selection.enters(f"{folder}{name}/")}
+            if entered:
+                stack += [(f"{path}{name}/", rules) for name in sorted(entered, reverse=True)]
+            self.found_files |= bool(wanted)
+            yield Folder(path, wanted, set(files) - set(wanted) if len(wanted) < len(files) else ())
 
     def name(self, path: str) -> str:
         """Relative to `folder`."""
@@ -90,17 +96,20 @@ class FileWalker:
                     else:
                         others.append(entry.name)
         except OSError:
-            self.unreadable.append(folder.removeprefix(self._cwd) or ".")
+            self.unreadable.append(folder.removeprefix(self.cwd) or ".")
         return files, subfolders, others
 
     def _skipped(
         self, folder: str, files: list[str], subfolders: list[str], rules: list[Rules]
     ) -> set[str]:
         skipped = {".git"}
-        if rules:
-            skipped |= ignored_names(rules, folder, files, subfolders)
+        if rules and (ignored := ignored_names(rules, folder, files, subfolders) - skipped):
+            self.skipped_ignored = True
+            skipped |= ignored
         for regex in self._unsearchable:
-            skipped.update(name for name in files + subfolders if regex.fullmatch(folder + name))
+            if denied := {name for name in files + subfolders if regex.fullmatch(folder + name)}:
+                self.skipped_unsearchable = True
+                skipped |= denied
         return skipped
 
     def _rules_from_above(self) -> list[Rules]:
@@ -108,12 +117,11 @@ class FileWalker:
         names = self.folder.split("/")[:-1]
         chain = ["/".join(names[: n + 1]) + "/" for n in range(len(names))]
         tops = [n for n, folder in enumerate(chain) if os.path.lexists(f"{folder}.git")]
-        if not tops and self._cwd not in chain:
+        if not tops and self.cwd not in chain:
             return []
-        top = tops[-1] if tops else chain.index(self._cwd)
+        top = tops[-1] if tops else chain.index(self.cwd)
         rules: list[Rules] = []
         for n in range(top, len(chain) - 1):
-            self.saw_gitignore |= os.path.isfile(f"{chain[n]}.gitignore")
             rules = rules_in(chain[n], rules, n in tops)
             if is_ignored(rules, chain[n + 1][:-1], names[n + 1], True):
                 rules = []  # An ignored folder that is named explicitly is searched.
