@@ -103,7 +103,8 @@ def test_a_planted_virtual_environment_mounts_nothing(desk):
 def test_binary_files_are_in_the_diff_and_ignored_ones_are_a_line(desk, start_session):
     desk.sh(f"printf 'a\\0' | tee edited >gone; touch mode; echo lib >.gitignore; {REPOSITORY}")
     session = start_session()
-    work = "head -c 999 /dev/urandom >new; printf 'b\\0' >edited; rm gone; chmod 600 mode; "
+    work = "printf 'b\\0' | tee new >edited; head -c 999 /dev/urandom >>new; "
+    work += "rm gone; chmod 600 mode; "
 
     summary = session.work(f"{work} mkdir -p web/lib/x; (cd web/lib/x; touch $(seq 457))")
 
