@@ -1,7 +1,7 @@
 """Diffs and three-way merges of lines, in close to linear time.
 
 `difflib` takes quadratic time on repetitive files. This is Myers' algorithm with a work limit.
-Past the limit, the text is split at lines that occur once in each version, as in a patience diff.
+Past the limit, the text is split at lines that occur exactly once in each version.
 """
 
 from bisect import bisect_left

@@ -5,7 +5,7 @@ import re
 import signal
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from io import BufferedReader
 from itertools import chain, islice
 
@@ -88,10 +88,4 @@ def _with_workers(
         yield from chain(batch, files)
     finally:
         for pid, _, _ in running:
-            _kill(pid)
-
-
-def _kill(pid: int) -> None:
-    with suppress(ProcessLookupError, ChildProcessError):
-        os.kill(pid, signal.SIGKILL)
-        os.waitpid(pid, 0)
+            ripgrep.kill_child(pid)

@@ -1,6 +1,6 @@
 """Asking `rg` which lines may match.
 
-It is told exactly which folders and files to read, since it understands some lines of a .gitignore
+Our walk chooses its folders and files, since it understands some lines of a .gitignore
 differently from git. Its pattern matches at least the lines that the real one does, and those lines
 are then tested here. If it fails, its files are searched without it. So it changes no result.
 """
@@ -23,7 +23,7 @@ _MAX_RUNS = 3
 _FEW_FILES = 4  # rg opens that many by name sooner than it lists their folder.
 _MAX_NAMED_FILES = 2000  # Of one folder, so that a command line stays within the system's limit.
 _MAX_LINES = 100  # Of one file. With that many, the whole file is searched here.
-_MAX_NEEDLESS_BYTES = 1 << 18
+_MAX_NEEDLESS_BYTES = 1 << 18  # Of a folder's unwanted files, where rg is given the whole folder.
 _OPTIONS = f"""--no-config --no-ignore --hidden --max-depth=1 --encoding=none --no-mmap --null
 --heading --with-filename --line-number --max-columns=1 --max-count={_MAX_LINES} --stats
 """.split()
@@ -56,6 +56,12 @@ def filter_folders(
     finally:
         for run in runs:
             run.close()
+
+
+def kill_child(pid: int) -> None:
+    with suppress(ProcessLookupError, ChildProcessError):
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
 
 
 def _take(folders: Iterator[Folder], files: int) -> list[Folder]:
@@ -105,9 +111,7 @@ class _RipgrepRun:
 
     def close(self) -> None:
         if self._pid:
-            with suppress(OSError):
-                os.kill(self._pid, signal.SIGKILL)
-                os.waitpid(self._pid, 0)
+            kill_child(self._pid)
         if self._output:
             self._output.close()
 
