@@ -19,14 +19,33 @@ RUNAWAY_LINE = "a" * 60 + "!"
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 
 
+def search_for_two_seconds(program, pattern, **options):
+    place = {"root": str(program.project), "cwd": str(program.project), "seconds": 2}
+    query = {"mode": "content", "pattern": pattern, "glob": "", "limit": 9, "context": 0}
+    query |= {"ignore_case": False, **place}
+    done = program("--internal-helper", "tools.search", json.dumps(query), **options)
+    return json.loads(done.stdout)
+
+
 def test_a_runaway_pattern_stops_with_what_was_found(program):
     program.write("a", f"aa\n{RUNAWAY_LINE}")
-    place = {"root": str(program.project), "cwd": str(program.project), "seconds": 2}
-    query = {"mode": "content", "pattern": RUNAWAY, "glob": "", "limit": 9, "context": 0}
-    query |= {"ignore_case": False, **place}
-    answer = json.loads(program("--internal-helper", "tools.search", json.dumps(query)).stdout)
+
+    answer = search_for_two_seconds(program, RUNAWAY)
+
     assert answer["failed"]
     assert answer["text"].startswith("a:1:aa\n[Stopped after 2 s")
+
+
+def test_an_rg_that_hangs_is_ended_at_the_time_limit(program, tmp_path, only_python):
+    program.write("a", "word")
+    script = f"#!/bin/sh\necho $$ >{tmp_path}/pid\nexec /bin/sleep 600\n"
+    program.write(only_python / "rg", script).chmod(0o755)
+
+    answer = search_for_two_seconds(program, "word", env={"PATH": str(only_python)})
+
+    assert answer["failed"]
+    assert answer["text"].startswith("[Stopped after 2 s, so this is incomplete.")
+    assert not is_running(int((tmp_path / "pid").read_text()))
 
 
 # A thread is stuck in a write to stderr, whose lock it holds, while a helper is forked.
