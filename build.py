@@ -47,10 +47,12 @@ LITELLM_RATES = {
 
 # What pip adds to a library, and optional C extensions, which cannot be loaded from an archive.
 NOT_SHIPPED = (".*", "bin", "__pycache__", "INSTALLER", "REQUESTED", "*.so")
-# These ship as source alone, to keep the file small. Ours run for so long that compiling them at
-# each start goes unnoticed, and those of the libraries are rarely or never imported.
+# These ship as source alone, to keep the file small. Ours run so long or so rarely that compiling
+# them at each start goes unnoticed, and those of the libraries are rarely or never imported.
 NO_BYTECODE = (
     r"/amplifier_agent/(acp|batch|integrations|server|update)/"
+    r"|/amplifier_agent/cli/(acp|batch/|doctor/|migrate|selftest)"
+    r"|/amplifier_agent/twin/images/(layers|local|logins|manifests|pull|registry)"
     r"|/prompt_toolkit/(contrib/|patch_stdout|.*(win32|windows10|conemu))"
     r"|/idna/(uts46data|codec|cli)|/httpx/_main|/markdown_it/cli/"
 )
