@@ -20,10 +20,13 @@ FILE = "riddle.txt"
 QUESTION = f"Which word is in {FILE}?"
 
 _PATIENCE = 300
+# The model copies every pair of these. Of words from random syllables, it misspells one in twenty.
+_FIRST_HALVES = ("moon", "snow", "sand", "wind", "salt", "milk", "silk")
+_SECOND_HALVES = ("frog", "horse", "lamp", "door", "chair", "wolf", "tree", "book")
 
 
 def made_up_word(chance=random):
-    return "".join(chance.choice("bdklmnprt") + chance.choice("aiou") for _ in range(3))
+    return chance.choice(_FIRST_HALVES) + chance.choice(_SECOND_HALVES)
 
 
 class Server(NamedTuple):
