@@ -34,7 +34,7 @@ def parallel_map(
         except BaseException:
             cancel.cancel()
             # The pool does not wait for a thread whose start a signal interrupted. Taking a job's
-            # lock waits for its clean-up, or keeps it from starting.
+            # lock waits for its clean-up, or keeps it from starting, so the last jobs come first.
             for lock in reversed(locks):
                 lock.acquire()
             raise
